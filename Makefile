@@ -44,8 +44,8 @@ ifeq ($(GPUS),1)
 	$(ONE_GPU) $(BIN)/clpo train --config $(RECIPE) $(ARGS)
 else
 	$(if $(filter zero3,$(ACCELERATE)),$(BIN)/pip install --quiet --editable ".[deepspeed]")
-	PATH="$(CURDIR)/$(BIN):$$PATH" accelerate launch --config_file recipes/accelerate_configs/$(ACCELERATE).yaml \
-		--num_processes $(GPUS) -m clpo_trl train --config $(RECIPE) $(ARGS)
+	PATH="$(CURDIR)/$(BIN):$$PATH" exec clpo train --config $(RECIPE) --num_processes $(GPUS) \
+		--accelerate_config $(ACCELERATE) $(ARGS)
 endif
 
 lint: install

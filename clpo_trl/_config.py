@@ -51,6 +51,9 @@ class CLPOConfig(GRPOConfig):
     )
     diversify_template: str | None = _option(None, "As simplify_template, for medium problems.")
 
+    save_dtype: str | None = _option(
+        None, "dtype of the final and the pushed model: bfloat16, float16 or float32. By default, that of the weights."
+    )
     hub_include_logs: bool = _option(False, "Also push the logs that hold problems, answers and completions.")
 
     beta: float = _option(0.001, "KL coefficient, before the scale for difficulty. 0 loads no reference model.")

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _CHOICES = {
     "restructure": ("both", "hard", "medium", "none"),
+    "save_dtype": (None, "bfloat16", "float16", "float32"),
     # TRL reads these only after the first rollout has been paid for.
     "loss_type": ("dapo", "grpo", "dr_grpo", "cispo", "sapo", "luspo", "vespo"),
     "scale_rewards": ("group", "none"),

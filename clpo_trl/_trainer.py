@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from accelerate.utils import gather_object
+from transformers.trainer_jit_checkpoint import JITCheckpointCallback
 from trl.data_utils import is_conversational
 from trl.trainer.utils import get_config_model_id
 
@@ -24,12 +25,14 @@ from clpo_trl._engine.patching import swapped
 from clpo_trl._engine.ranks import raise_together
 from clpo_trl._engine.recorder import Recorder
 from clpo_trl._engine.rewriter import RewriteFunc, Rewriter
+from clpo_trl._engine.room import RoomCheck
 from clpo_trl._engine.rounds import TrlRounds
 from clpo_trl._engine.saving import Saving
 from clpo_trl._engine.updates import Pass, add_log_probs, plan_updates
 from clpo_trl._engine.validation import Validation
 from clpo_trl._errors import InputError
 from clpo_trl._model_settings import ModelSettings
+from clpo_trl._signals import StopRequest
 
 
 class CLPOTrainer(Saving, Validation):
@@ -77,7 +80,7 @@ class CLPOTrainer(Saving, Validation):
             raise InputError(f"rewrite_func must be a function, not {rewrite_func!r}.")
         checks = arguments.named_checks(rewrite_checks)
         arguments.check_dataset(train_dataset, args, functions)
-        arguments.check_validation(eval_dataset, args)
+        arguments.check_validation(eval_dataset, args, functions)
         arguments.check_reference(model, args, peft_config)
 
         super().__init__(
@@ -101,8 +104,12 @@ class CLPOTrainer(Saving, Validation):
         )
         self._rewriter = Rewriter(self, rewrite_func, checks)
         self._budget, self._recorder, self._resume_order = TokenBudget(), Recorder(self), stepping.ResumeOrder()
-        for callback in (self._budget, self._recorder, self._resume_order):
+        room = RoomCheck(sharded=self.is_fsdp_enabled or self.is_deepspeed_enabled)
+        for callback in (self._budget, self._recorder, self._resume_order, room):
             self.add_callback(callback)
+        self._stop_request = StopRequest()
+        if jit := self.pop_callback(JITCheckpointCallback):  # it would save inside a rollout, and end as if finished
+            jit.on_train_end(args, self.state, self.control)  # gives SIGTERM back
         self._updates: deque[list[Pass]] = deque()
         self._update_is_empty = False
         self._current_pass: Pass | None = None
@@ -163,9 +170,10 @@ class CLPOTrainer(Saving, Validation):
         # Thinking that the prompt opened and the limit cut off has no tag at all, so the text alone cannot tell.
         rows = [{**row, "completion_truncated": cut} for row, cut in zip(inputs, truncated, strict=True)]
         failures: list[Exception] = []
-        with swapped(self, reward_funcs=rewards.guarded(self.reward_funcs, failures)):
+        with swapped(self, reward_funcs=rewards.guarded(self.reward_funcs, self.reward_func_names, failures)):
             matrix = super()._calculate_rewards(rows, prompts, completions, completion_ids_list)
         raise_together(next(iter(failures), None))
+        rewards.require_finite(matrix, self.reward_func_names)
         lengths = [len(ids) for ids in completion_ids_list]
         totals = rewards.weighted_totals(matrix, self.reward_weights)
         self._scores = rewards.Scores(matrix[:, self._verifier].tolist(), totals, lengths, truncated)

@@ -6,11 +6,14 @@
 #SBATCH --exclusive
 #SBATCH --mem=0
 #SBATCH --requeue
+#SBATCH --signal=USR1@1800
 #SBATCH --output=%x-%j.log
+#SBATCH --open-mode=append
 #
 # sbatch [--nodes=1|2|4] recipes/train.slurm [RECIPE] [--any_option VALUE ...]
-# Submit from the checkout, with its environment active. output_dir must be on a file system that all nodes share.
-# A job that is requeued, or submitted again, resumes from the last whole checkpoint.
+# Submit it with `clpo` on the PATH. output_dir must be on a file system that all nodes share.
+# Half an hour before its time limit the job saves a checkpoint and requeues itself. That must cover a rollout, a
+# validation and a save, which for the paper's recipe we put at 20 minutes. Then it resumes, as it does if submitted again.
 set -euo pipefail
 
 recipe=qwen3-8b/clpo
@@ -27,8 +30,15 @@ accumulation=${ACCUMULATION:-$((32 / processes))}
 main_host=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
 
 # The single quotes leave SLURM_NODEID for each node to expand.
-srun --kill-on-bad-exit=1 bash -c 'exec accelerate launch --machine_rank "$SLURM_NODEID" "$@"' launch \
-  --config_file "recipes/accelerate_configs/${ACCELERATE:-fsdp2}.yaml" \
+status=0
+srun --kill-on-bad-exit=1 bash -c 'exec clpo train --machine_rank "$SLURM_NODEID" "$@"' launch \
+  --accelerate_config "${ACCELERATE:-fsdp2}" \
   --num_machines "$SLURM_NNODES" --num_processes "$processes" \
   --main_process_ip "$main_host" --main_process_port "${PORT:-29500}" \
-  -m clpo_trl train --config "$recipe" --gradient_accumulation_steps "$accumulation" "$@"
+  --config "$recipe" --gradient_accumulation_steps "$accumulation" "$@" || status=$?
+
+# A run that was asked to stop exits with 128 plus the signal. scancel ends this script too, so it requeues nothing.
+if ((status == 128 + $(kill -l USR1) || status == 128 + $(kill -l TERM))); then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

@@ -1,5 +1,9 @@
 """Functions for recipes to name, since a random model solves nothing."""
 
+import os
+import signal
+import time
+
 
 def coin(completion_ids, **kwargs):
     """Right for about two completions in five, by their tokens alone."""
@@ -9,6 +13,19 @@ def coin(completion_ids, **kwargs):
 def coin_or_easy(solution, **kwargs):
     """Always right where the answer is even, so that most rollouts are short of mixed groups."""
     return [reward if int(gold) % 2 else 1.0 for gold, reward in zip(solution, coin(**kwargs), strict=True)]
+
+
+def coin_and_signal(trainer_state, **kwargs):
+    """With `SIGNAL=4 TERM launcher`, the last process signals its launcher when first called at step 4."""
+    step, *names, target = os.environ.get("SIGNAL", "-1 none").split()
+    is_last = int(os.environ.get("RANK", 0)) == int(os.environ.get("WORLD_SIZE", 1)) - 1
+    if trainer_state.global_step == int(step) and is_last:
+        del os.environ["SIGNAL"]
+        for name in names:
+            os.kill(os.getppid() if target == "launcher" else os.getpid(), getattr(signal, f"SIG{name}"))
+            time.sleep(target == "launcher")
+        time.sleep(600 * (target == "launcher" and len(names) > 1))  # as in a collective that never returns
+    return coin(**kwargs)
 
 
 def politely(questions, **kwargs):

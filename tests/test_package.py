@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -48,23 +49,25 @@ def test_an_install_outside_the_checkout_finds_its_bundled_recipe(tiny_model, tm
     assert (tmp_path / "runs" / "demo" / "model.safetensors").exists() and (tmp_path / "page.html").exists()
 
 
-def test_the_slurm_example_launches_each_node_with_the_papers_arithmetic(tmp_path):
+def test_the_slurm_example_launches_each_node_with_the_papers_arithmetic_and_requeues(tmp_path):
     stand_ins = {
-        "scontrol": "printf 'first\\nsecond\\n'",
+        "scontrol": """if [ "$1" = show ]; then printf 'first\\nsecond\\n'; else echo "$@"; fi""",
         "srun": 'shift; for node in 0 1; do SLURM_NODEID=$node "$@"; done',
-        "accelerate": 'echo "$@"',
+        "clpo": 'echo "$@"; exit ${CODE:-0}',
     }
     for name, body in stand_ins.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
         (tmp_path / name).chmod(0o755)
     slurm = {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}", "SLURM_NNODES": "2", "SLURM_JOB_NODELIST": "x"}
-    output = run(["bash", ROOT / "recipes" / "train.slurm", "qwen3-8b/grpo", "--seed", 1], tmp_path / "log", **slurm)
-    assert output.splitlines() == [
-        f"launch --machine_rank {node} --config_file recipes/accelerate_configs/fsdp2.yaml --num_machines 2 "
-        "--num_processes 16 --main_process_ip first --main_process_port 29500 -m clpo_trl train "
-        "--config qwen3-8b/grpo --gradient_accumulation_steps 2 --seed 1"
+    script, log = ["bash", ROOT / "recipes" / "train.slurm"], tmp_path / "log"
+    assert run([*script, "qwen3-8b/grpo", "--seed", 1], log, **slurm).splitlines() == [
+        f"train --machine_rank {node} --accelerate_config fsdp2 --num_machines 2 --num_processes 16 "
+        "--main_process_ip first --main_process_port 29500 --config qwen3-8b/grpo --gradient_accumulation_steps 2 "
+        "--seed 1"
         for node in (0, 1)
     ]
-    script = ["bash", ROOT / "recipes" / "train.slurm", "--overwrite_output_dir"]
-    requeued = run(script, tmp_path / "log", SLURM_RESTART_COUNT="1", **slurm)
+    requeued = run([*script, "--overwrite_output_dir"], log, SLURM_RESTART_COUNT="1", **slurm)
     assert "--config qwen3-8b/clpo " in requeued and requeued.endswith(" --overwrite_output_dir false\n")
+    for code, again in ((128 + signal.SIGUSR1, True), (128 + signal.SIGTERM, True), (1, False), (2, False)):
+        assert ("requeue 7" in run(script, log, succeeds=False, CODE=str(code), SLURM_JOB_ID="7", **slurm)) == again
+    assert "#SBATCH --signal=USR1@1800" in script[1].read_text()

@@ -31,7 +31,7 @@ def main(argv: list[str] | None = None) -> None:
         commands.add_parser(name, help=summary)
     command = parser.parse_args(argv[:1] or ["--help"]).command
     try:
-        import_module(f"clpo_trl._cli.{command}").main(argv[1:])
+        _run(command, argv[1:])
     except (InputError, VerifierUnavailable) as error:
         if os.environ.get("LOCAL_RANK", "0") != "0":
             # The launcher stops all processes once one exits. Let the first speak for all, if it has failed too.
@@ -41,3 +41,15 @@ def main(argv: list[str] | None = None) -> None:
     except KeyboardInterrupt:
         print(f"\nclpo {command}: interrupted.", file=sys.stderr)
         sys.exit(130)
+
+
+def _run(command: str, argv: list[str]) -> None:
+    if command in ("train", "check"):
+        from clpo_trl._cli import launch
+
+        flags, argv = launch.split_flags(argv)
+        if command == "check":
+            argv = [*argv, f"--num_processes={launch.processes(flags)}"]
+        elif flags not in ([], ["--num_processes=1"]) and not {"-h", "--help"} & set(argv):
+            sys.exit(launch.launch(flags, argv))
+    import_module(f"clpo_trl._cli.{command}").main(argv)

@@ -72,6 +72,8 @@ def parse_options(command: str, description: str, argv: list[str], dry_run: bool
         prog=f"clpo {command}",
         usage="%(prog)s --config RECIPE [--any_option VALUE ...]",
         description=description,
+        epilog="For several GPUs, add --num_processes N and --accelerate_config ddp|fsdp2|zero3|FILE. The other flags "
+        "of `accelerate launch`, such as --num_machines, pass through.",
         allow_abbrev=False,
     )
     parser.add_argument("--config", metavar="RECIPE", help="A YAML file, or a bundled recipe such as demo/clpo.")

@@ -1,28 +1,33 @@
 """Decide from what `output_dir` holds whether a command starts, resumes or must stop."""
 
 import itertools
-import shlex
+import json
 import shutil
+import warnings
+from contextlib import suppress
 from pathlib import Path
 
-from clpo_trl._checkpoints import all_checkpoints, checkpoint_to_resume, defect, last_whole_checkpoint
+from clpo_trl._checkpoints import all_checkpoints, checkpoint_to_resume, last_checkpoint, read_manifest
 from clpo_trl._cli.options import Options
 from clpo_trl._cli.preflight import hub_repository
 from clpo_trl._cli.problems import Problems
-from clpo_trl._cli.resuming import FIXED, changed_settings
-from clpo_trl._config import CLPOConfig
-from clpo_trl._engine.saving import kept_local
+from clpo_trl._cli.resuming import changed_settings, command_settings, is_fixed, is_harmless
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import samples
+from clpo_trl._hub import push_command
 from clpo_trl._runlog import FILE_NAME
 
 _FINISHED = "_finished"
 _WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*", "adapter_config.json")
+_OF_THE_MACHINE = ("back_end", "use_cpu", "bf16", "tf32", "deepspeed", "fsdp_config", "dataloader_pin_memory")
 _WAYS_OUT = "Choose another --output_dir, or pass --overwrite_output_dir to delete it and start afresh."
 
 
-def starting_point(options: Options, problems: Problems) -> Path | None:
-    """The checkpoint to resume from, or None to start from the beginning. Changes nothing."""
+def starting_point(options: Options, problems: Problems, launched: bool = False) -> Path | None:
+    """The checkpoint to resume from, or None to start from the beginning. Changes nothing.
+
+    Only a run that is `launched` knows its back end and its devices.
+    """
     folder, request = Path(options.config.output_dir), options.config.resume_from_checkpoint
     asked = str(request).lower() not in ("none", "false", "")
     if options.run.overwrite_output_dir:
@@ -33,33 +38,41 @@ def starting_point(options: Options, problems: Problems) -> Path | None:
         ):
             raise InputError("overwrite_output_dir would delete the model to be trained. Choose another --output_dir.")
         return None
+    now = command_settings(options, problems)
+    if not launched:
+        now = {key: value for key, value in now.items() if key not in _OF_THE_MACHINE}
     if asked:
-        checkpoint = checkpoint_to_resume(True if str(request).lower() == "true" else request, folder)
+        checkpoint = checkpoint_to_resume(True if str(request).lower() == "true" else request, folder, options.config)
         if checkpoint.resolve().parent != folder.resolve() and (_weights(folder) or all_checkpoints(folder)):
             raise InputError(f"{folder} holds another run than {checkpoint}. Choose another --output_dir.")
-        changes = changed_settings(options, problems, checkpoint.parent)
-        if fixed := [change for key, change in changes.items() if key in FIXED]:
+        changes = changed_settings(now, checkpoint.parent, checkpoint)
+        if fixed := [change for key, change in changes.items() if is_fixed(key)]:
             raise InputError(
-                f"A resume cannot change the optimizer, the adapter or a rollout's steps: {'; '.join(fixed)}."
+                "A resume cannot change the optimizer, the adapter, the back end or a rollout's steps: "
+                f"{'; '.join(fixed)}."
+            )
+        if changed := [change for key, change in changes.items() if not is_harmless(key)]:
+            warnings.warn(
+                f"Resuming with other settings, as resume_from_checkpoint asks: {'; '.join(changed)}.", stacklevel=1
             )
         return checkpoint
 
-    last = last_whole_checkpoint(folder)
+    last = last_checkpoint(folder)
     if is_finished(folder):
         raise InputError(_about_a_finished_run(options, can_go_on=last is not None))
-    if not (folder / FILE_NAME).exists():
+    if not (folder / FILE_NAME).exists() and not (last and read_manifest(last).get("settings")):
         if _weights(folder) or all_checkpoints(folder):
             raise InputError(f"{folder} holds a model or checkpoints that this command did not make. {_WAYS_OUT}")
         return None
-    changes = changed_settings(options, problems, folder)
+    changes = {key: change for key, change in changed_settings(now, folder, last).items() if not is_harmless(key)}
     if changes and (last or _weights(folder)):
-        listed = "; ".join(list(changes.values())[:4])
+        listed = "; ".join(changes.values())
         anyway = " To resume it with the new settings, pass --resume_from_checkpoint true."
         raise InputError(
             f"{folder} holds a run with other settings ({listed}). {_WAYS_OUT}"
-            + (anyway if last and FIXED.isdisjoint(changes) else "")
+            + (anyway if last and not any(map(is_fixed, changes)) else "")
         )
-    return last
+    return last and checkpoint_to_resume(str(last), folder, options.config)
 
 
 def begin(options: Options, checkpoint: Path | None) -> None:
@@ -70,7 +83,9 @@ def begin(options: Options, checkpoint: Path | None) -> None:
         outdated += [file.parent for file in folder.glob(f"*/{samples.FILE_NAME}")]
     if checkpoint and checkpoint.name in (names := [path.name for path in all_checkpoints(folder)]):
         # After a crash, the next start would go on from the branch that the user has left.
-        outdated += [folder / name for name in names[names.index(checkpoint.name) + 1 :] if not defect(folder / name)]
+        outdated += [
+            folder / name for name in names[names.index(checkpoint.name) + 1 :] if read_manifest(folder / name)
+        ]
     _set_aside(list(dict.fromkeys(outdated)), folder)
     if options.run.overwrite_output_dir:
         for path in all_checkpoints(folder):
@@ -80,17 +95,13 @@ def begin(options: Options, checkpoint: Path | None) -> None:
     (folder / _FINISHED).unlink(missing_ok=True)
 
 
-def finish(options: Options) -> None:
-    (Path(options.config.output_dir) / _FINISHED).touch()
+def finish(options: Options, pushed: list[str]) -> None:
+    """`pushed` are the patterns of the files that a push sends."""
+    (Path(options.config.output_dir) / _FINISHED).write_text(json.dumps({"version": 1, "pushed": pushed}))
 
 
 def is_finished(folder: Path) -> bool:
     return (folder / _FINISHED).exists()
-
-
-def push_command(repository: str, config: CLPOConfig) -> str:
-    excluded = [word for pattern in kept_local(config) for word in ("--exclude", pattern)]
-    return shlex.join(["hf", "upload", repository, config.output_dir, ".", *excluded])
 
 
 def _about_a_finished_run(options: Options, can_go_on: bool) -> str:
@@ -102,7 +113,11 @@ def _about_a_finished_run(options: Options, can_go_on: bool) -> str:
             "--resume_from_checkpoint true."
         )
     if config.push_to_hub:
-        message += f" If its push was cut short:\n  {push_command(hub_repository(config), config)}"
+        with suppress(ValueError):  # the first release left the file empty
+            pushed = json.loads(Path(config.output_dir, _FINISHED).read_bytes())["pushed"]
+            message += (
+                f" If its push was cut short:\n  {push_command(hub_repository(config), config.output_dir, pushed)}"
+            )
     return message
 
 

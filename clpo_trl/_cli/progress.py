@@ -1,9 +1,12 @@
 """One bar, one line for each rollout, and a closing summary."""
 
+import math
 import sys
 import textwrap
-from collections import Counter
+import time
+from collections import Counter, defaultdict
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from tqdm import tqdm
@@ -24,13 +27,22 @@ class Progress(TrainerCallback):
         # In a log file a bar is only noise, and `disable=None` leaves it out there.
         hidden = True if args.disable_tqdm or not state.is_world_process_zero else None
         total, done = -(-state.max_steps // steps), state.global_step // steps
-        self._bar = tqdm(total=total, initial=done, unit="rollout", disable=hidden, dynamic_ncols=True)
-        self._total = total
+        self._bar = tqdm(
+            total=total,
+            initial=done,
+            unit="rollout",
+            disable=hidden,
+            dynamic_ncols=True,
+            bar_format="{l_bar}{bar}| {n}/{total} [{elapsed}]",
+        )
+        self._total, self._time = total, TimeLeft(args, state)
 
     def show(self, record: dict[str, Any]) -> None:
+        self._time.note(record)
         if record["type"] == "rollout":
             self._bar.update()
-            tqdm.write(f"rollout {record['rollout']}/{self._total}  {_rollout_line(record['metrics'])}")
+            line = _rollout_line(record["metrics"], self._time.seconds(record))
+            tqdm.write(f"rollout {record['rollout']}/{self._total}  {line}")
         elif record["type"] == "validation":
             scores = "  ".join(f"{name} {value:.1%}" for name, value in record["metrics"].items())
             tqdm.write(f"validation after rollout {record['rollout']}, {record['problems']} problems  {scores}")
@@ -39,14 +51,48 @@ class Progress(TrainerCallback):
         sys.stdout.flush()
 
 
+class TimeLeft:
+    """From the mean time of the rollouts so far, their saves included, and of the validations."""
+
+    def __init__(self, args: Any, state: Any) -> None:
+        self._args, self._state = args, state
+        self._last = time.monotonic()
+        self._seconds: dict[str, dict[int, float]] = {"rollout": defaultdict(float), "validation": defaultdict(float)}
+        self._tokens: list[float] = []
+
+    def note(self, record: dict[str, Any]) -> None:
+        start, self._last = self._last, time.monotonic()
+        if record["type"] in self._seconds:
+            self._seconds[record["type"]][record["step"]] += self._last - start
+        if record["type"] == "rollout":
+            self._tokens.append(_total(record["metrics"], "tokens/"))
+
+    def seconds(self, rollout: dict[str, Any]) -> float:
+        args, state, step = self._args, self._state, rollout["step"]
+        end = state.max_steps
+        if args.max_generated_tokens:
+            rollouts = (args.max_generated_tokens - rollout["metrics"]["generated_tokens"]) / max(
+                fmean(self._tokens), 1
+            )
+            end = min(end, step + max(math.ceil(rollouts), 0) * args._steps_per_rollout)
+        intervals = {"steps": state.eval_steps, "epoch": state.max_steps / state.num_train_epochs}
+        interval = intervals.get(args.eval_strategy.value)
+        due = {
+            "rollout": math.ceil((end - step) / args._steps_per_rollout),
+            "validation": math.ceil(end / interval) - math.ceil(step / interval) + 1 if interval else 0,
+        }
+        return float(sum(due[kind] * fmean(times.values()) for kind, times in self._seconds.items() if times))
+
+
+def _total(metrics: dict[str, float], prefix: str) -> float:
+    return sum(value for name, value in metrics.items() if name.startswith(prefix))
+
+
 def show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
     tqdm.write(f"warning: {message}", file=sys.stderr)
 
 
-def _rollout_line(metrics: dict[str, float]) -> str:
-    def total(prefix: str) -> float:
-        return sum(value for name, value in metrics.items() if name.startswith(prefix))
-
+def _rollout_line(metrics: dict[str, float], seconds_left: float) -> str:
     parts = [
         f"solved {metrics['accuracy']:.0%}" if "accuracy" in metrics else "nothing scored",
         " ".join(f"{level} {metrics[f'share/{level}']:.0%}" for level in ("hard", "medium", "easy")),
@@ -57,7 +103,10 @@ def _rollout_line(metrics: dict[str, float]) -> str:
         parts.append(f"refilled to {metrics['problems']} problems")
     trained = f"trained {metrics['batch/originals']} original + {metrics['batch/rewrites']} rewritten"
     parts.append(trained if metrics["updates/applied"] else "no update")
-    return " | ".join([*parts, f"{total('tokens/'):,} tokens {total('seconds/'):.0f} s"])
+    if seconds_left:
+        hours, minutes = divmod(round(seconds_left / 60), 60)
+        parts.append(f"{hours} h {minutes} min left" if hours else f"{minutes or 'under 1'} min left")
+    return " | ".join([*parts, f"{_total(metrics, 'tokens/'):,} tokens {_total(metrics, 'seconds/'):.0f} s"])
 
 
 def closing_summary(log: Path) -> str:

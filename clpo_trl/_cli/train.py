@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,11 @@ from clpo_trl._cli.plan import Plan
 from clpo_trl._cli.preflight import cautions, hub_repository, machine_faults, preflight
 from clpo_trl._cli.problems import Problems
 from clpo_trl._cli.progress import Progress, closing_summary, show_warning
-from clpo_trl._cli.resuming import NewSettings, script_settings
-from clpo_trl._engine.ranks import on_main, raise_together
+from clpo_trl._cli.resuming import NewSettings, command_settings
+from clpo_trl._disk import locked
+from clpo_trl._engine.ranks import on_main, raise_together, slowly_on_main
 from clpo_trl._errors import InputError
+from clpo_trl._hub import push_command, with_retries
 from clpo_trl._runlog import FILE_NAME
 from clpo_trl._trainer import CLPOTrainer
 
@@ -30,34 +33,43 @@ def main(argv: list[str]) -> None:
     options = parse_options("train", "Train with CLPO. A flag overrides the recipe's key of the same name.", argv)
     faults = machine_faults(options)
     raise_together(InputError(" ".join(faults)) if faults else None)
-    checkpoint, problems, engine_length = on_main(lambda: _prepare(options))
+    with ExitStack() as lock:
+        trainer = _train(options, *on_main(lambda: _prepare(options, lock)))
+    trainer.end()
 
+
+def _train(options: Options, checkpoint: Path | None, problems: Problems, engine_length: int) -> CLPOTrainer:
+    folder = Path(options.config.output_dir)
     trainer = _build_trainer(options, problems, engine_length)
     on_main(lambda: output_folder.begin(options, checkpoint))
-    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-    trainer._save_final_model()
-    on_main(lambda: output_folder.finish(options))
-
-    folder, is_main = Path(options.config.output_dir), trainer.is_world_process_zero()
-    trainer.end()
-    if is_main:
-        print(f"\n{closing_summary(folder / FILE_NAME)}\n\nThe model is in {folder}", flush=True)
-        # The other processes do not wait: a long upload would outlast a collective's timeout.
+    with trainer._stop_request.listening():  # a signal that comes after the last rollout lets the run finish
+        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+        trainer._save_final_model()
+        on_main(lambda: output_folder.finish(options, trainer._pushed_patterns))
+        if trainer.is_world_process_zero():
+            print(f"\n{closing_summary(folder / FILE_NAME)}\n\nThe model is in {folder}", flush=True)
         if options.config.push_to_hub:
-            _push(trainer)
+            # All processes stay: one that aborted as it exits, as a sleeping vLLM engine may, would end the upload.
+            slowly_on_main(lambda: _push(trainer))
+    return trainer
 
 
-def _prepare(options: Options) -> tuple[Path | None, Problems, int]:
+def _prepare(options: Options, lock: ExitStack) -> tuple[Path | None, Problems, int]:
     config = options.config
     checked = preflight(options)
-    checkpoint = output_folder.starting_point(options, checked.problems)
+    lock.enter_context(locked(config.output_dir))
+    checkpoint = output_folder.starting_point(options, checked.problems, launched=True)
     print(checked.problems.summary, Plan(config, checked.problems).summary(), sep="\n")
     for caution in cautions(options):
         warnings.warn(caution, stacklevel=1)
     if config.push_to_hub:
         try:  # now, so that a token that cannot write shows before the model loads
-            huggingface_hub.HfApi().create_repo(
-                hub_repository(config), token=config.hub_token, private=config.hub_private_repo, exist_ok=True
+            with_retries(
+                huggingface_hub.HfApi().create_repo,
+                hub_repository(config),
+                token=config.hub_token,
+                private=config.hub_private_repo,
+                exist_ok=True,
             )
         except Exception as error:
             raise InputError(
@@ -74,6 +86,7 @@ def _prepare(options: Options) -> tuple[Path | None, Problems, int]:
 
 def _build_trainer(options: Options, problems: Problems, engine_length: int) -> CLPOTrainer:
     config, model, data = options.config, options.model, options.data
+    settings = command_settings(options, problems)
     given = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
     config.model_init_kwargs = {k: v for k, v in given.items() if v is not None} | (config.model_init_kwargs or {})
     config.vllm_max_model_length = config.vllm_max_model_length or engine_length
@@ -94,7 +107,7 @@ def _build_trainer(options: Options, problems: Problems, engine_length: int) -> 
     trainer.remove_callback(transformers.ProgressCallback)
     trainer.remove_callback(transformers.PrinterCallback)
     trainer._recorder.listeners.append(progress.show)
-    trainer._recorder.extra_settings = script_settings(options, problems)
+    trainer._recorder.command_settings = settings
     source = str(data.dataset_name)
     trainer._model_settings = replace(
         trainer._model_settings,
@@ -112,6 +125,6 @@ def _push(trainer: Any) -> None:
     except Exception as error:
         raise InputError(
             f"The push failed: {error}\nNothing is lost: the model is in {trainer.args.output_dir}. To push it:\n"
-            f"  {output_folder.push_command(trainer.hub_model_id, trainer.args)}"
+            f"  {push_command(trainer.hub_model_id, trainer.args.output_dir, trainer._pushed_patterns)}"
         ) from None
-    print(f"Pushed to {trainer.hub_model_id}")
+    print(f"Pushed to {trainer.hub_model_id}", flush=True)

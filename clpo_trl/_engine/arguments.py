@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import islice
 from typing import Any
 
 from accelerate.utils import is_peft_model
@@ -51,37 +52,54 @@ def check_dataset(dataset: Any, args: CLPOConfig, reward_funcs: Sequence[Any]) -
         raise InputError("CLPOTrainer needs a train_dataset.")
     if isinstance(dataset, dict):
         raise InputError(f"train_dataset holds the splits {list(dataset)}. Pass one of them.")
-    if isinstance(dataset, Dataset) and len(dataset) < args._problems_per_rollout:
-        raise InputError(
-            f"train_dataset has {len(dataset)} problems, but one rollout takes {args._problems_per_rollout} "
-            "(generation_batch_size / num_generations). Add problems, or lower generation_batch_size."
-        )
     if args.max_refills and not isinstance(dataset, Dataset):
         raise InputError("max_refills draws problems at random, so train_dataset must be a Dataset, not a stream.")
-    row = next(iter(dataset))
-    if "prompt" not in row:
-        raise InputError(f"train_dataset needs a `prompt` column. It has {list(row)}.")
-    refuse_unsupported(image="image" in row, images="images" in row)
-    uses_math_reward = any(getattr(function, "func", function) is math_reward for function in reward_funcs)
-    if "solution" not in row and uses_math_reward:
-        raise InputError(f"math_reward reads the gold from a `solution` column. train_dataset has {list(row)}.")
-    if "solution" not in row and args.restructure != "none":
+    rows = list(islice(dataset, args._problems_per_rollout))
+    if len(rows) < args._problems_per_rollout:
+        raise InputError(
+            f"train_dataset has {len(rows)} problems, but one rollout takes {args._problems_per_rollout} "
+            "(generation_batch_size / num_generations). Add problems, or lower generation_batch_size."
+        )
+    _check_columns("train_dataset", rows[0], reward_funcs)
+    if "solution" not in rows[0] and args.restructure != "none":
         warnings.warn(
             "train_dataset has no `solution` column, so the rewriter is not shown the answer, and a rewrite that "
             "gives it away may pass the checks.",
             stacklevel=3,
         )
-    if uses_math_reward:
+    if _uses_math_reward(reward_funcs):
         self_check()
 
 
-def check_validation(dataset: Any, args: CLPOConfig) -> None:
+def check_validation(dataset: Any, args: CLPOConfig, reward_funcs: Sequence[Any]) -> None:
     metric = (args.metric_for_best_model or "").removeprefix("eval_")
     if isinstance(dataset, dict) and dataset and metric.startswith("pass@"):
         raise InputError(
             f"eval_dataset holds several data sets, so metric_for_best_model must name one, as in "
             f"'{next(iter(dataset))}_{metric}'."
         )
+    if dataset is None:
+        if args.eval_strategy != "no" or args.eval_on_start:
+            raise InputError("eval_strategy and eval_on_start need an eval_dataset.")
+        return
+    for key, part in dataset.items() if isinstance(dataset, dict) else [(None, dataset)]:
+        name = "eval_dataset" if key is None else f"eval_dataset[{key!r}]"
+        if (row := next(iter(part), None)) is not None:
+            _check_columns(name, row, reward_funcs)
+        elif args.eval_strategy != "no" or args.eval_on_start:
+            raise InputError(f"{name} is empty.")
+
+
+def _check_columns(name: str, row: dict[str, Any], reward_funcs: Sequence[Any]) -> None:
+    if "prompt" not in row:
+        raise InputError(f"{name} needs a `prompt` column. It has {list(row)}.")
+    refuse_unsupported(image="image" in row, images="images" in row)
+    if "solution" not in row and _uses_math_reward(reward_funcs):
+        raise InputError(f"math_reward reads the gold from a `solution` column. {name} has {list(row)}.")
+
+
+def _uses_math_reward(reward_funcs: Sequence[Any]) -> bool:
+    return any(getattr(function, "func", function) is math_reward for function in reward_funcs)
 
 
 def check_reference(model: Any, args: CLPOConfig, peft_config: Any) -> None:

@@ -4,7 +4,9 @@ import atexit
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
 from accelerate import PartialState
@@ -48,6 +50,29 @@ def map_shares(function: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T
 def on_main(function: Callable[[], R]) -> R:
     """Run on the first process while the others wait. All get its result, or all raise."""
     return map_shares(lambda _: [function()], [None])[0]
+
+
+@contextmanager
+def held_on_main(context: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    """Enter a context on the first process alone. If that fails, all raise."""
+    with ExitStack() as stack:
+        on_main(lambda: stack.enter_context(context()))
+        yield
+
+
+def slowly_on_main(function: Callable[[], None]) -> None:
+    """As `on_main`, for work that may outlast a collective's timeout."""
+    pool = ThreadPool(1)  # its threads, unlike an executor's, do not hold up a second Ctrl-C
+    work = pool.apply_async(function if PartialState().is_main_process else lambda: None)
+
+    def is_done() -> bool:
+        work.wait(5)
+        return work.ready()
+
+    with pool:
+        while not on_main(is_done):
+            pass
+        on_main(work.get)
 
 
 def raise_together(failure: Exception | None) -> None:

@@ -34,7 +34,8 @@ class Recorder(TrainerCallback):
         self._open: _OpenRollout | None = None
         self._log: RunLog | None = None
         self._watchdog = Watchdog()
-        self.extra_settings: dict[str, Any] = {}
+        self.command_settings: dict[str, Any] = {}
+        """What `clpo train` was given, which a resume compares."""
         self.listeners: list[Callable[[dict[str, Any]], None]] = []
 
     @property
@@ -71,7 +72,7 @@ class Recorder(TrainerCallback):
             "model": get_config_model_id(self._trainer.model.config),
             "processes": args.world_size,
             "rollouts": -(-state.max_steps // args._steps_per_rollout),
-            "settings": args.to_dict() | args._without_tokens | self.extra_settings,
+            "settings": args.to_dict() | args._without_tokens | self.command_settings,
         }
         log = self._log
         on_main(lambda: log.start(header, state.global_step, state.global_step // args._steps_per_rollout))

@@ -8,6 +8,9 @@ from typing import Any
 from torch import Tensor, nn
 from trl.trainer.utils import is_async_callable
 
+from clpo_trl._errors import InputError
+from clpo_trl._waiting import waiting_for
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -39,25 +42,40 @@ def is_truncated(trainer: Any, token_ids: Sequence[int], limit: int | None) -> b
     return not (has_stops and len(token_ids) < (limit or math.inf))
 
 
-def guarded(functions: Sequence[Any], failures: list[Exception]) -> list[Any]:
+def require_finite(matrix: Tensor, names: Sequence[str]) -> None:
+    """One infinite reward makes all of its group's advantages NaN."""
+    for name, column in zip(names, matrix.T, strict=True):
+        if column.isinf().any():
+            raise InputError(
+                f"The reward function {name} returned {column[column.isinf()][0].item()}, from which no advantage can "
+                "be computed. Return a finite number, or None to leave a completion unscored."
+            )
+
+
+def guarded(functions: Sequence[Any], names: Sequence[str], failures: list[Exception]) -> list[Any]:
     """Reward functions that note an exception and go on, so that their rank still reaches TRL's gather."""
-    return [function if isinstance(function, nn.Module) else _guard(function, failures) for function in functions]
+    return [
+        function if isinstance(function, nn.Module) else _guard(function, f"the reward function {name}", failures)
+        for function, name in zip(functions, names, strict=True)
+    ]
 
 
-def _guard(function: Callable[..., Any], failures: list[Exception]) -> Callable[..., Any]:
+def _guard(function: Callable[..., Any], title: str, failures: list[Exception]) -> Callable[..., Any]:
     def failed(error: Exception, kwargs: dict[str, Any]) -> list[float]:
         failures.append(error)
         return [0.0] * len(kwargs["prompts"])
 
     def call(**kwargs: Any) -> Any:
         try:
-            return function(**kwargs)
+            with waiting_for(title):
+                return function(**kwargs)
         except Exception as error:
             return failed(error, kwargs)
 
     async def call_async(**kwargs: Any) -> Any:
         try:
-            return await function(**kwargs)
+            with waiting_for(title):
+                return await function(**kwargs)
         except Exception as error:
             return failed(error, kwargs)
 

@@ -4,18 +4,20 @@ import itertools
 import json
 import math
 import os
+import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from clpo_trl._curriculum.records import Rewrite
+from clpo_trl._disk import writing
 from clpo_trl._errors import InputError
 from clpo_trl._versions import require_known_version
 
 FILE_NAME = "_run_log.jsonl"
-"""It holds problems and answers, and a push to the Hub leaves out names that start with `_`."""
 FORMAT = "clpo-run-log"
 VERSION = 1
+_FIELDS = {"step": int, "rollout": int, "metrics": dict}
 
 
 class RunLog:
@@ -23,30 +25,56 @@ class RunLog:
         self.path = Path(folder) / FILE_NAME
 
     def start(self, header: Mapping[str, Any], step: int, rollouts_done: int) -> None:
-        """Begin a run at this step. Records that it will write again move to a numbered copy of the old log."""
+        """Begin a run at this step. Lines that it will write again, or cannot read, move to a numbered copy."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         draft = self.path.with_suffix(".tmp")
-        superseded = False
-        with draft.open("w", encoding="utf-8") as file:
+        superseded = damaged = False
+        with writing(self.path), draft.open("w", encoding="utf-8") as file:
             file.write(_line({"type": "run", "format": FORMAT, "version": VERSION, **header}))
-            for record in read_records(self.path) if self.path.exists() else ():
-                if record["type"] in ("run", "end"):
-                    continue
-                stands = record["step"] <= step and (record["type"] != "rollout" or record["rollout"] <= rollouts_done)
-                if step and stands:
+            for record in self._salvaged():
+                if record is None:
+                    damaged = True
+                elif (
+                    step
+                    and record["step"] <= step
+                    and (record["type"] != "rollout" or record["rollout"] <= rollouts_done)
+                ):
                     file.write(_line(record))
                 else:
                     superseded = True
             _flush(file)
-        if superseded:
-            copies = (self.path.with_suffix(f".{n}.jsonl") for n in itertools.count(1))
-            next(copy for copy in copies if not copy.exists()).write_bytes(self.path.read_bytes())
+        if superseded or damaged:
+            copy = next(path for n in itertools.count(1) if not (path := self.path.with_suffix(f".{n}.jsonl")).exists())
+            self.path.replace(copy)
+            if damaged:
+                warnings.warn(
+                    f"{self.path} was damaged, and is now {copy.name}. Its whole lines are kept.", stacklevel=2
+                )
         draft.replace(self.path)
 
     def append(self, kind: str, **values: Any) -> None:
-        with self.path.open("a", encoding="utf-8") as file:
+        with writing(self.path), self.path.open("a", encoding="utf-8") as file:
             file.write(_line({"type": kind, **values}))
             _flush(file)
+
+    def _salvaged(self) -> Iterator[dict[str, Any] | None]:
+        """The rollouts and validations of the log so far, with None for each line that is damaged."""
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            for line in filter(bytes.strip, file):
+                try:
+                    record = json.loads(line)
+                    if record["type"] == "run" and record["version"] > VERSION:
+                        require_known_version(record, VERSION, self.path)
+                    if record["type"] not in ("run", "end"):
+                        whole = all(isinstance(record[key], kind) for key, kind in _FIELDS.items())
+                        yield record if whole and (record["type"] != "rollout" or "rewrites" in record) else None
+                except InputError:
+                    raise
+                except (ValueError, KeyError, TypeError):
+                    if line.endswith(b"\n"):  # otherwise a kill cut it short
+                        yield None
 
 
 def read_records(path: str | Path) -> Iterator[dict[str, Any]]:

@@ -1,5 +1,5 @@
 # The paper's run, for 8 GPUs of 80 GB or more:
-#   make train RECIPE=qwen3-8b/clpo
+#   clpo train --config qwen3-8b/clpo --num_processes 8 --accelerate_config fsdp2
 model_name_or_path: Qwen/Qwen3-8B
 dtype: float32  # master weights: in bf16, most updates at 1e-6 are rounded away
 bf16: true
@@ -58,6 +58,7 @@ save_total_limit: 2  # the best and the last
 logging_steps: 8
 
 output_dir: runs/Qwen3-8B-CLPO
+save_dtype: bfloat16  # of the final model; checkpoints keep fp32
 push_to_hub: true
 hub_private_repo: true
 hub_strategy: end

@@ -4,6 +4,8 @@ import warnings
 
 from clpo_trl._cli.main import main
 
+SAVING = {"save_strategy": "steps", "save_steps": 1}
+
 
 def clpo(capsys, *words):
     """The exit code, the output and the errors."""

@@ -6,29 +6,10 @@ import shutil
 
 import pytest
 import torch
-from huggingface_hub import HfApi, ModelCard
 from safetensors.torch import load_file
 
 from clpo_trl._runlog import read_records
-from tests.cli import clpo, small_run
-from tests.rig.hub import TOKEN, StandInHub
-
-SAVING = {"save_strategy": "steps", "save_steps": 1}
-
-
-@pytest.fixture
-def train(capsys, tiny_model, tmp_path):
-    return lambda *flags, **changes: clpo(capsys, "train", *small_run(tiny_model, tmp_path / "run", **changes), *flags)
-
-
-@pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with StandInHub(tmp_path / "hub") as stand_in:
-        api = HfApi(endpoint=stand_in.url)
-        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", True)
-        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", stand_in.url)
-        monkeypatch.setattr("transformers.trainer.hf_api", lambda: api)
-        yield stand_in
+from tests.cli import SAVING
 
 
 def rollout_numbers(path):
@@ -39,6 +20,7 @@ def test_it_prints_a_line_for_each_rollout_and_ends_with_rewrites(train, tiny_mo
     code, out, _ = train(rewrite_checks="tests.rewards.mentions_cups", rewrite_same_numbers=False)
     assert code == 0 and "64 problems kept" in out and "{'loss'" not in out
     assert len(re.findall(r"^rollout \d/2  solved \d+% \| hard .* tokens \d+ s$", out, re.M)) == 2
+    assert out.count("| under 1 min left |") == 1
     assert "Rewrite (rejected: mentions_cups)\n    Please tell me." in out
     before, after = load_file(f"{tiny_model}/model.safetensors"), load_file(tmp_path / "run" / "model.safetensors")
     assert not torch.equal(before["lm_head.weight"], after["lm_head.weight"])
@@ -79,7 +61,7 @@ def test_a_finished_run_is_kept_unless_asked(train, tmp_path):
     )
 
 
-def test_resuming_passes_over_a_damaged_checkpoint_and_refuses_other_settings(train, tmp_path):
+def test_resuming_passes_over_a_save_that_was_cut_short_and_refuses_other_settings(train, tmp_path):
     folder = tmp_path / "run"
     train(**SAVING)
     final = (folder / "model.safetensors").read_bytes()
@@ -95,6 +77,7 @@ def test_resuming_passes_over_a_damaged_checkpoint_and_refuses_other_settings(tr
     assert (
         "optimizer.pt is missing or has changed" in train(resume_from_checkpoint=folder / "checkpoint-2", **SAVING)[2]
     )
+    (folder / "checkpoint-2" / "clpo_checkpoint.json").unlink()
     assert "checkpoint-1" in train(**SAVING)[1]
     assert (folder / "model.safetensors").read_bytes() == final
     assert rollout_numbers(folder / "_run_log.jsonl") == [1, 2]
@@ -139,38 +122,3 @@ def test_it_never_writes_over_a_model_that_it_did_not_make(train, tiny_model, tm
     folder = shutil.copytree(tiny_model, tmp_path / "run")
     assert "did not make" in train()[2]
     assert "would delete the model" in train("--overwrite_output_dir", model_name_or_path=folder)[2]
-
-
-def test_the_card_and_what_stays_local(train, hub, tmp_path):
-    flags = ["--push_to_hub", "--hub_token", TOKEN, "--log_completions"]
-    flags += ["--model_init_kwargs", json.dumps({"token": TOKEN})]
-    for name in ("eval/grades.jsonl", "rewrites.parquet", "rewrites.json", "progress.html"):
-        (tmp_path / "run" / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / "run" / name).write_text("[problems]")
-    assert train(*flags, instruction="Use ``` and <b>|</b>", **SAVING)[0] == 0
-    pushed = hub.root / "me" / "run"
-    assert not [path for path in pushed.iterdir() if path.is_dir() or path.name.startswith("_")]
-    assert not [path for path in pushed.iterdir() if path.read_bytes() == b"[problems]"]
-    assert not [
-        path for path in (tmp_path / "run").rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()
-    ]
-    card = ModelCard.load(pushed / "README.md")
-    assert "clpo" in card.data.tags and "zhang2025clpo" in card.text and "`problems.jsonl`" in card.text
-    assert "| `hard_kl_scale` | `0.3` |" in card.text and str(tmp_path) not in card.content
-    usage = re.search(r"````python\n(.*?)\n````\n", card.text, re.S)[1]
-    scope = {}
-    exec(usage.replace("me/run", str(pushed)), scope)
-    assert scope["messages"][-1]["content"].endswith("Use ``` and <b>|</b>") and scope["output"].numel() > 0
-
-    assert train(*flags, "--hub_include_logs", "--overwrite_output_dir")[0] == 0
-    assert [path.name for path in pushed.glob("_*")] == ["_run_log.jsonl"] and (pushed / "completions").is_dir()
-
-
-def test_a_bad_token_stops_the_start_and_a_failed_push_loses_nothing(train, hub, tmp_path):
-    code, out, err = train("--push_to_hub", "--hub_token", "hf_other")
-    assert code == 2 and "Cannot create run on the Hub" in err and "Loading" not in out
-    hub.refuse_commits = True
-    code, _, err = train("--push_to_hub", "--hub_token", TOKEN, **SAVING)
-    assert code == 2 and "Nothing is lost" in err and "hf upload me/run" in err
-    assert "hf upload run" in train("--push_to_hub", "--hub_token", TOKEN, **SAVING)[2]
-    assert load_file(tmp_path / "run" / "model.safetensors") and (tmp_path / "run" / "checkpoint-2").is_dir()

@@ -18,6 +18,8 @@ class StandInHub(ThreadingHTTPServer):
         self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
         self.blobs, self.created, self.commits = {}, [], []
         self.refuse_commits = False
+        self.failures = {}
+        """For a part of a path, the codes with which its next requests fail."""
         self.env = {"HF_ENDPOINT": self.url, "HF_HUB_DISABLE_XET": "1", "HF_TOKEN": TOKEN, "HF_HUB_OFFLINE": "0"}
 
     def __enter__(self):
@@ -29,6 +31,9 @@ class StandInHub(ThreadingHTTPServer):
         self.server_close()
 
     def answer(self, path, authorization, raw):
+        for part, codes in self.failures.items():
+            if part in path and codes:
+                return codes.pop(0), {"error": "Try again later"}
         if path.startswith("/lfs/"):
             self.blobs[hashlib.sha256(raw).hexdigest()] = raw
             return 200, {}

@@ -28,6 +28,7 @@ METHODS = {
     "_clip_grad_norm": "model",
     "_get_grad_norm": "model grad_norm",
     "_run_epoch": "model epoch",
+    "_maybe_log_save_evaluate": "tr_loss",
     "_evaluate": "trial",
     "_save": "output_dir state_dict",
     "_get_output_dir": "trial",

@@ -1,0 +1,126 @@
+"""Start `clpo train` on several processes through accelerate, and pass signals on to them."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from accelerate.commands.config.config_args import default_config_file, load_config_from_file
+from accelerate.commands.launch import launch_command, launch_command_parser
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+
+from clpo_trl._cli.recipes import BUNDLED
+from clpo_trl._errors import InputError
+from clpo_trl._signals import StopRequest
+
+_CONFIGS = BUNDLED / "accelerate_configs"
+_NOT_PASSED = ("help", "debug", "gradient_accumulation_steps", "module", "no_python", "config_file")
+"""accelerate's flags that are the trainer's too, or that would launch another program."""
+_BACK_ENDS = ("multi_gpu", "cpu", "tpu", "use_fsdp", "use_deepspeed", "use_megatron_lm")
+
+
+def split_flags(argv: list[str]) -> tuple[list[str], list[str]]:
+    """The flags for `accelerate launch`, and those for the trainer."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+    parser.add_argument("--accelerate_config", "--accelerate-config", "--config_file", "--config-file", nargs=1)
+    for action in launch_command_parser()._actions:
+        names = [name for name in action.option_strings if name.startswith("--")]
+        if names and action.dest not in _NOT_PASSED:
+            values = {"action": "append_const", "const": None} if action.nargs == 0 else {"nargs": 1}
+            parser.add_argument(*sorted(names, reverse=True), **values)
+    try:
+        namespace, rest = parser.parse_known_args(argv)
+    except argparse.ArgumentError as error:
+        raise InputError(str(error)) from None
+    given = {name: values[0] for name, values in vars(namespace).items() if values}
+    if "accelerate_config" in given:
+        given["config_file"] = _config_file(given.pop("accelerate_config"))
+    count = given.get("num_processes", "1")
+    if not count.isdecimal() or int(count) < 1:
+        raise InputError(f"--num_processes must be at least 1, not {count}.")
+    return [f"--{name}" if value is None else f"--{name}={value}" for name, value in given.items()], rest
+
+
+def processes(flags: list[str]) -> int:
+    """How many processes these launch flags ask for."""
+    asked = _parse(flags, [])
+    return int(
+        asked.num_processes or (asked.config_file and load_config_from_file(asked.config_file).num_processes) or 1
+    )
+
+
+def launch(flags: list[str], argv: list[str]) -> int:
+    """Run `clpo train` with `argv` on each process. Returns the exit code."""
+    if "LOCAL_RANK" in os.environ:
+        raise InputError(f"{flags[0]} is for the launcher, and this process has been launched already. Remove it.")
+    asked = _parse(flags, argv)
+    if not (
+        asked.config_file or any(getattr(asked, name) for name in _BACK_ENDS) or Path(default_config_file).exists()
+    ):
+        # Left to itself, accelerate would start a single process on a CPU, whatever number is asked for.
+        plain = [f"--config_file={_CONFIGS / 'ddp.yaml'}", "--num_processes=1", "--mixed_precision=no"]
+        asked = _parse([*plain, *flags], argv)
+    logging.getLogger("torch.distributed.elastic.multiprocessing.api").disabled = True  # the processes say why they end
+
+    request = StopRequest(announce=False)
+    # In a thread, the launcher installs no signal handlers. Its own would kill the processes in half a minute.
+    with request.listening(), ThreadPoolExecutor(1) as pool:
+        launcher = pool.submit(launch_command, asked)
+        told: set[psutil.Process] = set()
+        try:
+            while not wait([launcher], timeout=0.2).done:
+                if request.signal:
+                    workers = set(psutil.Process().children())
+                    _send(workers - told, signal.SIGTERM)
+                    told |= workers
+        except KeyboardInterrupt:
+            while not launcher.done():
+                _send(set(psutil.Process().children(recursive=True)), signal.SIGKILL)
+                wait([launcher], timeout=0.2)
+            raise
+        error = launcher.exception()
+        return 0 if error is None else _exit_code(error, request.signal)
+
+
+def _parse(flags: list[str], argv: list[str]) -> argparse.Namespace:
+    asked: argparse.Namespace = launch_command_parser().parse_args([*flags, "-m", "clpo_trl"])
+    asked.training_script_args = ["train", *argv]
+    return asked
+
+
+def _config_file(name: str) -> str:
+    bundled = {path.stem: path for path in sorted(_CONFIGS.glob("*.yaml"))}
+    path = Path(name).expanduser()
+    path = path if path.is_file() else bundled.get(name, path)
+    if not path.is_file():
+        raise InputError(f"--accelerate_config must be {', '.join(bundled)} or a file, and there is no file {name!r}.")
+    try:
+        load_config_from_file(str(path))
+    except Exception as error:
+        raise InputError(f"{path} is not an accelerate config: {error}") from None
+    return str(path)
+
+
+def _send(targets: set[psutil.Process], number: int) -> None:
+    for process in targets:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def _exit_code(error: BaseException, asked_by: int) -> int:
+    if isinstance(error, ValueError | ImportError):  # flags that accelerate refuses, or a back end that is missing
+        raise InputError(str(error)) from None
+    if not isinstance(error, ChildFailedError) and not hasattr(error, "returncode"):
+        raise error
+    rank, failure = error.get_first_failure() if isinstance(error, ChildFailedError) else (0, None)
+    code = int(failure.exitcode if failure else error.returncode)
+    if asked_by and code in (128 + signal.SIGTERM, 128 + asked_by, -signal.SIGTERM, -asked_by):
+        return 128 + asked_by
+    if code < 0:
+        print(f"clpo train: process {rank} was ended by {signal.Signals(-code).name}.", file=sys.stderr)
+    return code if code > 0 else 128 - code
