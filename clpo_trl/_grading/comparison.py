@@ -1,27 +1,36 @@
-"""Compare an answer with a gold. Structure, units and plain numbers are settled here, and algebra in the worker."""
+"""Compare an answer with a gold. Structure, units and plain numbers are settled here, and algebra in the worker.
+
+An answer denotes one value, which is chosen without looking at the gold. A rule that tries a second reading when the
+first fails lets one completion win for two golds, and nesting multiplies that. The percent sign does have two readings,
+so one of them is fixed for the whole comparison.
+"""
 
 import re
 from decimal import Decimal
+from typing import NamedTuple
 
 from clpo_trl._grading import worker
+from clpo_trl._grading.chains import INEQUALITY, is_constant, is_name, read_chain
 from clpo_trl._grading.declarations import LONGEST_ANSWER
-from clpo_trl._grading.direct import match_option, match_truth, match_words
+from clpo_trl._grading.direct import match_truth, match_words, read_option
 from clpo_trl._grading.normalisation import normalise, squeeze
 from clpo_trl._grading.numerals import Number, is_integer, numbers_match, read_number, ungroup
 from clpo_trl._grading.structures import read_collection, read_matrix, read_sequence, split_outside_brackets
-from clpo_trl._grading.units import PERCENT, Quantity, split_unit, units_agree
-from clpo_trl._grading.wording import HEDGE, QUALIFIER
+from clpo_trl._grading.units import PERCENT, Quantity, mentions_percent, split_unit, units_agree
 
 # Deeper than any real answer, and far from the recursion limit.
 _DEEPEST = 12
 
-_INEQUALITY = re.compile(r"[<>]|\\(?:le|ge|ne|leqslant|geqslant|not|notin)(?![a-z])")
-_NAME = re.compile(r"\\?[A-Za-z]++(?:_\{?\w++\}?)?(?:\([\w, ]++\))?")
 _MEMBERSHIP = re.compile(r"^[a-zA-Z] ?\\in(?![a-z]) ?")
-_OPTION_LABEL = re.compile(r"^\([A-E]\) (?=-?\d|\\(?!cdot))")
+_GOLD_OPTION = re.compile(r"\( ?[A-Ja-j] ?\)|[A-J]")
 _ABOUT = re.compile(r"^(?:\\approx|approximately|about|exactly|=) ?")
 _CAN_BE_HUGE = re.compile(r"[!^]|\\binom")
 _E_NOTATION = re.compile(r"(?<=\d)[eE]([-+]?\d++)")
+
+
+class _Scope(NamedTuple):
+    hundredths: bool  # Against a bare number, whether 35% is 0.35 rather than 35.
+    depth: int = 0
 
 
 def answers_match(answer: str, gold: str) -> bool:
@@ -35,30 +44,30 @@ def answers_match(answer: str, gold: str) -> bool:
 def compare(answer: str, gold: str) -> bool:
     """As `answers_match`, but raises `worker.NoVerdict` when the worker runs out of time or fails."""
     answer, gold = normalise(answer), normalise(gold)
-    return bool(answer and gold) and _match(answer, gold, 0)
+    readings = (False, True) if mentions_percent(answer) or mentions_percent(gold) else (False,)
+    return bool(answer and gold) and any(_match(answer, gold, _Scope(hundredths)) for hundredths in readings)
 
 
-def _match(answer: str, gold: str, depth: int) -> bool:
+def _match(answer: str, gold: str, scope: _Scope) -> bool:
     if answer == gold:
         return True
-    gold = ungroup(gold)
-    # Against a list, "100,200" is two numbers.
-    answer = answer if "," in gold else ungroup(answer)
+    answer, gold = ungroup(answer), ungroup(gold)
     if max(len(answer), len(gold)) > LONGEST_ANSWER or (answer.isdigit() and gold.isdigit()):
         return _match_as_numbers(answer, gold)
     if squeeze(answer) == squeeze(gold):
         return True
-    if depth > _DEEPEST or not answer or not gold:
+    if scope.depth > _DEEPEST or not answer or not gold:
         return False
-    for rule in (match_option, match_truth):
-        if (verdict := rule(answer, gold)) is not None:
-            return verdict
-    answer = _ABOUT.sub("", _OPTION_LABEL.sub("", _MEMBERSHIP.sub("", answer)))
-    gold = _MEMBERSHIP.sub("", gold)
+    scope = scope._replace(depth=scope.depth + 1)
+    if (verdict := _match_options(answer, gold, scope)) is not None:
+        return verdict
+    if (verdict := match_truth(answer, gold)) is not None:
+        return verdict
+    answer, gold = _ABOUT.sub("", _MEMBERSHIP.sub("", answer)), _MEMBERSHIP.sub("", gold)
     for structure in (_match_collections, _match_equations, _match_matrices, _match_unions, _match_sequences):
-        if (verdict := structure(answer, gold, depth + 1)) is not None:
+        if (verdict := structure(answer, gold, scope)) is not None:
             return verdict
-    return _match_quantities(answer, gold)
+    return _match_quantities(answer, gold, scope)
 
 
 def _match_as_numbers(answer: str, gold: str) -> bool:
@@ -71,24 +80,36 @@ def _match_as_numbers(answer: str, gold: str) -> bool:
     return given is not None and given == wanted
 
 
-def _match_collections(answer: str, gold: str, depth: int) -> bool | None:
+def _match_options(answer: str, gold: str, scope: _Scope) -> bool | None:
+    """An answer with an option's label is that option: "(C) 42" is C, and so it is not 42."""
+    given, wanted = read_option(answer), read_option(gold)
+    if not (given and given.text) and not _GOLD_OPTION.fullmatch(gold):
+        return None
+    if not given or not wanted or given.letter != wanted.letter:
+        return False
+    return not wanted.text or _match(given.text, wanted.text, scope)
+
+
+def _match_collections(answer: str, gold: str, scope: _Scope) -> bool | None:
     given, wanted = read_collection(answer), read_collection(gold)
     if given == [answer] and wanted == [gold]:
         return None
-    if len(given) > 1 and all(map(_INEQUALITY.search, given)) and r"\cup" in gold and " or " in answer:
-        return _in_any_order(given, split_outside_brackets(gold, r"\\cup"), depth)
+    if len(given) > 1 and all(map(INEQUALITY.search, given)) and r"\cup" in gold and " or " in answer:
+        return _in_any_order(given, split_outside_brackets(gold, r"\\cup"), scope)
     if len(wanted) == 1 and len(given) > 1:
         if sequence := read_sequence(gold):
             # "x = 1, y = 2" is a tuple. A bare "1, 2" is not, because the gold may be an interval.
             names = _names(given)
-            if (names and names == sorted(names)) or (len(given) > 2 and " or " not in answer):
-                return _in_order(given, sequence.items, depth)
+            unordered = " or " in answer or answer.startswith(r"\{")
+            point = names and names == sorted(names) and sequence.brackets == "()"
+            if not unordered and (point or len(given) > 2):
+                return _in_order(given, sequence.items, scope)
         # "1/2 or 0.5" says one thing twice.
         restated = len(split_outside_brackets(answer, "[,;]")) == 1
-        return restated and all(_match(member, wanted[0], depth) for member in given)
+        return restated and all(_match(member, wanted[0], scope) for member in given)
     if _names(wanted) and not _names(given):
-        return _in_order(given, wanted, depth)
-    return _in_any_order(given, wanted, depth)
+        return _in_order(given, wanted, scope)
+    return _in_any_order(given, wanted, scope)
 
 
 def _names(members: list[str]) -> list[str]:
@@ -97,91 +118,88 @@ def _names(members: list[str]) -> list[str]:
     return names if len(set(names)) == len(members) else []
 
 
-def _match_equations(answer: str, gold: str, depth: int) -> bool | None:
-    given, wanted = split_outside_brackets(answer, r"=|\\approx"), split_outside_brackets(gold, "=")
-    if len(given) == 1 and len(wanted) == 1:
+def _match_equations(answer: str, gold: str, scope: _Scope) -> bool | None:
+    given, wanted = read_chain(answer), read_chain(gold)
+    if given.sides == [answer] and wanted.sides == [gold]:
         return None
-    if len(given) == 1:
-        return bool(_NAME.fullmatch(wanted[0])) and _match(answer, wanted[-1], depth)
-    if len(wanted) > 1:
-        if squeeze(given[0]) == squeeze(wanted[0]):
-            return _match(given[-1], wanted[-1], depth)
-        return match_words(answer, gold) is None and worker.equivalent(answer, gold)
-    lead = " ".join(given[:-1])
-    if _INEQUALITY.search(answer) or HEDGE.search(lead) or QUALIFIER.search(lead) or given[0].endswith("!"):
-        return given[0][:-1].isdigit() and len(given) == 2 and _match(given[-1], gold, depth)
-    # "x^2 - 4 = 0" is an equation still to solve, not the answer 0.
-    if given[-1] == "0" and re.search("[a-z].*[-+]", given[0]):
-        return False
-    # In "x = 1/3 ≈ 0.33" the exact value counts; in "12 = 15" neither does.
-    exact = split_outside_brackets(split_outside_brackets(answer, r"\\approx")[0], "=")[-1]
-    if exact != given[-1] and _match(exact, gold, depth):
-        return True
-    numbers = [side for side in given[:-1] if read_number(side) is not None]
-    return all(_match(side, gold, depth) for side in (given[-1], *numbers))
+    left = wanted.sides[0]
+    if len(given.sides) == 1 or len(wanted.sides) == 1:
+        if not given.states_value or (len(wanted.sides) > 1 and not is_name(left)):
+            return False
+    elif squeeze(given.sides[0]) != squeeze(left):
+        # "2x = 10" states 10, so it is not also solved to meet the gold "x = 5".
+        if not (given.states_value and is_constant(wanted.value) and (is_name(left) or is_constant(left))):
+            answer, gold = " = ".join(given.sides), " = ".join(wanted.sides)
+            return match_words(answer, gold) is None and worker.equivalent(answer, gold)
+        if not _match(given.sides[0], left, scope):
+            return False
+    # "12 = 15" states nothing.
+    numbers = [side for side in given.sides[:-1] if read_number(side) is not None]
+    return all(_match(side, wanted.value, scope) for side in (given.value, *numbers))
 
 
-def _match_matrices(answer: str, gold: str, depth: int) -> bool | None:
+def _match_matrices(answer: str, gold: str, scope: _Scope) -> bool | None:
     given, wanted = read_matrix(answer), read_matrix(gold)
     if given is None or wanted is None:
         return None
-    return len(given) == len(wanted) and all(_in_order(*rows, depth) for rows in zip(given, wanted, strict=True))
+    return len(given) == len(wanted) and all(_in_order(*rows, scope) for rows in zip(given, wanted, strict=True))
 
 
-def _match_unions(answer: str, gold: str, depth: int) -> bool | None:
+def _match_unions(answer: str, gold: str, scope: _Scope) -> bool | None:
     given, wanted = split_outside_brackets(answer, r"\\cup"), split_outside_brackets(gold, r"\\cup")
-    return _in_any_order(given, wanted, depth) if len(given) == len(wanted) > 1 else None
+    return _in_any_order(given, wanted, scope) if len(given) == len(wanted) > 1 else None
 
 
-def _match_sequences(answer: str, gold: str, depth: int) -> bool | None:
+def _match_sequences(answer: str, gold: str, scope: _Scope) -> bool | None:
     given, wanted = read_sequence(answer), read_sequence(gold)
     if given and wanted:
         # Only a pair can be an interval, whose brackets carry meaning.
         brackets_agree = given.brackets == wanted.brackets or len(wanted.items) > 2
-        return brackets_agree and _in_order(given.items, wanted.items, depth)
+        return brackets_agree and _in_order(given.items, wanted.items, scope)
     if given or wanted:
         other = gold if given else answer
-        return None if _INEQUALITY.search(other) or r"\cup" in other or r"\mathbb" in other else False
+        return None if INEQUALITY.search(other) or r"\cup" in other or r"\mathbb" in other else False
     return None
 
 
-def _in_order(given: list[str], wanted: list[str], depth: int) -> bool:
-    return len(given) == len(wanted) and all(_match(*pair, depth) for pair in zip(given, wanted, strict=True))
+def _in_order(given: list[str], wanted: list[str], scope: _Scope) -> bool:
+    return len(given) == len(wanted) and all(_match(*pair, scope) for pair in zip(given, wanted, strict=True))
 
 
-def _in_any_order(given: list[str], wanted: list[str], depth: int) -> bool:
+def _in_any_order(given: list[str], wanted: list[str], scope: _Scope) -> bool:
     if len(given) != len(wanted):
         return False
     left = list(wanted)
     for member in given:
-        partner = member if member in left else next((other for other in left if _match(member, other, depth)), None)
+        partner = member if member in left else next((other for other in left if _match(member, other, scope)), None)
         if partner is None:
             return False
         left.remove(partner)
     return True
 
 
-def _match_quantities(answer: str, gold: str) -> bool:
+def _match_quantities(answer: str, gold: str, scope: _Scope) -> bool:
     given, wanted = split_unit(answer), split_unit(gold)
-    if given.unit.isalpha() and re.search(rf"(?<![\\A-Za-z]){given.unit}(?![A-Za-z])", wanted.value):
-        given = Quantity(answer, "")  # The gold shows that this letter is a variable.
+    if re.fullmatch("[a-z]", given.unit) and re.search(rf"(?<![\\A-Za-z]){given.unit}(?![A-Za-z])", wanted.value):
+        # The gold has this letter as a variable. The brackets keep the amount: "1 + 2 m" is 3 m either way.
+        given = Quantity(f"({given.value}) {given.unit}", "")
     if not units_agree(given.unit, wanted.unit):
         return False
     if PERCENT in (given.unit, wanted.unit) and given.unit != wanted.unit:
         percentage, other = (given, wanted) if given.unit == PERCENT else (wanted, given)
-        if (verdict := _match_percentage(percentage, other)) is not None:
+        if (verdict := _match_percentage(percentage, other, scope)) is not None:
             return verdict
     return _match_values(given.value, wanted.value)
 
 
-def _match_percentage(percentage: Quantity, other: Quantity) -> bool | None:
-    """35% matches both 35 and 0.35, but 3500% does not match 35, nor 0.35% 0.35."""
+def _match_percentage(percentage: Quantity, other: Quantity, scope: _Scope) -> bool | None:
+    """35% is 35 in one reading and 0.35 in the other, but 3500% is never 35, nor 0.35% 0.35."""
     percent, number = read_number(percentage.value), read_number(other.value)
     if percent is None or number is None:
-        return None
-    if numbers_match(percent, number):
-        return number == 0 or not -1 < number < 1
-    return (not is_integer(number) or number == 1) and numbers_match(_hundredth(percent), number)
+        return False if scope.hundredths else None
+    if scope.hundredths:
+        return (not is_integer(number) or number in (0, 1)) and numbers_match(_hundredth(percent), number)
+    return numbers_match(percent, number) and (number == 0 or not -1 < number < 1)
 
 
 def _hundredth(number: Number) -> Number:

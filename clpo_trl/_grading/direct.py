@@ -1,31 +1,34 @@
 """Comparisons that need no algebra. Each takes normalised text and returns None where its rule does not apply."""
 
 import re
+from typing import NamedTuple
 
 from clpo_trl._grading.normalisation import squeeze
 from clpo_trl._grading.wording import HEDGE, count_words
 
-_GOLD_OPTION = re.compile(r"\( ?([A-Ja-j]) ?\)|([A-J])")
 _OPTION = re.compile(
     r"(?:(?i:option|choice) |选项?)?(?:[(\[] ?([A-Ja-j]) ?[)\]](.*)|([A-Ja-j])(?:[.):](.*)| (\(.*\)))?)",
 )
+_SMALL_LETTER_ALGEBRA = re.compile(r"\([a-j]\)[^ .:,]|[a-j](?::[^ ]| \()")
 _ANOTHER_OPTION = re.compile(r"(?<![\w)])\(?[A-Ja-j]\)|^\W*+(?:and )?[A-J]\b(?! [a-z])|\b(?:wrong|incorrect)\b")
 _TRUTH = {"true": True, "yes": True, "正确": True, "false": False, "no": False, "错误": False}
 _TRUTH_WITH_REASON = re.compile(r"(yes|no), (.*)")
 
 
-def match_option(answer: str, gold: str) -> bool | None:
-    """A multiple-choice letter, with or without brackets or the option's text."""
-    wanted = _GOLD_OPTION.fullmatch(gold)
-    if not wanted:
+class Option(NamedTuple):
+    letter: str
+    text: str  # Empty if the letter stands alone.
+
+
+def read_option(text: str) -> Option | None:
+    """One multiple-choice letter, with or without brackets or the option's text. `(a)(b+1)` and `a:b` are algebra."""
+    option = _OPTION.fullmatch(text)
+    if not option or _SMALL_LETTER_ALGEBRA.match(text):
         return None
-    given = _OPTION.fullmatch(answer)
-    if not given:
-        return False
-    rest = given[2] or given[4] or given[5] or ""
+    rest = option[2] or option[4] or option[5] or ""
     if HEDGE.search(rest) or _ANOTHER_OPTION.search(rest):
-        return False
-    return (given[1] or given[3]).lower() == (wanted[1] or wanted[2]).lower()
+        return None
+    return Option((option[1] or option[3]).lower(), rest.strip())
 
 
 def match_truth(answer: str, gold: str) -> bool | None:

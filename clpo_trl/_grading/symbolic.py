@@ -13,6 +13,8 @@ _NORMALISATION = LatexNormalizationConfig(basic_latex=True, units=False, nits=Tr
 _CONVERSION = ConversionConfig(lowercase_symbols=False)
 # The parser reads `2(3)` as the mixed number 2 + 3, whatever its configuration says.
 _IMPLIED_PRODUCT = re.compile(r"(?<=[\d)]) ?(?=\( ?(?:\d|\\frac))|(?<=\)) ?(?=\d|\\frac)")
+# math-verify would take a percentage inside an expression for both 35 and 0.35.
+_PERCENT = re.compile(r"\\?%|pct")
 _LARGEST_INTEGER_BITS = 400_000
 
 
@@ -41,7 +43,7 @@ def integer_value(gold: str) -> str | None:
 
 def _parse(latex: str, real: bool) -> Any:
     """Parse the whole text or nothing. `math_verify.parse` would settle for any part of it that it can read."""
-    latex = _IMPLIED_PRODUCT.sub(r"\\cdot ", latex)
+    latex = _IMPLIED_PRODUCT.sub(r"\\cdot ", _PERCENT.sub(r"\\cdot \\frac{1}{100}", latex))
     try:
         return latex2sympy(latex, is_real=real, normalization_config=_NORMALISATION, conversion_config=_CONVERSION)
     except MemoryError:

@@ -91,6 +91,11 @@ def split_unit(text: str) -> Quantity:
     return _split_suffix(text)
 
 
+def mentions_percent(text: str) -> bool:
+    lower = text.lower()
+    return any(spelling in lower for spelling in (PERCENT, "per cent", *_SPELLINGS[PERCENT].split()))
+
+
 def units_agree(first: str, second: str) -> bool:
     """A unit may be left out, but two that are given must not conflict."""
     if not first or not second or first == second:
