@@ -1,3 +1,4 @@
+import random
 from fractions import Fraction
 
 import pytest
@@ -59,6 +60,90 @@ def test_a_fraction_matches_only_its_value(gold, factor, error):
 def test_two_candidates_match_neither(candidates, form, joint):
     text = form.format(joint.join(map(str, candidates)))
     assert not any(grade(text, candidate).right for candidate in candidates)
+
+
+ATOMS = ["2", "3", "2", "3", "2%", "3%", "2 cm", "3 m", "1+2", "\\frac{4}{2}", "x", "A"]
+CONNECTIVES = [
+    *("@ ≈ @", "@ \\approx @", "@ = @", "x = @", "x ≈ @", "2x = @", "x = @, y = @"),
+    *("\\{@\\}", "\\{@\\} ≈ \\{@\\}", "\\{@, @\\}", "(@, @)", "(@)", "@, @", "@ or @", "@ and @", "@ (or @)"),
+    *("\\pm @", "@ \\pm @", "(A) @", "B. @", "@ cm", "@ m", "@%"),
+]
+REPLIES = [
+    *("Answer: @", "\\boxed{@}", "The answer is $@$.", "We get @"),
+    *("\\boxed{@} \\boxed{@}", "\\boxed{@} ≈ \\boxed{@}", "Answer: @\nAnswer: @", "\\boxed{@}\nAnswer: @"),
+]
+# Each gold's value. A name or a unit is no part of it, and "2x = 2" states 2, not 1.
+GOLDS = {
+    **{gold: gold for gold in ("1", "2", "3", "5", "-2", "0.02", "0.03", "A", "B")},
+    **{"x=1": "1", "x=2": "2", "x=3": "3", "2 cm": "2", "3\\%": "3"},
+    **{f"({a}, {b})": (a, b) for a in ("2", "0.02") for b in ("3", "0.03")},
+    "[2, 3]": "closed interval",
+    **{"(3, 2)": ("3", "2"), "\\{2, 3\\}": frozenset({"2", "3"}), "2, -2": frozenset({"2", "-2"})},
+}
+
+
+def fill(template, rng, depth):
+    """Replace each @ by an atom or, while depth is left, by another template."""
+    first, *rest = template.split("@")
+    for piece in rest:
+        nested = depth and rng.random() < 0.7
+        first += (fill(rng.choice(CONNECTIVES), rng, depth - 1) if nested else rng.choice(ATOMS)) + piece
+    return first
+
+
+def values_won(text, lenient):
+    won = {value for gold, value in GOLDS.items() if grade(text, gold, lenient=lenient).right}
+    # "x = 2, y = 3" has no brackets to say whether its order counts.
+    return won - {frozenset(value) for value in won if isinstance(value, tuple)}
+
+
+def in_points(value):
+    return value.removeprefix("0.0") if isinstance(value, str) else frozenset(map(in_points, value))
+
+
+def is_one_value(won, text):
+    """A percent sign allows two readings of the same figures, however many signs there are."""
+    return len(won) <= 1 or ("%" in text and len(won) == 2 and len(set(map(in_points, won))) == 1)
+
+
+@pytest.mark.parametrize("lenient", [False, True])
+def test_no_completion_wins_for_two_golds_that_differ(lenient):
+    rng = random.Random(lenient)
+    texts = [fill(rng.choice(REPLIES), rng, depth=rng.randint(1, 3)) for _ in range(300)]
+    wins = {text: values_won(text, lenient) for text in texts}
+    assert {text: won for text, won in wins.items() if not is_one_value(won, text)} == {}
+    assert sum(map(bool, wins.values())) > len(wins) / 5, "a grader that rejects everything proves nothing"
+
+
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [
+        (r"3+9 \approx 15", ["12"], ["15"]),
+        ("12 cm ≈ 15", ["12"], ["15"]),
+        (r"\{\{1\}≈\{2\}\}≈\{\{3\}≈\{4\}\}", ["1"], ["2", "3", "4"]),
+        (r"x = \frac{1}{3} \approx 0.33", [r"\frac13", r"x=\frac13", r"\frac13 \approx 0.3"], ["0.33", "x=0.33"]),
+        (r"4\pi \approx 12.57", [r"4\pi"], ["12.57"]),
+        (r"\pi \approx 3.14", [r"\pi"], ["3.14"]),
+        (r"s \approx 1.61 \approx 2", ["1.61", "s=1.61"], ["s", "2"]),
+        (r"v = \sqrt{2gh} \approx 4.4", ["4.4"], [r"\sqrt{2gh}"]),
+        ("x = 3 = 5", [], ["3", "5", "x=5"]),
+        ("5 = x", ["5", "x=5"], ["x", "y=5"]),
+        ("2x = 10", ["10"], ["5", "x=5"]),
+        ("x - 5 = 0", ["x=5"], ["0"]),
+        ("x + y = 5", ["5", "y=5-x"], ["5-x", "x=5"]),
+        ("(A) 5", ["A", "(A)", "(A) 5.0"], ["5", "5A", "(B) 5"]),
+        ("(A) = 5", ["A"], ["5"]),
+        ("(a)(b+1)", ["ab+a"], ["A"]),
+        ("100,200", ["100200"], ["100, 200", "200, 100"]),
+        (r"\{1, 2, 3\}", ["3, 2, 1"], ["(1, 2, 3)"]),
+        ("x = 2, y = 3", ["(2, 3)"], ["(3, 2)", "[2, 3]", "[2, 3)"]),
+        ("1 + 2 m", ["3", "3m"], ["2m+1"]),
+        ("(35%, 20%)", ["(35, 20)", "(0.35, 0.2)"], ["(35, 0.2)", "(0.35, 20)"]),
+        ("(3500%)%", ["35"], ["3500", "0.35"]),
+    ],
+)
+def test_which_value_an_answer_denotes(answer, right, wrong):
+    assert [gold for gold in right + wrong if grade(f"\\boxed{{{answer}}}", gold).right] == right
 
 
 def test_no_text_raises(requests):
