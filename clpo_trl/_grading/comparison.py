@@ -23,6 +23,7 @@ _DEEPEST = 12
 
 _MEMBERSHIP = re.compile(r"^[a-zA-Z] ?\\in(?![a-z]) ?")
 _GOLD_OPTION = re.compile(r"\( ?[A-Ja-j] ?\)|[A-J]")
+_LABELLED_VALUE = re.compile(r"\([A-E]\) (?=-?\d|\\(?!cdot))")
 _ABOUT = re.compile(r"^(?:\\approx|approximately|about|exactly|=) ?")
 _CAN_BE_HUGE = re.compile(r"[!^]|\\binom")
 _E_NOTATION = re.compile(r"(?<=\d)[eE]([-+]?\d++)")
@@ -81,8 +82,10 @@ def _match_as_numbers(answer: str, gold: str) -> bool:
 
 
 def _match_options(answer: str, gold: str, scope: _Scope) -> bool | None:
-    """An answer with an option's label is that option: "(C) 42" is C, and so it is not 42."""
+    """A whole answer such as "(C) 42" names one option twice, and the gold may name it in either way."""
     given, wanted = read_option(answer), read_option(gold)
+    if given and not wanted and scope.depth == 1 and _LABELLED_VALUE.match(answer):
+        return _match(given.text, gold, scope)
     if not (given and given.text) and not _GOLD_OPTION.fullmatch(gold):
         return None
     if not given or not wanted or given.letter != wanted.letter:

@@ -93,6 +93,8 @@ def fill(template, rng, depth):
 
 def values_won(text, lenient):
     won = {value for gold, value in GOLDS.items() if grade(text, gold, lenient=lenient).right}
+    if "(A) " in text and len(won) > 1:  # "(A) 2" names one option by its letter and by its value
+        won -= {"A"}
     # "x = 2, y = 3" has no brackets to say whether its order counts.
     return won - {frozenset(value) for value in won if isinstance(value, tuple)}
 
@@ -131,7 +133,7 @@ def test_no_completion_wins_for_two_golds_that_differ(lenient):
         ("2x = 10", ["10"], ["5", "x=5"]),
         ("x - 5 = 0", ["x=5"], ["0"]),
         ("x + y = 5", ["5", "y=5-x"], ["5-x", "x=5"]),
-        ("(A) 5", ["A", "(A)", "(A) 5.0"], ["5", "5A", "(B) 5"]),
+        ("(A) 5", ["A", "(A)", "(A) 5.0", "5"], ["5A", "(B) 5"]),
         ("(A) = 5", ["A"], ["5"]),
         ("(a)(b+1)", ["ab+a"], ["A"]),
         ("100,200", ["100200"], ["100, 200", "200, 100"]),
