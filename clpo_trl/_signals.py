@@ -10,6 +10,14 @@ from typing import Any, NoReturn
 SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
 
 
+class Stopped(SystemExit):
+    """The run has stopped where it can resume."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(128 + number)
+        self.signal = number
+
+
 class StopRequest:
     """The first signal is noted. Only a second Ctrl-C interrupts, since a scheduler's signal may arrive many times."""
 
@@ -56,4 +64,4 @@ class StopRequest:
 
 def exit_for(number: int) -> NoReturn:
     """End the program as the signal would have, so that the code after `train()` does not take the run for finished."""
-    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+    raise KeyboardInterrupt if number == signal.SIGINT else Stopped(number)

@@ -1,8 +1,11 @@
 """Functions for recipes to name, since a random model solves nothing."""
 
+import itertools
 import os
 import signal
 import time
+
+_calls = itertools.count()
 
 
 def coin(completion_ids, **kwargs):
@@ -16,10 +19,13 @@ def coin_or_easy(solution, **kwargs):
 
 
 def coin_and_signal(trainer_state, **kwargs):
-    """With `SIGNAL=4 TERM launcher`, the last process signals its launcher when first called at step 4."""
+    """With `SIGNAL=4 TERM launcher`, the last process signals its launcher when first called at step 4.
+
+    `SIGNAL_AFTER` is a number of calls to let pass first, such as those of a validation.
+    """
     step, *names, target = os.environ.get("SIGNAL", "-1 none").split()
     is_last = int(os.environ.get("RANK", 0)) == int(os.environ.get("WORLD_SIZE", 1)) - 1
-    if trainer_state.global_step == int(step) and is_last:
+    if trainer_state.global_step == int(step) and is_last and next(_calls) >= int(os.environ.get("SIGNAL_AFTER", 0)):
         del os.environ["SIGNAL"]
         for name in names:
             os.kill(os.getppid() if target == "launcher" else os.getpid(), getattr(signal, f"SIG{name}"))

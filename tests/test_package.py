@@ -3,16 +3,13 @@
 import os
 import shutil
 import signal
-import subprocess
-import sys
-import sysconfig
-import zipfile
 
 import pytest
 
 import clpo_trl
 from tests.cli import small_run
 from tests.rig import ROOT, run
+from tests.rig.installed import install, wheel
 
 
 def test_the_public_names():
@@ -24,25 +21,11 @@ def test_the_public_names():
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_install_outside_the_checkout_finds_its_bundled_recipe(tiny_model, tmp_path, source):
-    if source == "wheel":
-        subprocess.run([sys.executable, "-m", "build", "--outdir", tmp_path, ROOT], check=True, capture_output=True)
-        (requirement,) = tmp_path.glob("*.whl")
-        assert not [name for name in zipfile.ZipFile(requirement).namelist() if not name.startswith("clpo_trl")]
-    elif (ROOT / ".git").exists():
-        requirement = f"git+{ROOT.as_uri()}"
-    else:
+    if source == "git" and not (ROOT / ".git").exists():
         pytest.skip("not a git checkout")
-
-    # A new environment that borrows this one's dependencies, but not its editable install of the package.
-    environment = tmp_path / "environment"
-    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run([environment / "bin" / "pip", "install", "--no-deps", requirement], check=True, capture_output=True)
-    (packages,) = environment.glob("lib/*/site-packages")
-    (packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-
+    clpo, packages = install(wheel(tmp_path) if source == "wheel" else f"git+{ROOT.as_uri()}", tmp_path / "environment")
     shutil.copy(ROOT / "tests" / "rewards.py", tmp_path)
     flags = small_run(tiny_model, None, reward_funcs="rewards.coin", rewrite_func=None, rewrite_max_completion_length=4)
-    clpo = environment / "bin" / "clpo"
     output = run([clpo, "train", *flags], tmp_path / "log", cwd=tmp_path, PYTHONPATH="")
     assert f"Data: {packages / 'clpo_trl' / '_recipes' / 'demo' / 'problems.jsonl'}" in output
     run([clpo, "report", "runs/demo", "--output", "page.html"], tmp_path / "log", cwd=tmp_path, PYTHONPATH="")

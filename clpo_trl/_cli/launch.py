@@ -8,10 +8,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import psutil
 from accelerate.commands.config.config_args import default_config_file, load_config_from_file
 from accelerate.commands.launch import launch_command, launch_command_parser
+from accelerate.utils import patch_environment
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 from clpo_trl._cli.recipes import BUNDLED
@@ -21,6 +23,7 @@ from clpo_trl._signals import StopRequest
 _CONFIGS = BUNDLED / "accelerate_configs"
 _NOT_PASSED = ("help", "debug", "gradient_accumulation_steps", "module", "no_python", "config_file")
 """accelerate's flags that are the trainer's too, or that would launch another program."""
+_OUTCOME = "_CLPO_OUTCOME_FILE"
 _BACK_ENDS = ("multi_gpu", "cpu", "tpu", "use_fsdp", "use_deepspeed", "use_megatron_lm")
 
 
@@ -69,7 +72,12 @@ def launch(flags: list[str], argv: list[str]) -> int:
 
     request = StopRequest(announce=False)
     # In a thread, the launcher installs no signal handlers. Its own would kill the processes in half a minute.
-    with request.listening(), ThreadPoolExecutor(1) as pool:
+    with (
+        request.listening(),
+        NamedTemporaryFile() as outcome,
+        patch_environment(**{_OUTCOME: outcome.name}),
+        ThreadPoolExecutor(1) as pool,
+    ):
         launcher = pool.submit(launch_command, asked)
         told: set[psutil.Process] = set()
         try:
@@ -83,8 +91,15 @@ def launch(flags: list[str], argv: list[str]) -> int:
                 _send(set(psutil.Process().children(recursive=True)), signal.SIGKILL)
                 wait([launcher], timeout=0.2)
             raise
-        error = launcher.exception()
-        return 0 if error is None else _exit_code(error, request.signal)
+        error, told_code = launcher.exception(), outcome.read()
+        code = int(told_code) if told_code else 0 if error is None else _exit_code(error)
+        return 128 + request.signal if request.signal and code == 128 + signal.SIGTERM else code
+
+
+def tell_launcher(code: int) -> None:
+    """Fix the exit code once the work is safe. A process may yet abort as it exits, as a sleeping vLLM engine can."""
+    if _OUTCOME in os.environ and os.environ.get("LOCAL_RANK", "0") == "0":
+        Path(os.environ[_OUTCOME]).write_text(str(code))
 
 
 def _parse(flags: list[str], argv: list[str]) -> argparse.Namespace:
@@ -112,15 +127,13 @@ def _send(targets: set[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def _exit_code(error: BaseException, asked_by: int) -> int:
+def _exit_code(error: BaseException) -> int:
     if isinstance(error, ValueError | ImportError):  # flags that accelerate refuses, or a back end that is missing
         raise InputError(str(error)) from None
     if not isinstance(error, ChildFailedError) and not hasattr(error, "returncode"):
         raise error
     rank, failure = error.get_first_failure() if isinstance(error, ChildFailedError) else (0, None)
     code = int(failure.exitcode if failure else error.returncode)
-    if asked_by and code in (128 + signal.SIGTERM, 128 + asked_by, -signal.SIGTERM, -asked_by):
-        return 128 + asked_by
     if code < 0:
         print(f"clpo train: process {rank} was ended by {signal.Signals(-code).name}.", file=sys.stderr)
     return code if code > 0 else 128 - code

@@ -9,11 +9,13 @@ from typing import Any
 
 import huggingface_hub
 import transformers
+from accelerate import PartialState
 from datasets import Dataset
 from trl import get_peft_config, get_quantization_config
 
 from clpo_trl._cli import output_folder
 from clpo_trl._cli.functions import trainer_functions
+from clpo_trl._cli.launch import tell_launcher
 from clpo_trl._cli.options import Options, parse_options
 from clpo_trl._cli.plan import Plan
 from clpo_trl._cli.preflight import cautions, hub_repository, machine_faults, preflight
@@ -25,6 +27,7 @@ from clpo_trl._engine.ranks import on_main, raise_together, slowly_on_main
 from clpo_trl._errors import InputError
 from clpo_trl._hub import push_command, with_retries
 from clpo_trl._runlog import FILE_NAME
+from clpo_trl._signals import Stopped
 from clpo_trl._trainer import CLPOTrainer
 
 
@@ -34,7 +37,14 @@ def main(argv: list[str]) -> None:
     faults = machine_faults(options)
     raise_together(InputError(" ".join(faults)) if faults else None)
     with ExitStack() as lock:
-        trainer = _train(options, *on_main(lambda: _prepare(options, lock)))
+        try:
+            trainer = _train(options, *on_main(lambda: _prepare(options, lock)))
+        except Stopped as stop:
+            tell_launcher(128 + stop.signal)
+            PartialState().wait_for_everyone()
+            raise
+    tell_launcher(0)
+    trainer.accelerator.wait_for_everyone()
     trainer.end()
 
 

@@ -1,15 +1,19 @@
-"""The shipped Qwen3-8B recipes, changed only by flags, under `accelerate launch` on the real DAPO file."""
+"""The shipped Qwen3-8B recipes, changed only by flags, launched on the real DAPO file."""
 
 import json
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
-from transformers import AutoModelForCausalLM
+import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clpo_trl._runlog import read_records
 from tests.rig import ROOT, accelerate, free_port, requires_deepspeed, requires_vllm, run
 from tests.rig.hub import StandInHub
+from tests.rig.installed import install, outside_the_checkout, wheel
 from tests.rig.vllm_server import vllm_server
 from tests.shared_data import shared_file
 
@@ -59,27 +63,49 @@ def check_run(folder, pushed, model, processes):
     return json.loads((folder / "checkpoint-4" / "trainer_state.json").read_text())["log_history"]
 
 
-@pytest.mark.parametrize(
-    ("backend", "processes", "reported", "extra"),
-    [
-        ("ddp", 8, "MULTI_CPU", ["--use_vllm", "false"]),
-        pytest.param("fsdp2", ENGINES, "FSDP", [], marks=requires_vllm),
-    ],
-)
-def test_the_papers_recipe_saves_resumes_and_pushes(terse_model, tmp_path, backend, processes, reported, extra):
+def test_the_papers_recipe_is_killed_resumes_and_pushes_on_eight_processes(terse_model, tmp_path):
     folder, log = tmp_path / "run", tmp_path / "log"
     recipe = ["--config", ROOT / "recipes" / "qwen3-8b" / "clpo.yaml"]
-    words = [*recipe, *flags(terse_model, folder, processes, rows=48), *extra]
-    command = accelerate(backend, processes, "-m", "tests.rig.clpo", "train", *words)
+    words = [*recipe, *flags(terse_model, folder, 8, rows=48), "--use_vllm", "false"]
+    command = accelerate("ddp", 8, "-m", "tests.rig.clpo", "train", *words)
     with StandInHub(tmp_path / "hub") as hub:
         output = run(command, log, succeeds=False, limit=1200, KILL_AT="rollout:2", **hub.env)
-        assert "17,917 rows read" in output and f"rig: {reported} on {processes}" in output
+        assert "17,917 rows read" in output and "rig: MULTI_CPU on 8" in output
         assert "Resuming from" in run(command, log, limit=1200, **hub.env)
     assert hub.commits == ["End of training"]
+    check_run(folder, tmp_path / "hub" / "me" / "run", terse_model, 8)
+
+
+@requires_vllm
+def test_from_a_wheel_the_papers_recipe_is_preempted_resumes_and_pushes_bfloat16(terse_model, tmp_path):
+    """With FSDP2, bf16 and colocated vLLM, and a last process that aborts whenever it exits."""
+    clpo, packages = install(wheel(tmp_path), tmp_path / "environment")
+    folder, log = tmp_path / "run", tmp_path / "log"
+    command = [clpo, "train", "--config", "qwen3-8b/clpo", "--num_processes", ENGINES, "--accelerate_config", "fsdp2"]
+    command += [*flags(terse_model, folder, ENGINES, rows=48), "--reward_funcs", "rewards.coin_and_signal"]
+    command += ["--save_steps", 4, "--eval_steps", 2, "--main_process_port", free_port()]
+    with StandInHub(tmp_path / "hub") as hub:
+        env = hub.env | outside_the_checkout(tmp_path) | {"ABORT_AT_EXIT": str(ENGINES - 1)}
+        preemption = {"SIGNAL": "0 USR1 launcher", "SIGNAL_AFTER": "2"}  # in the first rollout
+        output = run(command, log, succeeds=128 + signal.SIGUSR1, cwd=tmp_path, **preemption, **env)
+        assert f"rig: FSDP on {ENGINES} in bf16, from {packages}" in output and "17,917 rows read" in output
+        assert not hub.commits and not (folder / "_finished").exists()
+        hub.failures = {"/commit/": [500]}  # the push then outlasts the other processes' work
+        assert f"Resuming from {folder}/checkpoint-2" in run(command, log, cwd=tmp_path, **env)
+    assert hub.commits == ["End of training"]
     assert hub.created[0].get("private") or hub.created[0].get("visibility") == "private"
-    history = check_run(folder, tmp_path / "hub" / "me" / "run", terse_model, processes)
+    history = check_run(folder, pushed := tmp_path / "hub" / "me" / "run", terse_model, ENGINES)
     gaps = [entry[key] for entry in history if (key := "sampling/sampling_logp_difference/max") in entry]
-    assert len(gaps) == (0 if extra else 2) and all(gap < 0.2 for gap in gaps)
+    assert len(gaps) == 2 and all(gap < 0.2 for gap in gaps)
+
+    model = AutoModelForCausalLM.from_pretrained(pushed)
+    assert model.dtype == torch.bfloat16 and model.config.use_cache
+    assert {tensor.dtype for tensor in load_file(pushed / "model.safetensors").values()} == {torch.bfloat16}
+    assert {t.dtype for t in load_file(folder / "checkpoint-4" / "model.safetensors").values()} == {torch.float32}
+    prompt = AutoTokenizer.from_pretrained(pushed).apply_chat_template(
+        [{"role": "user", "content": "Hi"}], add_generation_prompt=True, return_tensors="pt"
+    )
+    assert model.generate(**prompt, min_new_tokens=3, max_new_tokens=3).shape[1] == prompt["input_ids"].shape[1] + 3
 
 
 @requires_vllm

@@ -82,7 +82,7 @@ def started(command, log, cwd=None, **env):
 
 
 def run(command, log, succeeds=True, limit=600, cwd=None, **env):
-    """Run to the end and return the output. The limit is there to turn a hang into a failure."""
+    """Run to the end and return the output. `succeeds` may be an exit code. The limit turns a hang into a failure."""
     __tracebackhide__ = True
     with started(command, log, cwd, **env) as process:
         try:
@@ -90,7 +90,8 @@ def run(command, log, succeeds=True, limit=600, cwd=None, **env):
         except subprocess.TimeoutExpired:
             pytest.fail(f"no end after {limit} s:\n{Path(log).read_text()[-6000:]}")
     output = Path(log).read_text()
-    assert (code == 0) == succeeds, f"exit code {code}:\n{_before_the_launchers_report(output)}"
+    as_expected = (code == 0) == succeeds if isinstance(succeeds, bool) else code == succeeds
+    assert as_expected, f"exit code {code}:\n{_before_the_launchers_report(output)}"
     return output
 
 

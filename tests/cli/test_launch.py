@@ -1,0 +1,81 @@
+"""`clpo train` as the launcher of several processes."""
+
+import os
+import sys
+
+import pytest
+
+from clpo_trl._cli.recipes import BUNDLED
+from tests.cli import clpo, small_run
+from tests.rig import free_port, run
+
+
+@pytest.fixture
+def asked(monkeypatch, capsys):
+    """What torch's launcher is asked for, and the environment that it would hand on."""
+
+    def ask(*words):
+        calls = []
+        monkeypatch.setattr("torch.distributed.run.run", lambda args: calls.append((args, dict(os.environ))))
+        assert clpo(capsys, "train", *words)[0] == 0
+        return calls[0]
+
+    return ask
+
+
+def test_launch_flags_go_to_accelerate_and_the_rest_to_the_trainer(asked):
+    ours = ["--config", "qwen3-8b/clpo", "--gradient_accumulation_steps", "2", "--instruction", "-m 2", "--bf16"]
+    machines = ["--num-machines=2", "--machine_rank", 1, "--main_process_ip", "127.0.0.1", "--main_process_port", 1234]
+    args, env = asked(*ours[:2], "--num_processes", 16, "--accelerate_config", "fsdp2", "--quiet", *ours[2:], *machines)
+    assert (args.module, args.training_script, args.training_script_args) == (True, "clpo_trl", ["train", *ours])
+    assert (args.nproc_per_node, args.nnodes, args.node_rank, args.rdzv_endpoint) == ("8", "2", 1, "127.0.0.1:1234")
+    assert (env["ACCELERATE_USE_FSDP"], env["FSDP_VERSION"], env["ACCELERATE_MIXED_PRECISION"]) == ("true", "2", "bf16")
+
+
+def test_a_config_may_be_a_file_or_left_out_and_flags_override_it(asked, tmp_path, monkeypatch):
+    (tmp_path / "mine.yaml").write_text((BUNDLED / "accelerate_configs" / "fsdp2.yaml").read_text())
+    args, env = asked("--accelerate_config", tmp_path / "mine.yaml", "--fsdp_offload_params", "true")
+    assert (args.nproc_per_node, env["FSDP_OFFLOAD_PARAMS"]) == ("8", "true")
+    monkeypatch.setattr("clpo_trl._cli.launch.default_config_file", str(tmp_path / "absent"))
+    args, env = asked("--num_processes", 3)
+    assert (args.nproc_per_node, env["ACCELERATE_MIXED_PRECISION"]) == ("3", "no") and "ACCELERATE_USE_FSDP" not in env
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--accelerate_config", "fsdp"], "must be ddp, fsdp2, zero3 or a file"),
+        (["--accelerate_config", BUNDLED / "demo" / "clpo.yaml"], "is not an accelerate config"),
+        (["--num_processes", "0"], "must be at least 1"),
+        (["--num_processes"], "expected 1 argument"),
+        (["--multi_gpu", "--cpu"], "only use one of"),
+    ],
+)
+def test_bad_launch_flags(capsys, words, message):
+    code, _, err = clpo(capsys, "train", "--config", "demo/clpo", *words)
+    assert code == 2 and message in err
+
+
+def test_check_takes_the_same_command_line(capsys, tiny_model, tmp_path):
+    flags = small_run(tiny_model, tmp_path, per_device_train_batch_size=1, gradient_accumulation_steps=2)
+    code, out, _ = clpo(capsys, "check", *flags, "--accelerate_config", "fsdp2", "--main_process_port", 1)
+    assert code == 0 and "8 process(es)" in out
+
+
+@pytest.mark.slow
+def test_signals_to_the_launcher_alone_reach_all_processes(tiny_model, tmp_path):
+    def command(folder):
+        options = {"reward_funcs": "tests.rewards.coin_and_signal", "gradient_accumulation_steps": 1, "max_steps": 6}
+        flags = small_run(tiny_model, folder, **options, num_processes=2, main_process_port=free_port())
+        return [sys.executable, "-m", "clpo_trl", "train", *flags]
+
+    folder, log = tmp_path / "run", tmp_path / "log"
+    run(command(tmp_path / "unbroken"), log)
+    output = run(command(folder), log, succeeds=130, SIGNAL="0 INT launcher")
+    assert output.count("Stopped after rollout 1") == 1 and "Traceback" not in output
+    run(command(folder), log, succeeds=130, limit=300, SIGNAL="2 INT INT launcher")
+    assert [path.name for path in folder.glob("checkpoint-*")] == ["checkpoint-2"]
+    assert "Resuming from" in run(command(folder), log)
+    assert (folder / "model.safetensors").read_bytes() == (tmp_path / "unbroken" / "model.safetensors").read_bytes()
+    output = run(command(folder), log, succeeds=2)
+    assert output.count("holds a finished run") == 1 and "Traceback" not in output
