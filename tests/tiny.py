@@ -1,6 +1,8 @@
 """A random two-layer Qwen3 with Qwen3's real chat template, built with no download."""
 
+import json
 from importlib.resources import files
+from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
@@ -20,7 +22,7 @@ def tiny_tokenizer():
     return tokenizer
 
 
-def save_tiny_model(folder, *, chat=True, max_length=16384, seed=0, terse=False):
+def save_tiny_model(folder, *, chat=True, max_length=16384, seed=0, terse=False, kv_heads=1):
     """A `terse` model ends its turn after a few tokens, so that its rewrites are not all cut off."""
     tokenizer = tiny_tokenizer()
     if not chat:
@@ -31,7 +33,7 @@ def save_tiny_model(folder, *, chat=True, max_length=16384, seed=0, terse=False)
         intermediate_size=64,
         num_hidden_layers=2,
         num_attention_heads=2,
-        num_key_value_heads=1,
+        num_key_value_heads=kv_heads,
         head_dim=64,  # the smallest that vLLM takes
         max_position_embeddings=max_length,
         initializer_range=0.1,
@@ -49,3 +51,26 @@ def save_tiny_model(folder, *, chat=True, max_length=16384, seed=0, terse=False)
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+def add_sampling_defaults(folder):
+    """Settings in the model's `generation_config.json`, each of which would show in its samples. Returns the file's."""
+    path = Path(folder) / "generation_config.json"
+    defaults = json.loads(path.read_text()) | {
+        "do_sample": True,
+        "temperature": 0.1,
+        "top_k": 2,
+        "top_p": 0.1,
+        "min_p": 0.9,
+        "typical_p": 0.2,
+        "repetition_penalty": 2.0,
+        "presence_penalty": 2.0,
+        "frequency_penalty": 2.0,
+        "no_repeat_ngram_size": 1,
+        "suppress_tokens": list(range(128)),
+        "forced_eos_token_id": 200,
+        "max_new_tokens": 2,
+    }
+    del defaults["_from_model_config"]  # with it, transformers drops the keys that only vLLM knows
+    path.write_text(json.dumps(defaults))
+    return defaults

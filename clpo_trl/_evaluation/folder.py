@@ -59,12 +59,13 @@ def earlier_work(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[Header | 
 def refuse_other_settings(path: Path, earlier: Header | None, settings: Mapping[str, Any]) -> None:
     if earlier is None:
         return
+    before = {"adapter": "merged", **earlier.settings}  # Before this was recorded, vLLM's always was.
     changes = [
         f"  the model's files are not those of {earlier.model} when it was sampled"
         if key == "model_fingerprint"
-        else f"  {key} was {earlier.settings.get(key)!r}, and is now {value!r}"
+        else f"  {key} was {before.get(key)!r}, and is now {value!r}"
         for key, value in settings.items()
-        if earlier.settings.get(key) != value
+        if before.get(key) != value
     ]
     if changes:
         advice = "Go back to the earlier settings to resume, or change --output_dir."

@@ -22,6 +22,8 @@ class EngineOptions:
     gpu_memory_utilization: float = 0.9
     batch_size: int = 16
     trust_remote_code: bool = False
+    merge_adapter: bool = False
+    """No flag: it is set where vLLM cannot apply the adapter itself."""
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from clpo_trl._evaluation.options import EvalOptions, resolve_settings
 from clpo_trl._evaluation.problems import choose
 from clpo_trl._evaluation.readers import read_math
 from clpo_trl._evaluation.samples import Header, Plan, Sample
+from clpo_trl._evaluation.sampling.adapters import place_adapter
 from clpo_trl._evaluation.sampling.hardware import resolve_engine, visible_gpus, worker_devices
 from clpo_trl._evaluation.scoring import score
 from clpo_trl._grading import self_check
@@ -42,8 +43,10 @@ def evaluate(options: EvalOptions) -> dict[str, Any]:
 
         # From here on torch is imported, which takes seconds.
         gpus = visible_gpus()
-        engine = resolve_engine(options.engine, gpus)
+        engine = place_adapter(resolve_engine(options.engine, gpus), model, options.engine.dtype)
         recorded |= {"backend": engine.backend, "dtype": engine.dtype}
+        if model.adapter and engine.backend == "vllm":
+            recorded["adapter"] = "merged" if engine.merge_adapter else "unmerged"
         refuse_other_settings(path, earlier, recorded)
         self_check()  # Not after hours of sampling.
         from clpo_trl._evaluation.sampling.draw import Wanted, draw

@@ -185,6 +185,13 @@ def test_samples_differ_by_index_and_seed_but_not_by_batch(run_eval):
     assert completions(run_eval("--batch_size", 1, folder="c")) == first
 
 
+def test_the_models_own_sampling_defaults_are_not_used(run_eval, model_copy):
+    from tests.tiny import add_sampling_defaults
+
+    add_sampling_defaults(model_copy)
+    assert completions(run_eval("--model", model_copy)) == completions(run_eval(folder="plain"))
+
+
 def test_a_torn_file_resumes_to_the_same_samples(run_eval, capsys, tmp_path):
     folder = run_eval()
     whole, expected = completions(folder), results(folder)

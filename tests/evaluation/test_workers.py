@@ -120,13 +120,3 @@ def test_two_vllm_workers_die_with_a_killed_run_which_then_resumes(tiny, sums, t
     assert {row["truncated"] for row in rows} == {True, False}
     assert all(row["tokens"] == 300 for row in rows if row["truncated"])
     assert results(folder)["settings"]["backend"] == "vllm"
-
-
-@pytest.mark.slow
-@requires_vllm
-def test_vllm_and_transformers_agree_on_an_adapter(adapter, sums, tmp_path, run_eval):
-    greedy = ("--temperature", "0", "-n", "1", "--max_completion_length", "16")
-    run(command(adapter, sums, tmp_path / "vllm", *greedy, "--backend", "vllm"), tmp_path / "log", **NO_GPU)
-    assert completions(tmp_path / "vllm") == completions(run_eval(*greedy, "--model", adapter))
-    assert completions(tmp_path / "vllm") != completions(run_eval(*greedy, folder="base"))
-    assert not (tmp_path / "vllm" / ".merged").exists()

@@ -59,7 +59,7 @@ def _generate(job: Job, requests: list[Request], devices: list[str | None], scra
     requests = [request for request in requests if request.max_tokens > 0]
     if not requests:
         return
-    if job.engine.backend == "transformers" or job.model.adapter:
+    if job.engine.backend == "transformers" or job.engine.merge_adapter:
         # Its imports take seconds, which vLLM has no need to wait for.
         from clpo_trl._evaluation.sampling import transformers_engine
 
@@ -70,8 +70,7 @@ def _generate(job: Job, requests: list[Request], devices: list[str | None], scra
             yield from generate_in_workers(transformers_engine.generate, job, requests, devices)
         return
     try:
-        if job.model.adapter:
-            # Merged, as in training: vLLM's own LoRA support leaves out some ranks, layers and variants.
+        if job.engine.merge_adapter:
             transformers_engine.save_merged(job, scratch)
             job = replace(job, model=ModelFiles(scratch))
         yield from generate_in_workers(vllm_engine.generate, job, requests, devices)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from itertools import islice
 
+from clpo_trl._evaluation.sampling.adapters import lora_options
 from clpo_trl._evaluation.sampling.requests import Job, Reply, Request
 
 # More than vLLM runs at once, so it never idles. MMLU-Pro's 100,000 requests need not all wait inside it.
@@ -14,9 +15,14 @@ def generate(job: Job, requests: list[Request]) -> Iterator[Reply]:
     # The engine stays in this process, which is already one of its own.
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    # Seeded requests never use that sampler, but the engine's warm-up may compile it.
+    os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")
     from vllm import LLM, SamplingParams
+    from vllm.lora.request import LoRARequest
     from vllm.sampling_params import RequestOutputKind
 
+    adapter = job.model.adapter
+    lora = LoRARequest("adapter", 1, str(adapter)) if adapter else None
     engine = LLM(
         model=str(job.model.weights),
         skip_tokenizer_init=True,
@@ -26,6 +32,7 @@ def generate(job: Job, requests: list[Request]) -> Iterator[Reply]:
         gpu_memory_utilization=job.engine.gpu_memory_utilization,
         trust_remote_code=job.engine.trust_remote_code,
         generation_config="vllm",  # Not the model's own defaults, which nobody asked for or recorded.
+        **({"enable_lora": True, **lora_options(adapter)} if adapter else {}),
     ).llm_engine
 
     waiting, running = iter(requests), 0
@@ -41,7 +48,7 @@ def generate(job: Job, requests: list[Request]) -> Iterator[Reply]:
                 detokenize=False,
                 output_kind=RequestOutputKind.FINAL_ONLY,
             )
-            engine.add_request(str(request.number), {"prompt_token_ids": request.prompt}, parameters)
+            engine.add_request(str(request.number), {"prompt_token_ids": request.prompt}, parameters, lora_request=lora)
             running += 1
         if not running:
             return

@@ -1,0 +1,84 @@
+"""Give vLLM the whole of an adapter. Merging it into 16-bit weights would round most of a small one away."""
+
+import json
+import logging
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+from safetensors import SafetensorError, safe_open
+
+from clpo_trl._errors import InputError
+from clpo_trl._evaluation.models import ModelFiles
+from clpo_trl._evaluation.options import EngineOptions
+
+logger = logging.getLogger(__name__)
+
+# vLLM skips some tensors that it has no place for, with at most a warning, so only these are trusted to it.
+_PLAIN_TENSOR = re.compile(
+    r"base_model\.model\.model\.layers\.\d+\.(self_attn\.(q|k|v|qkv|o)|mlp\.(gate|up|gate_up|down))_proj"
+    r"\.lora_[AB]\.weight"
+)
+
+
+def place_adapter(engine: EngineOptions, model: ModelFiles, asked_dtype: str) -> EngineOptions:
+    """Leave an adapter to vLLM's own LoRA support where it can take it, and otherwise merge it in float32."""
+    if engine.backend != "vllm" or model.adapter is None:
+        return engine
+    if engine.dtype == "float32":  # The merge loses nothing, and vLLM's LoRA kernels take only 16 bits.
+        return replace(engine, merge_adapter=True)
+    obstacle = _obstacle(model.weights, model.adapter, engine.trust_remote_code)
+    if obstacle is None:
+        return engine
+    if asked_dtype == "auto":
+        engine = replace(engine, dtype="float32")
+        cost = "That keeps all of it, but is slower and takes twice the memory."
+    else:
+        cost = "That may round much of it away. Leave out --dtype, or use --backend transformers."
+    logger.warning("%s The adapter is therefore merged into its base, in %s. %s", obstacle, engine.dtype, cost)
+    return replace(engine, merge_adapter=True)
+
+
+def lora_options(adapter: Path) -> dict[str, Any]:
+    """vLLM's smallest slot that holds the adapter, or else its largest."""
+    from vllm.config.lora import MaxLoRARanks
+
+    config = _config(adapter)
+    rank, slots = max([config["r"], *(config.get("rank_pattern") or {}).values()]), get_args(MaxLoRARanks)
+    return {"max_lora_rank": min((slot for slot in slots if slot >= rank), default=max(slots))}
+
+
+def _obstacle(weights: Path, adapter: Path, trust_remote_code: bool) -> str | None:
+    config, path = _config(adapter), adapter / "adapter_model.safetensors"
+    if config.get("peft_type") != "LORA" or not path.exists():
+        return "Only a LoRA adapter in adapter_model.safetensors is given to vLLM unmerged."
+    try:
+        with safe_open(path, framework="pt") as tensors:
+            names = tensors.keys()
+    except SafetensorError as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it.") from None
+    if other := next((name for name in names if not _PLAIN_TENSOR.fullmatch(name)), None):
+        return f"Only plain LoRA on attention and MLP layers is given to vLLM unmerged, and this adapter has {other}."
+
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    from vllm.config import LoRAConfig, ModelConfig
+    from vllm.lora.peft_helper import PEFTHelper
+
+    try:
+        PEFTHelper.from_dict(config).validate_legal(LoRAConfig(**lora_options(adapter)))
+    except ValueError as error:
+        return str(error)
+    try:
+        base = ModelConfig(str(weights), skip_tokenizer_init=True, trust_remote_code=trust_remote_code)
+    except (OSError, ValueError, RuntimeError):
+        return "vLLM cannot read the base model as it is stored."
+    # vLLM names a multimodal model's layers otherwise than its text part was trained, and would apply nothing.
+    if not base.is_lora_supported or base.is_multimodal_model:
+        return f"vLLM cannot apply this adapter to a {base.architecture}."
+    return None
+
+
+def _config(adapter: Path) -> dict[str, Any]:
+    return dict(json.loads((adapter / "adapter_config.json").read_bytes()))

@@ -1,0 +1,130 @@
+"""vLLM must sample from the whole of an adapter, even one that a merge into 16 bits would round away."""
+
+import json
+import os
+import shutil
+import sys
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+from clpo_trl._errors import InputError
+from clpo_trl._evaluation.models import ModelFiles, find_model
+from clpo_trl._evaluation.options import EngineOptions
+from clpo_trl._evaluation.sampling import adapters, draw, hardware, transformers_engine, vllm_engine
+from clpo_trl._evaluation.sampling.requests import Job, Request
+from tests.evaluation.outputs import completions, results
+from tests.evaluation.test_workers import NO_GPU, command
+from tests.rig import requires_vllm, run
+from tests.tiny import add_sampling_defaults, save_tiny_model
+
+GREEDY = ("--temperature", "0", "-n", "1", "--max_completion_length", "8")
+
+
+@pytest.fixture(scope="module")
+def coarse_base(tmp_path_factory):
+    """Its MLP neurons come in equal pairs, read with weights of +4096 and -4096, where 16 bits step by 2 or more."""
+    folder = save_tiny_model(tmp_path_factory.mktemp("base"), kv_heads=2)
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    for layer in model.model.layers:
+        for weight in (layer.mlp.gate_proj.weight.data, layer.mlp.up_proj.weight.data):
+            weight[1::2] = weight[::2]
+        layer.mlp.down_proj.weight.data[:, ::2], layer.mlp.down_proj.weight.data[:, 1::2] = 4096, -4096
+    model.save_pretrained(folder)
+    add_sampling_defaults(folder)
+    return folder
+
+
+def save_adapter(base, folder, **options):
+    targets = ["q_proj", "k_proj", "v_proj", "o_proj", "down_proj"]
+    options = {"r": 20, "lora_alpha": 60, "target_modules": targets, "init_lora_weights": False} | options
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        get_peft_model(AutoModelForCausalLM.from_pretrained(base), LoraConfig(**options)).save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def on_a_gpu(monkeypatch):
+    """The command chooses as it would with vLLM and a GPU, and transformers samples from what vLLM would be given."""
+    monkeypatch.setattr(hardware, "find_spec", lambda name: object())
+    monkeypatch.setattr("clpo_trl._evaluation.run.visible_gpus", lambda: ["0"])
+    monkeypatch.setattr(
+        draw, "generate_in_workers", lambda _, job, requests, devices: transformers_engine.generate(job, requests)
+    )
+
+
+@pytest.mark.slow
+@requires_vllm
+def test_a_tensor_parallel_vllm_and_transformers_agree_on_an_adapter(coarse_base, write_rows, tmp_path, run_eval):
+    # On these, each greedy token leads by several times float16's error.
+    rows = [{"problem": text, "answer": 4} for text in ("Halve 8.", "Two and three make", "Triple seven!")]
+    data, adapter = write_rows("rows.jsonl", rows), save_adapter(coarse_base, tmp_path / "adapter")
+    usual = (*GREEDY, "--no-chat", "--instruction", "")
+    engine = ("--backend", "vllm", "--dtype", "float16", "--tensor_parallel_size", "2")
+    run(command(adapter, data, tmp_path / "vllm", *usual, *engine), tmp_path / "log", **NO_GPU)
+    found = completions(tmp_path / "vllm")
+    assert found == completions(run_eval(*usual, "--model", adapter, benchmarks=[data]))
+    assert found != completions(run_eval(*usual, "--model", coarse_base, benchmarks=[data], folder="base"))
+    assert len(set(found.values())) == 3, "a completion of another prompt would not show"
+
+
+@pytest.mark.slow
+@requires_vllm
+def test_vllms_own_limits_are_asked(tiny, tmp_path, caplog):
+    engine = EngineOptions(backend="vllm", dtype="bfloat16")
+    model = find_model(save_adapter(tiny, tmp_path, r=513))
+    assert adapters.place_adapter(engine, model, "auto").merge_adapter
+    assert "rank 513" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "options", [{"use_dora": True}, {"modules_to_save": ["lm_head"]}, {"target_modules": ["embed_tokens", "q_proj"]}]
+)
+@pytest.mark.filterwarnings("ignore:Setting `save_embedding_layers`")
+def test_an_adapter_that_vllm_cannot_take_is_merged_in_float32(options, tiny, run_eval, on_a_gpu, tmp_path, capsys):
+    usual = (*GREEDY, "--model", save_adapter(tiny, tmp_path / "adapter", **options))
+    folder = run_eval(*usual, "--backend", "vllm")
+    assert "merged into its base, in float32" in capsys.readouterr().err
+    assert results(folder)["settings"]["dtype"] == "float32" and not (folder / ".merged").exists()
+    assert completions(folder) == completions(run_eval(*usual, "--dtype", "float32", folder="unmerged"))
+
+    run_eval(*usual, "--backend", "vllm", "--dtype", "bfloat16", folder="asked")
+    assert "in bfloat16. That may round much of it away" in capsys.readouterr().err
+
+
+def test_samples_of_a_merged_adapter_are_not_mixed_with_unmerged_ones(run_eval, on_a_gpu, adapter, monkeypatch):
+    monkeypatch.setattr(adapters, "_obstacle", lambda *_: None)
+    usual = ("--model", adapter, "--backend", "vllm")
+    path = run_eval(*usual) / "samples.jsonl"
+    run_eval(*usual, "-n", 3)
+    header, *samples = path.read_text().splitlines(keepends=True)
+    earlier = json.loads(header)
+    assert earlier["settings"].pop("adapter") == "unmerged"
+    path.write_text("".join([json.dumps(earlier), "\n", *samples]))
+    with pytest.raises(InputError, match="adapter was 'merged', and is now 'unmerged'"):
+        run_eval(*usual)
+
+
+def test_a_damaged_adapter_is_one_message(run_eval, on_a_gpu, adapter, tmp_path):
+    copy = shutil.copytree(adapter, tmp_path / "adapter")
+    (copy / "adapter_model.safetensors").write_bytes(b"half a download")
+    with pytest.raises(InputError, match="is damaged"):
+        run_eval("--model", copy, "--backend", "vllm")
+
+
+@pytest.mark.parametrize(("given", "expected"), [({}, "0"), ({"VLLM_USE_FLASHINFER_SAMPLER": "1"}, "1")])
+def test_flashinfers_sampler_is_off_unless_asked_for(given, expected, monkeypatch, tmp_path):
+    def start(**options):
+        raise RuntimeError(f"started with {os.environ.get('VLLM_USE_FLASHINFER_SAMPLER')}")
+
+    monkeypatch.setattr(os, "environ", dict(given))
+    monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(LLM=start, SamplingParams=None))
+    for name in ("vllm.lora.request", "vllm.sampling_params"):
+        monkeypatch.setitem(sys.modules, name, MagicMock())
+    with pytest.raises(RuntimeError, match=f"started with {expected}"):
+        next(vllm_engine.generate(Job(ModelFiles(tmp_path), None, EngineOptions(), []), [Request(0, [1], 1, 0)]))
