@@ -4,7 +4,6 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -162,7 +161,7 @@ class CLPOTrainer(Saving, Validation):
     def _generate_single_turn(self, *args: Any, **kwargs: Any) -> Any:
         # Autocast keeps its 16-bit copies of the weights until the outermost block ends. Without this one, it would
         # cast the whole model again for each token.
-        with nullcontext() if self.use_vllm else self.accelerator.autocast():
+        with vllm.engine_random_state(self) if self.use_vllm else self.accelerator.autocast():
             return super()._generate_single_turn(*args, **kwargs)
 
     def _calculate_rewards(self, inputs: Any, prompts: Any, completions: Any, completion_ids_list: Any) -> Any:

@@ -2,10 +2,12 @@
 
 import random
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
-from transformers import set_seed
+import numpy as np
+import torch
+from accelerate.utils import set_seed
 
 from clpo_trl._engine.patching import swapped
 from clpo_trl._engine.ranks import on_main
@@ -28,29 +30,62 @@ def awake(trainer: Any) -> Iterator[None]:
 
 
 def seed_colocated(trainer: Any) -> None:
-    """A colocated engine samples from this process's generators, which TRL has it seed from the rank alone."""
+    """A colocated engine seeds this process's generators from its rank as it starts. Give them the run's seed again."""
     if trainer.use_vllm and trainer.vllm_mode == "colocate":
-        # The ranks of one tensor-parallel engine must draw the same tokens.
-        engine_index = trainer.accelerator.process_index // trainer.vllm_tensor_parallel_size
-        set_seed(_derived_seed(trainer.args.seed, engine_index))
+        set_seed(trainer.args.seed, device_specific=True)
+        trainer._engine_seeds = random.Random(trainer.args.seed)  # for a call outside any round
 
 
-def seeded_requests(trainer: Any, *key: object) -> AbstractContextManager[None]:
-    """A server has generators of its own, so each call carries a seed. vLLM varies it over a prompt's completions."""
-    if not trainer.use_vllm or trainer.vllm_mode != "server":
-        return nullcontext()
-    engine = trainer.vllm_generation
+@contextmanager
+def seeded_requests(trainer: Any, *key: object) -> Iterator[None]:
+    """Make a round's samples depend on the run's seed, the step and `key`, and on nothing that came before."""
     seed = _derived_seed(trainer.args.seed, trainer.state.global_step, *key)
-    return swapped(engine, generation_kwargs={**engine.generation_kwargs, "seed": seed})
+    trainer._engine_seeds = random.Random(seed)
+    if not trainer.use_vllm or trainer.vllm_mode != "server":
+        yield
+        return
+    # A server has generators of its own, so each call carries the seed. vLLM varies it over a prompt's completions.
+    engine = trainer.vllm_generation
+    with swapped(engine, generation_kwargs={**engine.generation_kwargs, "seed": seed}):
+        yield
+
+
+@contextmanager
+def engine_random_state(trainer: Any) -> Iterator[None]:
+    """Lend a colocated engine this process's generators, set from the round's seed, for one call.
+
+    TRL sends all prompts with the same parameters, so a seed among them would make a group's completions equal.
+    Without one, vLLM draws each request's seed from numpy's global state, and its older runner samples from torch's.
+    The ranks of a tensor-parallel engine each sample for themselves, and must draw the same tokens.
+    """
+    if trainer.vllm_mode != "colocate":
+        yield
+        return
+    accelerator, before = trainer.accelerator, np.random.get_state()
+    engine_index = accelerator.process_index // trainer.vllm_tensor_parallel_size
+    seed = _derived_seed(trainer._engine_seeds.random(), engine_index)
+    with torch.random.fork_rng([] if accelerator.device.type == "cpu" else [accelerator.device]):
+        torch.manual_seed(seed)
+        np.random.seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(before)
 
 
 def engine_max_length(trainer: Any) -> int | None:
-    if not trainer.use_vllm:
-        return None
+    return int(_model_setting(trainer, "max_model_len")) if trainer.use_vllm else None
+
+
+def engine_dtype(trainer: Any) -> torch.dtype:
+    return getattr(torch, str(_model_setting(trainer, "dtype")).removeprefix("torch."))
+
+
+def _model_setting(trainer: Any, name: str) -> Any:
     engine = trainer.vllm_generation
     if engine.mode == "colocate":
-        return int(engine.llm.llm_engine.model_config.max_model_len)
-    return on_main(lambda: int(engine.vllm_client.get_server_info()["model_config"]["max_model_len"]))
+        return getattr(engine.llm.llm_engine.model_config, name)
+    return on_main(lambda: engine.vllm_client.get_server_info()["model_config"][name])
 
 
 def _derived_seed(*key: object) -> int:
