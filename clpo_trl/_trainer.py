@@ -18,6 +18,7 @@ from clpo_trl._curriculum.metrics import curriculum_metrics
 from clpo_trl._curriculum.refill import with_refills
 from clpo_trl._curriculum.rollout import run_rollout
 from clpo_trl._engine import arguments, loss, rewards, stepping, vllm
+from clpo_trl._engine.adapter_rounding import AdapterRounding
 from clpo_trl._engine.budget import TokenBudget
 from clpo_trl._engine.drawing import FurtherProblems
 from clpo_trl._engine.patching import swapped
@@ -26,6 +27,7 @@ from clpo_trl._engine.recorder import Recorder
 from clpo_trl._engine.rewriter import RewriteFunc, Rewriter
 from clpo_trl._engine.room import RoomCheck
 from clpo_trl._engine.rounds import TrlRounds
+from clpo_trl._engine.sampling_settings import ignore_model_defaults
 from clpo_trl._engine.saving import Saving
 from clpo_trl._engine.updates import Pass, add_log_probs, plan_updates
 from clpo_trl._engine.validation import Validation
@@ -96,6 +98,8 @@ class CLPOTrainer(Saving, Validation):
             peft_config=peft_config,
         )
         vllm.seed_colocated(self)
+        ignore_model_defaults(self)
+        self.add_callback(AdapterRounding(self))
         self._model_settings = ModelSettings(
             chat=is_conversational(next(iter(train_dataset))),
             chat_template_kwargs=dict(self.chat_template_kwargs),
