@@ -1,15 +1,18 @@
-"""`-m tests.distributed.launched_vllm MODEL OUT MODE WEIGHTS SEED [PORT]`: four rollouts on a real vLLM engine.
+"""`-m tests.distributed.launched_vllm MODEL OUT MODE WEIGHTS SEED [PORT PORT]`: four rollouts on a real vLLM engine.
 
 They ask for 1, 0, G-1 and G+1 rewrites. Each sample's log-probabilities, as the engine reports them, are compared with
-the policy's for that prompt: stale weights, or a completion of another prompt, show as a gap.
+the policy's for that prompt: stale weights, or a completion of another prompt, show as a gap. A validation
+follows each rollout. `RESUME` names a checkpoint to start from.
 """
 
 import json
+import os
 import sys
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import torch
 from accelerate.utils import gather_object
 from datasets import Dataset
@@ -19,6 +22,7 @@ from transformers import AutoModelForCausalLM
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._curriculum.prompts import RewritePrompts
 from clpo_trl._curriculum.records import Draft
+from clpo_trl._engine.adapter_rounding import surviving_share
 from tests.scripted import G, settings
 
 HARD_PER_ROLLOUT = [1, 0, G - 1, G + 1]
@@ -30,6 +34,10 @@ def gap(model, prompt, completion, reported, temperature):
     logits = model(torch.tensor([[*prompt, *completion]])).logits[0, len(prompt) - 1 : -1] / temperature
     own = logits.log_softmax(-1)[range(len(completion)), list(completion)]
     return float((own - torch.as_tensor(reported)).abs().max())
+
+
+def random_state():
+    return np.random.get_state()[1].tolist(), np.random.get_state()[2], torch.get_rng_state().tolist()
 
 
 def main():
@@ -44,8 +52,12 @@ def main():
         for i in range(PROBLEMS)
     ]
     prompts = [[{"role": "user", "content": question}] for question in questions]
+    held_out = [[{"role": "user", "content": f"held out <{i}>"}] for i in range(2)]
 
     def reward(prompts, **kwargs):
+        if trainer.accelerator.is_main_process:  # on one rank only, and differently in each launch
+            np.random.seed(os.getpid())
+            torch.manual_seed(os.getpid())
         first = trainer.accelerator.process_index * len(prompts)
         right = [1 if prompt[0]["content"].startswith("hard") else G - 1 for prompt in prompts]
         return [float((first + i) % G < n) for i, n in enumerate(right)]
@@ -69,9 +81,16 @@ def main():
         learning_rate=1e-2,
         beta=0.001,
         seed=int(seed),
+        save_strategy="steps",
+        save_steps=2,
+        eval_strategy="steps",
+        eval_steps=2,
+        per_device_eval_batch_size=2,
+        metric_for_best_model="pass@1",
         use_vllm=True,
         vllm_mode="server" if mode == "server" else "colocate",
-        vllm_enable_sleep_mode=mode == "sleep",
+        vllm_enable_sleep_mode=mode in ("sleep", "tp2"),
+        vllm_tensor_parallel_size=2 if mode == "tp2" else 1,
         vllm_max_model_length=128,
         **({"vllm_server_base_url": f"http://127.0.0.1:{port[0]}", "vllm_group_port": int(port[1])} if port else {}),
     )
@@ -80,10 +99,12 @@ def main():
         reward,
         CLPOConfig(**config),
         Dataset.from_dict({"prompt": prompts, "solution": ["none"] * len(prompts)}),
+        Dataset.from_dict({"prompt": held_out, "solution": ["none"] * len(held_out)}),
         peft_config=LoraConfig(r=8, lora_alpha=16, target_modules="all-linear") if kind == "lora" else None,
     )
     initial, decode = AutoModelForCausalLM.from_pretrained(model), trainer._tokenizer.decode
     engine, calls, written, report = trainer.vllm_generation, Counter(), [], []
+    validations, disturbed = {}, []
 
     def count(owner, name):
         method = getattr(owner, name)
@@ -102,9 +123,17 @@ def main():
     generate, rolled_out = trainer._generate_single_turn, trainer._recorder.rolled_out
 
     def watch_generation(prompt_ids, images, fields, num_generations):
+        before = random_state()
         result = generate(prompt_ids, images, fields, num_generations)
-        if num_generations == 1:
-            written.extend(gather_object(list(zip(prompt_ids, map(list, result[0]), result[1], strict=True))))
+        disturbed.append(random_state() != before)
+        entries = gather_object(list(zip(prompt_ids, map(list, result[0]), result[1], strict=True)))
+        if not trainer.model.training:
+            validations.setdefault(trainer.state.global_step, []).extend(
+                {"completion": e[1], "gap": gap(trainer.model, *e, 1.0), "gap_to_initial": gap(initial, *e, 1.0)}
+                for e in entries
+            )
+        elif num_generations == 1:
+            written.extend(entries)
         return result
 
     def watch_rollout(number, rollout, metrics):
@@ -141,7 +170,7 @@ def main():
                 "gap_to_initial": {
                     name: max(gap(initial, *s) for s in found) for name, found in rounds.items() if found
                 },
-                "completions": [sample[1] for sample in rounds["solve"]],
+                "completions": {name: [sample[1] for sample in found] for name, found in rounds.items()},
             }
         )
         calls.clear()
@@ -149,7 +178,8 @@ def main():
         rolled_out(number, rollout, metrics)
 
     trainer._generate_single_turn, trainer._recorder.rolled_out = watch_generation, watch_rollout
-    trainer.train()
+    trainer.train(os.environ.get("RESUME"))
+    share = surviving_share(trainer)
     base = {
         name.removeprefix("base_model.model.").replace(".base_layer", ""): p
         for name, p in trainer.model.named_parameters()
@@ -158,6 +188,9 @@ def main():
         result = {
             "processes": trainer.accelerator.num_processes,
             "rollouts": report,
+            "validations": list(validations.values()),
+            "random_state_disturbed": any(disturbed),
+            "adapter_share": share,
             "log": trainer.state.log_history,
             "base_unchanged": all(torch.equal(base[name], p) for name, p in initial.named_parameters()),
         }

@@ -1,4 +1,4 @@
-"""All three rounds on the real engine: colocated, colocated with sleep, and as a server. Two processes each."""
+"""Every round on the real engine: colocated, with sleep, tensor-parallel, and as a server. Two processes each."""
 
 import json
 from contextlib import ExitStack
@@ -9,26 +9,32 @@ from tests.distributed.launched_vllm import HARD_PER_ROLLOUT
 from tests.rig import accelerate, free_port, requires_vllm, run
 from tests.rig.vllm_server import vllm_server
 from tests.scripted import G
+from tests.tiny import add_sampling_defaults, save_tiny_model
 
 pytestmark = [pytest.mark.slow, requires_vllm]
 
 SEEDS = {"full": 1, "lora": 2}
-RUNS = [(mode, kind) for mode in ("colocate", "sleep", "server") for kind in SEEDS]
+# A launch takes most of a minute, so each serves several checks. "sleep" resumes "colocate" after its first rollout,
+# and "tp2" sleeps too.
+RUNS = [*((mode, kind) for mode in ("colocate", "server") for kind in SEEDS), ("sleep", "full"), ("tp2", "lora")]
 
 
 @pytest.fixture(scope="module")
-def trained(tiny_model, tmp_path_factory):
+def trained(tmp_path_factory):
+    model = save_tiny_model(tmp_path_factory.mktemp("model"), kv_heads=2)  # a head for each rank of an engine
+    add_sampling_defaults(model)  # any that reached an engine would show as a gap
     done = {}
 
     def result(mode, kind):
         if (mode, kind) not in done:
             folder = tmp_path_factory.mktemp(f"{mode}-{kind}")
-            script = ["-m", "tests.distributed.launched_vllm", tiny_model, folder, mode, kind, SEEDS[kind]]
+            script = ["-m", "tests.distributed.launched_vllm", model, folder, mode, kind, SEEDS[kind]]
+            env = {"RESUME": str(result("colocate", kind)["folder"] / "checkpoint-2")} if mode == "sleep" else {}
             with ExitStack() as stack:
                 if mode == "server":  # a fresh one, so that only the run's seed can make its samples differ
-                    script += [stack.enter_context(vllm_server(tiny_model, folder / "server.log", 128)), free_port()]
-                run(accelerate("ddp", 2, *script), folder / "log")
-            done[mode, kind] = json.loads((folder / "result.json").read_text())
+                    script += [stack.enter_context(vllm_server(model, folder / "server.log", 128)), free_port()]
+                run(accelerate("ddp", 2, *script), folder / "log", **env)
+            done[mode, kind] = json.loads((folder / "result.json").read_text()) | {"folder": folder}
             assert done[mode, kind]["processes"] == 2
         return done[mode, kind]
 
@@ -37,33 +43,58 @@ def trained(tiny_model, tmp_path_factory):
 
 @pytest.mark.parametrize(("mode", "kind"), RUNS)
 def test_each_round_samples_its_own_prompts_from_the_current_weights(trained, mode, kind):
-    result = trained(mode, kind)
-    assert [rollout["rewrites"] for rollout in result["rollouts"]] == HARD_PER_ROLLOUT
+    result, first = trained(mode, kind), 1 if mode == "sleep" else 0
+    assert [rollout["rewrites"] for rollout in result["rollouts"]] == HARD_PER_ROLLOUT[first:]
     tolerance = 1e-3 if mode == "server" else 0.1  # a colocated engine computes in 16 bits
-    for number, rollout in enumerate(result["rollouts"]):
+    for number, (rollout, validation) in enumerate(zip(result["rollouts"], result["validations"], strict=True), first):
         assert len(rollout["gap"]) == (3 if rollout["rewrites"] else 1)
         assert max(rollout["gap"].values()) < tolerance
         assert number == 0 or min(rollout["gap_to_initial"].values()) > 0.3, "stale weights would not show"
+        assert max(sample["gap"] for sample in validation) < tolerance
+        assert max(sample["gap_to_initial"] for sample in validation) > 0.3
     assert result["base_unchanged"] == (kind == "lora")
+    assert result["adapter_share"] == (pytest.approx(1, abs=0.01) if kind == "lora" else None)
 
 
 @pytest.mark.parametrize(("mode", "kind"), RUNS)
-def test_one_sync_and_one_wake_per_rollout(trained, mode, kind):
-    waking = {"wake_up weights": 1, "wake_up kv_cache": 1, "sleep": 1} if mode == "sleep" else {}
-    assert [rollout["calls"] for rollout in trained(mode, kind)["rollouts"]] == [{"sync_weights": 1} | waking] * 4
+def test_one_sync_and_one_wake_per_rollout_and_validation(trained, mode, kind):
+    calls = [rollout["calls"] for rollout in trained(mode, kind)["rollouts"]]
+    if mode in ("sleep", "tp2"):  # each count but the first includes the validation before it
+        names = ["sync_weights", "wake_up weights", "wake_up kv_cache", "sleep"]
+        assert calls == [dict.fromkeys(names, 1)] + [dict.fromkeys(names, 2)] * (len(calls) - 1)
+    else:
+        assert calls == [{"sync_weights": 1}] * 4
 
 
 @pytest.mark.parametrize(("mode", "kind"), RUNS)
 def test_the_correction_weighs_completions_near_one(trained, mode, kind):
-    for entry in trained(mode, kind)["log"][:-1]:
-        assert entry["sampling/importance_sampling_ratio/mean"] == pytest.approx(1, abs=0.02)
+    key = "sampling/importance_sampling_ratio/mean"
+    assert [entry[key] for entry in trained(mode, kind)["log"] if "loss" in entry] == pytest.approx([1] * 8, abs=0.02)
 
 
 @pytest.mark.parametrize("mode", ["colocate", "server"])
 def test_the_seed_decides_the_samples(trained, mode):
     # A new adapter changes nothing, so both runs start from the same policy and the same problems.
-    one, other = (trained(mode, kind)["rollouts"][0]["completions"] for kind in SEEDS)
+    one, other = (trained(mode, kind)["rollouts"][0]["completions"]["solve"] for kind in SEEDS)
     assert sum(a == b for a, b in zip(one, other, strict=True)) < len(one) // 4
     assert all(len(set(map(tuple, one[start : start + G]))) > 1 for start in range(0, len(one), G))
-    if mode == "colocate":
-        assert trained("sleep", "full")["rollouts"][0]["completions"] == one
+
+
+@pytest.mark.parametrize(("mode", "kind"), RUNS)
+def test_sampling_has_a_random_state_of_its_own(trained, mode, kind):
+    result = trained(mode, kind)
+    assert not result["random_state_disturbed"]
+    # Each problem's completions come half from each process, so two engines with one seed would repeat each other.
+    first = [tuple(sample["completion"]) for sample in result["validations"][0]]
+    assert len(set(first)) == len(first) == 2 * G
+
+
+def test_a_resumed_run_samples_what_an_unbroken_one_does(trained):
+    def samples(result):
+        validations = [[sample["completion"] for sample in validation] for validation in result["validations"]]
+        return list(zip([rollout["completions"] for rollout in result["rollouts"]], validations, strict=True))
+
+    unbroken, resumed = trained("colocate", "full"), trained("sleep", "full")
+    assert samples(resumed) == samples(unbroken)[1:]
+    one, other = (result["folder"] / "checkpoint-8" / "model.safetensors" for result in (unbroken, resumed))
+    assert one.read_bytes() == other.read_bytes()
