@@ -17,7 +17,7 @@ from clpo_trl._config import CLPOConfig
 from clpo_trl._curriculum.metrics import curriculum_metrics
 from clpo_trl._curriculum.refill import with_refills
 from clpo_trl._curriculum.rollout import run_rollout
-from clpo_trl._engine import arguments, loss, rewards, stepping, vllm
+from clpo_trl._engine import arguments, loading, loss, rewards, stepping, vllm
 from clpo_trl._engine.adapter_rounding import AdapterRounding
 from clpo_trl._engine.budget import TokenBudget
 from clpo_trl._engine.drawing import FurtherProblems
@@ -83,6 +83,8 @@ class CLPOTrainer(Saving, Validation):
         arguments.check_dataset(train_dataset, args, functions)
         arguments.check_validation(eval_dataset, args, functions)
         arguments.check_reference(model, args, peft_config)
+        if isinstance(model, str) or args.model_init_kwargs:  # or TRL would warn that it ignores them
+            loading.leave_placement_to_backend(args)
 
         super().__init__(
             model=model,
@@ -116,6 +118,10 @@ class CLPOTrainer(Saving, Validation):
         self._updates: deque[list[Pass]] = deque()
         self._update_is_empty = False
         self._current_pass: Pass | None = None
+
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        loading.leave_placement_to_backend(self.args)  # the reference loads next, also for a model passed as an object
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         self._updates.clear()
