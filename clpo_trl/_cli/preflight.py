@@ -20,6 +20,7 @@ from clpo_trl._cli.functions import trainer_functions
 from clpo_trl._cli.options import Options
 from clpo_trl._cli.problems import Problems, count_tokens, prepare_problems
 from clpo_trl._engine.arguments import verifier_index
+from clpo_trl._engine.loading import launched_with_fsdp2
 from clpo_trl._engine.patching import swapped
 from clpo_trl._engine.rewriter import BLANK_REQUESTS, NO_THINKING, model_max_length, require_room, rewrite_prompts
 from clpo_trl._errors import InputError
@@ -31,6 +32,8 @@ class ModelFacts:
     config: Any
     parameters: int
     trainable: int
+    stored_dtype: Any
+    """As config.json names it."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,8 @@ def machine_faults(options: Options) -> list[str]:
             faults.append(f"report_to names {name}, which is not installed. Run `pip install {name}`.")
     if "flash" in (options.model.attn_implementation or "") and not torch.accelerator.is_available():
         faults.append(f"attn_implementation={options.model.attn_implementation} needs a GPU. Use sdpa.")
+    if config.optim == "adafactor" and launched_with_fsdp2(config):
+        faults.append("optim=adafactor cannot step FSDP2's sharded weights. Pass --optim adamw_torch, or use DDP.")
     try:
         with suppress(ValueError):  # some optimizers ask for the model
             Trainer.get_optimizer_cls_and_kwargs(config)
@@ -153,6 +158,7 @@ def _model_facts(options: Options) -> ModelFacts:
             f"Cannot read the model {name!r}: {reason}\nmodel_name_or_path must be a folder or a Hub id that this "
             "machine can reach."
         ) from None
+    stored_dtype = config.dtype
     # Under ZeRO-3, building a model is a collective, and only the first process is here.
     with torch.device("meta"), swapped(deepspeed, _hf_deepspeed_config_weak_ref=None):
         skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
@@ -163,7 +169,7 @@ def _model_facts(options: Options) -> ModelFacts:
             except ValueError as error:
                 raise InputError(f"The LoRA options do not fit {name}: {error}") from None
     trainable = sum(parameter.numel() for parameter in skeleton.parameters() if parameter.requires_grad)
-    return ModelFacts(tokenizer, config, parameters, trainable)
+    return ModelFacts(tokenizer, config, parameters, trainable, stored_dtype)
 
 
 def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> int:

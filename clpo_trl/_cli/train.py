@@ -23,6 +23,7 @@ from clpo_trl._cli.problems import Problems
 from clpo_trl._cli.progress import Progress, closing_summary, show_warning
 from clpo_trl._cli.resuming import NewSettings, command_settings
 from clpo_trl._disk import locked
+from clpo_trl._engine.loading import loads_in_bf16
 from clpo_trl._engine.ranks import on_main, raise_together, slowly_on_main
 from clpo_trl._errors import InputError
 from clpo_trl._hub import push_command, with_retries
@@ -102,6 +103,10 @@ def _build_trainer(options: Options, problems: Problems, engine_length: int) -> 
     config.vllm_max_model_length = config.vllm_max_model_length or engine_length
     transformers.utils.logging.disable_progress_bar()
     huggingface_hub.utils.enable_progress_bars()  # a download is worth its bar
+    quantization = get_quantization_config(model)
+    narrow = not quantization and loads_in_bf16(model.model_name_or_path, config, model.use_peft)
+    if narrow:
+        config.model_init_kwargs["dtype"] = "bfloat16"
 
     progress = Progress()
     trainer = CLPOTrainer(
@@ -110,10 +115,13 @@ def _build_trainer(options: Options, problems: Problems, engine_length: int) -> 
         train_dataset=Dataset.from_list(problems.train),
         eval_dataset=Dataset.from_list(problems.validation) if problems.validation else None,
         peft_config=get_peft_config(model),
-        quantization_config=get_quantization_config(model),
+        quantization_config=quantization,
         callbacks=[NewSettings(), progress],
         **trainer_functions(options),
     )
+    if narrow and not trainer.is_fsdp_enabled:  # on a CPU, accelerate runs DDP for an FSDP config
+        for loaded in filter(None, (trainer.model, trainer.ref_model)):
+            loaded.float()
     trainer.remove_callback(transformers.ProgressCallback)
     trainer.remove_callback(transformers.PrinterCallback)
     trainer._recorder.listeners.append(progress.show)
