@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from accelerate.utils import parse_flag_from_env
 from transformers.utils import is_torch_xla_available
 from trl import GRPOConfig
 
 from clpo_trl._config_checks import check_config
+from clpo_trl._driver import driver_fault
+from clpo_trl._errors import InputError
 
 
 def _option(default: Any, help: str) -> Any:
@@ -68,6 +71,9 @@ class CLPOConfig(GRPOConfig):
     )
 
     def __post_init__(self) -> None:
+        wants_cpu = self.use_cpu or parse_flag_from_env("ACCELERATE_USE_CPU")  # type: ignore[has-type]
+        if not wants_cpu and (fault := driver_fault()):
+            raise InputError(fault)
         if not self.use_cpu and not _has_accelerator():  # type: ignore[has-type]
             self.use_cpu = True
             self.bf16 = bool(self.bf16) and _cpu_has_bf16()  # type: ignore[has-type]
