@@ -2,7 +2,8 @@
 
 import warnings
 
-from clpo_trl._cli.memory import memory_report
+from clpo_trl._cli.hours import hours_report
+from clpo_trl._cli.memory import memory_cautions, memory_report
 from clpo_trl._cli.options import Options, parse_options
 from clpo_trl._cli.output_folder import starting_point
 from clpo_trl._cli.plan import Plan
@@ -10,6 +11,7 @@ from clpo_trl._cli.preflight import Preflight, cautions, machine_faults, preflig
 from clpo_trl._cli.problems import render
 from clpo_trl._cli.progress import show_warning
 from clpo_trl._curriculum.records import Difficulty, Request
+from clpo_trl._driver import driver_fault
 from clpo_trl._engine.rewriter import NO_THINKING, rewrite_prompts
 
 
@@ -21,17 +23,19 @@ def main(argv: list[str]) -> None:
     checkpoint = starting_point(options, checked.problems)
     config, problems = options.config, checked.problems
     completion_length = config.max_completion_length or checked.engine_length - problems.longest_prompt
-    plan = Plan(config, problems)
+    plan, row_length = Plan(config, problems), problems.longest_prompt + completion_length
     sections = [
         problems.summary,
         *_examples(options, checked),
         f"{plan.summary()}\n{plan.details(completion_length)}",
-        memory_report(options, checked.model, problems.longest_prompt + completion_length),
+        memory_report(options, checked.model, row_length),
+        hours_report(options, checked.model, plan, completion_length),
     ]
     if checkpoint:
         sections.append(f"The run would resume from {checkpoint}.")
     print("\n\n".join(sections), end="\n\n", flush=True)
-    notes = machine_faults(options) + cautions(options)
+    notes = [*filter(None, [driver_fault()]), *machine_faults(options), *cautions(options)]
+    notes += memory_cautions(options, checked.model, row_length, checked.engine_length)
     for note in notes:
         show_warning(note)
     print(f"The recipe passes, with {len(notes)} warning(s)." if notes else "The recipe passes.")

@@ -24,14 +24,17 @@ class Plan:
 
     @property
     def validations(self) -> int:
-        config = self.config
-        if config.eval_strategy == "steps":
-            interval = config.eval_steps if config.eval_steps >= 1 else math.ceil(self.steps * config.eval_steps)
-            during = math.ceil(self.steps / interval)
-        else:
-            epochs = self.rollouts / (len(self.problems.train) // config._problems_per_rollout)
-            during = math.ceil(epochs) if config.eval_strategy == "epoch" else 0
-        return int(during + config.eval_on_start)
+        return int(self._times(self.config.eval_strategy, self.config.eval_steps) + self.config.eval_on_start)
+
+    @property
+    def checkpoints(self) -> int:
+        return self._times(self.config.save_strategy, self.config.save_steps)
+
+    def _times(self, strategy: str, interval: float) -> int:
+        if strategy == "steps" and interval:
+            return math.ceil(self.steps / (interval if interval >= 1 else math.ceil(self.steps * interval)))
+        epochs = self.rollouts / (len(self.problems.train) // self.config._problems_per_rollout)
+        return math.ceil(epochs) if strategy == "epoch" else 0
 
     def summary(self) -> str:
         config, budget = self.config, self.config.max_generated_tokens

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from transformers import Qwen3Config
@@ -19,7 +20,7 @@ DEMO = ROOT / "recipes" / "demo" / "problems.jsonl"
 def shape_of_qwen3_8b(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shape")
     sizes = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "vocab_size": 151936}
-    Qwen3Config(**sizes, num_key_value_heads=8, max_position_embeddings=40960).save_pretrained(folder)
+    Qwen3Config(**sizes, num_key_value_heads=8, max_position_embeddings=40960, dtype="bfloat16").save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return folder
 
@@ -55,8 +56,10 @@ def test_what_it_prints_for_the_papers_run(check, tmp_path):
     assert "8,190,735,360 parameters" in out
     rows = {name: re.search(rf"^  {name} .*", out, re.M)[0] for name in ("DDP", "FSDP2", "ZeRO-3")}
     assert [name for name, row in rows.items() if "does not fit" in row] == ["DDP"]
-    assert rows["FSDP2"].split()[1] == f"{16 * 8_190_735_360 / 8 / 2**30:.1f}"
-    assert "takes 61 GB of the host's memory" in out
+    assert rows["FSDP2"].split()[1] == f"{14 * 8_190_735_360 / 8 / 2**30:.1f}"
+    assert "takes 31 GB of the host's memory as it starts: 244 GB for all 8" in out
+    assert "near the limit" not in out and "out of memory" not in err
+    assert "A guess: with thinking on, 8,192 tokens may cut off half" in out and '"hard" would then mean "long"' in out
     assert "warning: use_vllm is set" in err and "warning: push_to_hub is set" in err
     assert not (tmp_path / "out").exists()
 
@@ -68,8 +71,69 @@ def test_the_token_bound_counts_refills_and_the_budget(check):
 
 
 def test_the_lora_recipe_fits_one_gpu(check):
-    code, out, _ = check("--num_processes", 1, recipe="qwen3-8b/lora")
+    code, out, err = check("--num_processes", 1, recipe="qwen3-8b/lora")
+    assert "out of memory" not in err
     assert code == 0 and "one GPU" in out and "does not fit" not in out and "87,293,952 trained" in out
+
+
+def test_the_host_holds_fp32_copies_where_bf16_would_change_the_result(check):
+    assert "takes 61 GB of the host's memory" in check("--sync_ref_model")[1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--num_processes", 4, "--gradient_accumulation_steps", 8], "about 73 GB with FSDP2 and 80 GB with ZeRO-3"),
+        (["--num_processes", 2, "--gradient_accumulation_steps", 16], "about 99 GB with FSDP2, so a card of 80 GB"),
+        (["--vllm_gpu_memory_utilization", 0.22], "does not start with fewer than 10,240"),
+    ],
+)
+def test_it_warns_when_memory_is_short(check, flags, message):
+    code, _, err = check(*flags)
+    assert code == 0 and message in err
+
+
+@pytest.fixture
+def timed(check):
+    def run(*flags, **kwargs):
+        out = check(*flags, **kwargs)[1]
+        assert "has not been compared with a GPU" in out
+        found = re.search(r"on (\d+) H100.*: (\S+) hours, (\S+) GPU-hours\n  (\S+) rollouts of (\S+) s", out)
+        figures = [float(figure.replace(",", "")) for figure in found.groups()]
+        return SimpleNamespace(**dict(zip(["gpus", "hours", "paid", "rollouts", "rollout"], figures, strict=True)))
+
+    return run
+
+
+def test_the_hours_of_the_papers_run_and_what_saves_time(timed, tmp_path):
+    data = tmp_path / "more.jsonl"
+    data.write_text("\n".join(json.dumps({"problem": f"What is {n} + 1000?", "answer": n + 1000}) for n in range(320)))
+    paper = timed("--dataset_name", data, "--validation_size", 250)
+    assert paper.rollout == pytest.approx(280, rel=0.05) and 19 <= paper.hours <= 20
+    assert paper.paid == pytest.approx(8 * paper.hours, abs=4)
+    savings = {("--vllm_gpu_memory_utilization", 0.65): 15}
+    savings |= {("--vllm_tensor_parallel_size", 2): 57, ("--vllm_tensor_parallel_size", 4): 83}
+    for flags, saved in savings.items():
+        assert paper.rollout - timed(*flags).rollout == pytest.approx(saved, abs=6)
+
+
+def test_the_hours_follow_the_method_the_engine_and_the_budget(timed):
+    paper = timed()
+    assert timed(recipe="qwen3-8b/grpo").rollout < paper.rollout < timed(recipe="qwen3-8b/dapo").rollout
+    assert timed("--use_vllm", False).rollout > 2 * paper.rollout
+    assert timed("--num_processes", 4, recipe="qwen3-8b/server").gpus == 8
+    assert timed("--max_generated_tokens", 26_000_000).rollouts == 10
+    assert timed("--chat_template_kwargs", '{"enable_thinking": false}').rollout < paper.rollout / 2
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "recipes" / "qwen3-8b").rglob("*.yaml")), ids=lambda path: path.stem)
+def test_each_recipe_takes_between_half_a_day_and_two_days(timed, path):
+    assert 10 < timed("--num_processes", 1 if path.stem == "lora" else 8, recipe=path).hours < 48
+
+
+def test_the_guess_about_length_needs_thinking(check):
+    assert "A guess" not in check("--chat_template_kwargs", '{"enable_thinking": false}')[1]
+    assert "A guess" not in check("--max_completion_length", 32768)[1]
 
 
 def test_what_is_a_warning_in_check_stops_train(check):
