@@ -65,7 +65,7 @@ test-all: test test-slow
 
 test-gpu: install
 	@[ -n "$(HAS_GPU)" ] || { echo "make test-gpu needs an NVIDIA GPU, and nvidia-smi finds none."; exit 1; }
-	PATH="$(CURDIR)/$(BIN):$$PATH" pytest -v -m gpu
+	PATH="$(CURDIR)/$(BIN):$$PATH" pytest -v -m gpu --tb=no -rN tests/gpu
 
 bench-learning: install
 	$(BIN)/python -m benchmarks.learning $(ARGS)

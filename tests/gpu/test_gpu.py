@@ -1,68 +1,187 @@
-"""`make test-gpu`: what no CPU can show. CUDA kernels, bf16, vLLM's real sleep and, with two GPUs, NCCL and FSDP2."""
+"""`make test-gpu`: what no CPU can show, on a Qwen3 with random weights. It uses all visible GPUs, up to 8.
+
+`CLPO_TEST_CPU_PROCESSES=2 .venv-rig/bin/pytest -m gpu tests/gpu` runs the same code, scaled down, on the CPU rig.
+"""
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
+import time
+from functools import cached_property
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from tokenizers import models
+from transformers import AutoModelForCausalLM, Qwen3Config
 
-from clpo_trl._runlog import read_records
-from tests.oracle import expected_groups, train_by_hand
-from tests.rig import ROOT, free_port
-from tests.scripted import MIXED, move_off_reference, relative_error, scripted_trainer, weights
+from clpo_trl._driver import driver_fault
+from tests.rig import ROOT, accelerate, kill_tree, rig_env
+from tests.tiny import tiny_tokenizer
 
 pytestmark = pytest.mark.gpu
 
-MODEL = os.environ.get("CLPO_TEST_MODEL", "Qwen/Qwen3-0.6B")
+CPU_PROCESSES = int(os.environ.get("CLPO_TEST_CPU_PROCESSES", 0))
+ON_GPU = not CPU_PROCESSES
+SECONDS = int(os.environ.get("CLPO_TEST_SECONDS", 540 if ON_GPU else 3600))
+VOCABULARY, LENGTH, ENGINE_GB = 151936, 2048 if ON_GPU else 16, 8
+SMALL = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
+SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 1}
+# Qwen3-0.6B with 12 of its layers, and a head of its own as in Qwen3-8B: 500M parameters, 8 GB in training.
+LARGE = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 12}
+LARGE |= {"num_attention_heads": 16, "num_key_value_heads": 8}
 
 
-def test_the_update_is_equation_2_with_the_gpus_kernels(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)  # or the Trainer would turn to DataParallel
-    policy = move_off_reference(AutoModelForCausalLM.from_pretrained(tiny_model))
-    start, reference = weights(policy), AutoModelForCausalLM.from_pretrained(tiny_model)
-    expected, _ = train_by_hand(policy, reference, AutoTokenizer.from_pretrained(tiny_model), [expected_groups(MIXED)])
-    trainer = scripted_trainer(policy, tmp_path, use_cpu=False, tf32=False)
-    trainer.train()
-    assert trainer.model.device.type == "cuda"
-    assert relative_error(start, weights(trainer.model.cpu()), expected) < 1e-3
+def save_model(folder, shape, dtype):
+    tokenizer = tiny_tokenizer()
+    vocabulary = tokenizer.get_vocab()
+    vocabulary |= {f"w{index}": index for index in range(len(vocabulary), VOCABULARY)}
+    tokenizer.backend_tokenizer.model = models.BPE(vocabulary, merges=[])
+    tokens = {"eos_token_id": tokenizer.eos_token_id, "pad_token_id": tokenizer.pad_token_id}
+    # Logits of unit spread, so that other weights would give other probabilities.
+    spread = shape["hidden_size"] ** -0.5
+    config = Qwen3Config(**shape, **tokens, vocab_size=VOCABULARY, head_dim=128, initializer_range=spread)
+    torch.manual_seed(0)
+    AutoModelForCausalLM.from_config(config).to(dtype).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
 
 
-def test_the_papers_recipe_trains_validates_and_resumes_with_vllm(tmp_path):
-    processes = min(torch.cuda.device_count(), 2)
-    launcher = [sys.executable]
-    if processes == 2:
-        config = ROOT / "recipes" / "accelerate_configs" / "fsdp2.yaml"
-        launcher += ["-m", "accelerate.commands.launch", "--config_file", config, "--num_processes", 2]
-        launcher += ["--main_process_port", free_port()]
-    options = {
-        "config": "qwen3-8b/clpo",
-        "model_name_or_path": MODEL,
-        "dataset_name": ROOT / "recipes" / "demo" / "problems.jsonl",
-        "output_dir": tmp_path,
-        "reward_funcs": "tests.rewards.coin",  # so that groups are mixed however good the model is
-        "push_to_hub": False,
-        "vllm_gpu_memory_utilization": 0.25,
-        "max_completion_length": 64,
-        "generation_batch_size": 32,
-        "gradient_accumulation_steps": 16 // processes,
-        "learning_rate": 1e-5,
-        "warmup_steps": 0,
-        "save_steps": 2,
-        "logging_steps": 2,
-        "validation_size": 8,
-    }
-    command = [*launcher, "-m", "clpo_trl", "train", *(word for k, v in options.items() for word in (f"--{k}", v))]
-    for more in (["--max_steps", 4], ["--max_steps", 6, "--resume_from_checkpoint", True]):
-        subprocess.run(list(map(str, command + more)), check=True, timeout=480, cwd=ROOT)
+class Machine:
+    """Launches each stage once, when a check first needs it. All stages share one time limit."""
 
-    rollouts = [record for record in read_records(tmp_path / "_run_log.jsonl") if record["type"] == "rollout"]
-    assert [record["rollout"] for record in rollouts] == [1, 2, 3]
-    assert sum(record["metrics"]["updates/applied"] for record in rollouts) == 6
-    assert sum(record["metrics"]["rewrites/asked"] for record in rollouts) > 0
-    history = json.loads((tmp_path / "checkpoint-6" / "trainer_state.json").read_text())["log_history"]
-    gaps = [entry[key] for entry in history if (key := "sampling/sampling_logp_difference/mean") in entry]
-    assert len(gaps) == 3 and max(gaps) < 0.1, "vLLM is not sampling from the trainer's weights"
-    assert AutoModelForCausalLM.from_pretrained(tmp_path).lm_head.weight.isfinite().all()
+    def __init__(self, folder):
+        self.folder, self.deadline, self.failures = folder, time.monotonic() + SECONDS, {}
+        self.processes = CPU_PROCESSES or max(n for n in (1, 2, 4, 8) if n <= torch.cuda.device_count())
+        self.card_gb = torch.cuda.get_device_properties(0).total_memory / 2**30 if ON_GPU else 80
+        self.env = rig_env()
+        if ON_GPU:
+            offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1"}
+            self.env = os.environ | offline | {"PYTHONPATH": str(ROOT)}
+
+    def run(self, name, command):
+        """The command's output. If it fails, so does each check that needs it."""
+        log = self.folder / f"{name}.log"
+        if log.exists():
+            if name in self.failures:
+                pytest.fail(f"The stage '{name}' failed: see above.", pytrace=False)
+            return log.read_text(errors="replace")
+        with open(log, "w") as output:
+            process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=self.env, cwd=ROOT)
+        try:
+            if code := process.wait(max(0, self.deadline - time.monotonic())):
+                self.failures[name] = f"exited with {code}"
+        except subprocess.TimeoutExpired:
+            self.failures[name] = f"was stopped at the limit of {SECONDS} s in all, which CLPO_TEST_SECONDS sets"
+        finally:
+            if process.poll() is None:
+                kill_tree(process)
+        text = log.read_text(errors="replace")
+        if name in self.failures:
+            ending = text.partition("torch/distributed/elastic/multiprocessing/api.py")[0].splitlines()[-20:]
+            pytest.fail("\n".join([f"The stage '{name}' {self.failures[name]}. {log} ends:", *ending]), pytrace=False)
+        return text
+
+    def launch(self, name, *words):
+        out, backend = self.folder / f"{name}.json", "fsdp2" if self.processes > 1 else "ddp"
+        self.run(name, accelerate(backend, self.processes, "-m", "tests.gpu.launched", out, *words))
+        return json.loads(out.read_text())
+
+    @cached_property
+    def flags(self):
+        """The paper's recipe, with two updates a rollout."""
+        options = {
+            "config": "qwen3-8b/clpo",
+            "model_name_or_path": save_model(self.folder / "large", LARGE if ON_GPU else SMALL, torch.bfloat16),
+            "dataset_name": ROOT / "recipes" / "demo" / "problems.jsonl",
+            "output_dir": self.folder / "run",
+            "push_to_hub": False,
+            "use_cpu": not ON_GPU,
+            "vllm_gpu_memory_utilization": round(ENGINE_GB / self.card_gb, 3),
+            "max_completion_length": LENGTH,
+            "rewrite_max_completion_length": 16,
+            "generation_batch_size": 32,
+            "gradient_accumulation_steps": 16 // self.processes,
+            "learning_rate": 1e-4 if ON_GPU else 3e-3,
+            "warmup_steps": 0,
+            "max_steps": 4,
+            "save_steps": 4,
+            "save_total_limit": 1,
+            "logging_steps": 2,
+            "validation_size": 8,
+            "per_device_eval_batch_size": 32 // self.processes,
+        }
+        return [word for name, value in options.items() for word in (f"--{name}", value)]
+
+    def trained(self):
+        return self.launch("train", "train", *self.flags)
+
+
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory):
+    if ON_GPU and (fault := driver_fault() or (not torch.cuda.is_available() and "torch sees no GPU.")):
+        pytest.fail(fault, pytrace=False)
+    machine = Machine(tmp_path_factory.mktemp("gpu"))
+    yield machine
+    for name in ("small", "large", "run"):  # some 20 GB. The logs stay.
+        shutil.rmtree(machine.folder / name, ignore_errors=True)
+
+
+def test_the_update_is_equation_2(machine, record_property):
+    record_property("processes", machine.processes)
+    errors = machine.launch("update", "update", save_model(machine.folder / "small", SMALL, torch.float32))
+    (fp32,), (bf16,) = errors["fp32"], errors["bf16"]
+    record_property("relative error", f"{fp32:.1e} in fp32 (limit 1e-3), {bf16:.1e} in bf16 (limit 0.15)")
+    assert fp32 < 1e-3 and bf16 < 0.15
+
+
+def test_vllm_samples_from_the_current_weights(machine, record_property):
+    figures = machine.trained()
+    gaps = ", ".join(f"{gap:.4f}" for gap in figures["gap"])
+    record_property("mean gap in log-probability, by rollout", f"{gaps} (limit 0.05)")
+    record_property("KL to the first weights", f"{figures['kl'][-1]:.4f}")
+    assert len(figures["gap"]) == 2 and max(figures["gap"]) < 0.05
+
+
+def test_vllm_sleeps_during_training(machine, record_property):
+    figures = machine.trained()
+    freed = figures["generating"][-1]["gb"] - figures["training"][-1]["gb"]
+    record_property("given back", f"{freed:.1f} GB of the engine's {ENGINE_GB}")
+    assert all(moment["asleep"] for moment in figures["training"])
+    assert not any(moment["asleep"] for moment in figures["generating"])
+    assert freed > ENGINE_GB / 3 or not ON_GPU
+
+
+def test_attention_runs_in_a_fused_kernel(machine, record_property):
+    (operators,) = machine.trained()["operators"]
+    kernels = sorted(name.removeprefix("aten::_") for name in operators if name.startswith("aten::_"))
+    record_property("kernels", ", ".join(kernels))
+    assert kernels and not any("math" in name for name in kernels)
+
+
+def test_peak_memory_is_near_the_estimate_of_clpo_check(machine, record_property):
+    figures, benchmark = machine.trained(), machine.folder / "benchmark.jsonl"
+    benchmark.write_text('{"problem": "What is 1 + 1?", "answer": 2}')
+    more = ["--num_processes", machine.processes, "--output_dir", machine.folder / "unused", "--benchmarks", benchmark]
+    output = machine.run("check", [sys.executable, "-m", "clpo_trl", "check", *machine.flags, *more])
+    resident, training = map(float, re.search(r"^  (?:FSDP2|one GPU) +(\S+) +(\S+)", output, re.M).groups())
+    peak, estimate = max(figures["peak_gb"]), resident + training
+    # The head's tiles and gradient take up to 2 GB, which the estimate leaves to its reserve.
+    low, high = 0.6 * estimate, 1.15 * estimate + 2
+    record_property("tensors in training", f"{peak:.1f} GB, estimated {estimate:.1f} (limits {low:.1f} and {high:.1f})")
+    record_property("the card, with vLLM, CUDA and torch's cache", f"{max(figures['card_gb']):.1f} GB")
+    assert low <= peak <= high
+
+
+def test_a_resume_goes_on_from_the_same_weights_and_optimizer(machine, record_property):
+    before = machine.trained()["stepped"][-1]
+    figures = machine.launch("resume", "train", *machine.flags, "--max_steps", 6, "--resume_from_checkpoint", True)
+    (begun,), last, (gap,) = figures["begun"], figures["stepped"][-1], figures["gap"]
+    record_property("step, sum of weights, sum of moments", f"{before} saved, {begun} loaded")
+    record_property("vLLM's gap after the resume", f"{gap:.4f} (limit 0.05)")
+    assert begun == pytest.approx(before, rel=1e-6) and before[2] > 0
+    assert last[0] == 6 and last[1:] != begun[1:] and gap < 0.05
+    saved = AutoModelForCausalLM.from_pretrained(machine.folder / "run")
+    assert all(weight.isfinite().all() for weight in saved.parameters())

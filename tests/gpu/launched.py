@@ -1,0 +1,141 @@
+"""What the processes of `make test-gpu` run. The first one writes its figures to OUT, as JSON.
+
+`-m tests.gpu.launched OUT update MODEL` compares one update with the oracle's, and `OUT train FLAGS...` is the real
+command with a callback that measures.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+
+from clpo_trl import CLPOTrainer
+from clpo_trl._cli.main import main as clpo
+from tests.oracle import expected_groups, train_by_hand
+from tests.rewards import coin
+from tests.rig import dist_cpu_shim
+from tests.scripted import MIXED, G, move_off_reference, relative_error, scripted_trainer, weights
+
+GB = 2**30
+ON_GPU = torch.cuda.is_available()
+IS_FIRST = os.environ.get("RANK", "0") == "0"
+figures = {}
+
+
+def note(name, value):
+    """At once, so that what was measured before a crash is still reported."""
+    figures.setdefault(name, []).append(value)
+    if IS_FIRST:
+        Path(sys.argv[1]).write_text(json.dumps(figures))
+
+
+def whole(tensor):
+    return (tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor).detach()
+
+
+def local(tensor):
+    return (tensor.to_local() if hasattr(tensor, "to_local") else tensor).detach()
+
+
+def cuda_gb(name):
+    return getattr(torch.cuda, name)() / GB if ON_GPU else 0.0
+
+
+def used_gb():
+    free, total = torch.cuda.mem_get_info() if ON_GPU else (0, 0)
+    return (total - free) / GB
+
+
+def update(folder):
+    ranks, trained = int(os.environ.get("WORLD_SIZE", 1)), {}
+
+    def start():
+        return move_off_reference(AutoModelForCausalLM.from_pretrained(folder))
+
+    for precision in ("fp32", "bf16"):
+        options = {"use_cpu": not ON_GPU, "bf16": precision == "bf16", "per_device_train_batch_size": 2}
+        options["gradient_accumulation_steps"] = len(MIXED) * G // (2 * ranks)
+        trainer = scripted_trainer(start(), Path(sys.argv[1]).with_suffix(""), **options)
+        trainer.train()
+        assert trainer.model.device.type == ("cuda" if ON_GPU else "cpu") and trainer.is_fsdp_enabled == (ranks > 1)
+        trained[precision] = {name: whole(weight).cpu() for name, weight in trainer.model.named_parameters()}
+    if IS_FIRST:
+        torch.set_num_threads(min(8, os.cpu_count()))  # the launcher leaves one
+        reference, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+        expected, _ = train_by_hand(start(), reference, tokenizer, [expected_groups(MIXED)])
+        for precision, actual in trained.items():
+            note(precision, relative_error(weights(start()), actual, expected))
+    trainer.accelerator.wait_for_everyone()
+    trainer.end()
+
+
+class Probe(TrainerCallback):
+    trainer = profiler = None
+
+    def engine(self, moment):
+        asleep = self.trainer.vllm_generation.llm.llm_engine.is_sleeping()
+        # A sleeping engine gives memory back without torch's knowing, so torch's own cache cancels out of this.
+        note(moment, {"asleep": asleep, "gb": used_gb() - cuda_gb("memory_reserved")})
+
+    def state(self, name, step, model, optimizer):
+        moments = [entry["exp_avg"] for entry in optimizer.state.values()]
+        sums = [sum(float(local(t).abs().sum()) for t in tensors) for tensors in (model.parameters(), moments)]
+        note(name, [step, *sums])
+
+    def on_train_begin(self, args, state, control, model=None, optimizer=None, **kwargs):
+        self.state("begun", state.global_step, model, optimizer)
+        # torch counts the sleeping engine's tensors, which take no memory.
+        held = sum(local(weight).nbytes for each in (model, self.trainer.ref_model) for weight in each.parameters())
+        self.engines_gb = cuda_gb("memory_allocated") - held / GB if ON_GPU else 0.0
+        if ON_GPU:
+            torch.cuda.reset_peak_memory_stats()
+
+    def on_step_begin(self, args, state, control, **kwargs):
+        if state.global_step == 1:  # the rollout's second update, which generates nothing
+            self.profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])
+            self.profiler.start()
+
+    def on_step_end(self, args, state, control, model=None, optimizer=None, **kwargs):
+        if state.global_step == 2:
+            self.profiler.stop()
+            note("operators", [event.key for event in self.profiler.key_averages() if "dot_product" in event.key])
+        self.engine("training")
+        note("peak_gb", cuda_gb("max_memory_allocated") - self.engines_gb)
+        note("card_gb", used_gb())
+        self.state("stepped", state.global_step, model, optimizer)
+
+    def on_log(self, args, state, control, logs=None, **kwargs):
+        for name, key in {"gap": "sampling/sampling_logp_difference/mean", "kl": "clpo/kl"}.items():
+            if key in logs:
+                note(name, logs[key])
+
+
+probe = Probe()
+
+
+def reward(**kwargs):
+    """Called between a rollout's rounds, while the engine is awake."""
+    probe.engine("generating")
+    note("card_gb", used_gb())
+    return coin(**kwargs)
+
+
+def train(*flags):
+    unwatched = CLPOTrainer.train
+
+    def watched(trainer, *args, **kwargs):
+        probe.trainer = trainer
+        trainer.add_callback(probe)
+        return unwatched(trainer, *args, **kwargs)
+
+    CLPOTrainer.train = watched
+    clpo(["train", *flags, "--reward_funcs", "__main__.reward"])
+
+
+if __name__ == "__main__":
+    if not ON_GPU:
+        dist_cpu_shim.apply()
+    {"update": update, "train": train}[sys.argv[2]](*sys.argv[3:])
