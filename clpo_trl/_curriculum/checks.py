@@ -9,6 +9,7 @@ from clpo_trl._curriculum.numbers import as_magnitude, numbers_in, ungrouped
 from clpo_trl._curriculum.records import ACCEPTED, Draft, Request
 from clpo_trl._curriculum.relations import changes_relations
 from clpo_trl._curriculum.roles import changes_roles
+from clpo_trl._waiting import waiting_for
 
 REASONS = (
     *("empty", "cut_off", "unparseable", "no_question", "unchanged", "too_long", "leak"),
@@ -63,9 +64,10 @@ class Checks:
         if self.same_numbers and changes_relations(question, text):
             return "relations_changed"
         for name, check in self.custom.items():
-            passed = check(
-                question=question, rewrite=text, solution=request.solution, difficulty=request.difficulty.value
-            )
+            with waiting_for(f"the rewrite check {name}"):
+                passed = check(
+                    question=question, rewrite=text, solution=request.solution, difficulty=request.difficulty.value
+                )
             if passed not in (True, False):
                 raise TypeError(f"The rewrite check `{name}` returned {passed!r}. Return True to accept, else False.")
             if not passed:

@@ -16,6 +16,7 @@ from clpo_trl._engine.ranks import equal_share, map_shares
 from clpo_trl._engine.rewards import is_truncated
 from clpo_trl._engine.vllm import engine_max_length
 from clpo_trl._errors import InputError
+from clpo_trl._waiting import waiting_for
 
 RewriteFunc = Callable[..., Sequence[str | None]]
 
@@ -64,12 +65,13 @@ class Rewriter:
     def _ask_function(self, requests: Sequence[Request]) -> list[Draft]:
         assert self._function is not None
         show = self._trainer.args.rewrite_show_answer
-        texts = self._function(
-            questions=[request.question for request in requests],
-            solutions=[request.solution if show else None for request in requests],
-            difficulties=[request.difficulty.value for request in requests],
-            trainer_state=self._trainer.state,
-        )
+        with waiting_for("rewrite_func"):
+            texts = self._function(
+                questions=[request.question for request in requests],
+                solutions=[request.solution if show else None for request in requests],
+                difficulties=[request.difficulty.value for request in requests],
+                trainer_state=self._trainer.state,
+            )
         well_formed = isinstance(texts, list | tuple) and all(isinstance(text, str | None) for text in texts)
         if not well_formed or len(texts) != len(requests):
             raise TypeError(

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
 
+from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import samples
 from clpo_trl._evaluation.benchmarks import Benchmark, load_benchmark
@@ -42,6 +43,8 @@ def evaluate(options: EvalOptions) -> dict[str, Any]:
         refuse_other_settings(path, earlier, recorded)
 
         # From here on torch is imported, which takes seconds.
+        if fault := driver_fault():
+            raise InputError(fault)
         gpus = visible_gpus()
         engine = place_adapter(resolve_engine(options.engine, gpus), model, options.engine.dtype)
         recorded |= {"backend": engine.backend, "dtype": engine.dtype}

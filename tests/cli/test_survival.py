@@ -238,8 +238,17 @@ def test_a_slow_function_is_named_while_the_run_waits(tiny_model, tmp_path, monk
         until_named("the reward function judge")
         return verdict(**kwargs)
 
+    def rewrite(**kwargs):
+        until_named("rewrite_func")
+        return ["rb/RRWW"]
+
+    def picky(**kwargs):
+        until_named("the rewrite check picky")
+        return True
+
     monkeypatch.setattr("clpo_trl._waiting.PATIENCE", 0.02)
-    assert scripted_trainer(tiny_model, tmp_path, trainer={"reward_funcs": judge}).train().global_step == 1
+    slow = {"reward_funcs": judge, "rewrite_func": rewrite, "rewrite_checks": [picky]}
+    assert scripted_trainer(tiny_model, tmp_path, {"b/WWWW": None}, trainer=slow).train().global_step == 1
 
 
 @pytest.mark.parametrize(("budget", "expected"), [(None, 9 * 280 + 2 * 480), (2500, 2 * 280 + 480)])

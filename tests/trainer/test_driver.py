@@ -70,7 +70,7 @@ def test_the_cpu_can_be_asked_for(machine, monkeypatch, setting):
     assert CLPOConfig().use_cpu
 
 
-def test_train_stops_and_check_warns(capsys, machine, tiny_model, tmp_path):
+def test_train_and_eval_stop_and_check_warns(capsys, machine, tiny_model, tmp_path):
     machine(OLD)
     flags = small_run(tiny_model, tmp_path / "out")
     code, out, err = clpo(capsys, "train", *flags)
@@ -78,3 +78,6 @@ def test_train_stops_and_check_warns(capsys, machine, tiny_model, tmp_path):
     (tmp_path / "benchmark.jsonl").write_text('{"problem": "What is 1 + 1?", "answer": 2}')
     code, _, err = clpo(capsys, "check", *flags, "--benchmarks", tmp_path / "benchmark.jsonl")
     assert code == 0 and "warning: CUDA does not start" in err
+    flags = ["--model", tiny_model, "--benchmarks", tmp_path / "benchmark.jsonl", "--output_dir", tmp_path / "eval"]
+    code, _, err = clpo(capsys, "eval", *flags)
+    assert code == 2 and "error: CUDA does not start" in err
