@@ -11,7 +11,7 @@ GPUS ?= $(if $(HAS_GPU),8,1)
 DEMO_DIR ?= runs/demo-$(shell date +%Y%m%d-%H%M%S)
 DEMO_DIR := $(DEMO_DIR)
 
-.PHONY: install demo train lint test test-slow test-all test-gpu bench-learning bench-speed
+.PHONY: install demo train lint test test-slow test-processes test-rig test-all test-gpu bench-learning bench-speed
 
 # On Linux, PyPI's torch brings gigabytes of CUDA. Take the CPU build: from pip's own sources if they have it.
 CPU_TORCH := torch==2.13.0+cpu
@@ -56,12 +56,18 @@ lint: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
-# The tests that need vLLM or DeepSpeed get an environment of their own, since vLLM pins an older transformers.
-test-slow: install .venv-rig/.installed
-	$(BIN)/pytest -q -m "slow and not rig"
-	CLPO_TEST_ALL=1 $(RIG)/pytest -q -m rig
+test-processes: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -m "slow and not rig"
 
-test-all: test test-slow
+# The tests that need vLLM or DeepSpeed get an environment of their own, since vLLM pins an older transformers.
+test-rig: .venv-rig/.installed
+	OMP_NUM_THREADS=1 CLPO_TEST_ALL=1 $(RIG)/pytest -q -m rig
+
+test-slow: test-rig test-processes
+
+# A launch leaves a core idle for much of its time, so two suites run side by side.
+test-all:
+	$(MAKE) --jobs=2 --output-sync test-slow test
 
 test-gpu: install
 	@[ -n "$(HAS_GPU)" ] || { echo "make test-gpu needs an NVIDIA GPU, and nvidia-smi finds none."; exit 1; }
