@@ -14,15 +14,15 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from clpo_trl._cli.output_folder import is_finished
-from clpo_trl._cli.recipes import read_recipe
-from clpo_trl._curriculum.numbers import numbers_in
 from clpo_trl._data import DataOptions, load_problems
 from clpo_trl._data.sameness import problem_key
+from clpo_trl._jobs.output_folder import is_finished
+from clpo_trl._jobs.recipes import read_recipe
 from clpo_trl._report.evaluations import Estimate, Scores, paired_difference, read_evaluation
 from clpo_trl._report.sources import find_sources
 from clpo_trl._report.wording import points
-from clpo_trl._runlog import FILE_NAME, read_records
+from clpo_trl._rewriting.numbers import numbers_in
+from clpo_trl._runs.log import FILE_NAME, read_records
 
 RECIPES = ("grpo", "clpo", "carry-back")
 LONG_RUN = {"generation_batch_size": 16, "gradient_accumulation_steps": 4, "max_steps": 100_000}

@@ -25,7 +25,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from clpo_trl._cli.report import main as clpo_report
-from clpo_trl._runlog import FILE_NAME, RunLog
+from clpo_trl._runs.log import FILE_NAME, RunLog
 
 ROLLOUTS, PROBLEMS, SCALE = 200, 64, 10
 MAX_SECONDS, MAX_BYTES = 30, 15e6

@@ -13,27 +13,31 @@ from transformers.trainer_jit_checkpoint import JITCheckpointCallback
 from trl.data_utils import is_conversational
 from trl.trainer.utils import get_config_model_id
 
+from clpo_trl import _arguments as arguments
 from clpo_trl._config import CLPOConfig
-from clpo_trl._curriculum.metrics import curriculum_metrics
-from clpo_trl._curriculum.refill import with_refills
-from clpo_trl._curriculum.rollout import run_rollout
-from clpo_trl._engine import arguments, loading, loss, rewards, stepping, vllm
-from clpo_trl._engine.adapter_rounding import AdapterRounding
 from clpo_trl._engine.budget import TokenBudget
 from clpo_trl._engine.drawing import FurtherProblems
 from clpo_trl._engine.patching import swapped
-from clpo_trl._engine.ranks import raise_together
-from clpo_trl._engine.recorder import Recorder
-from clpo_trl._engine.rewriter import RewriteFunc, Rewriter
 from clpo_trl._engine.room import RoomCheck
 from clpo_trl._engine.rounds import TrlRounds
 from clpo_trl._engine.sampling_settings import ignore_model_defaults
-from clpo_trl._engine.saving import Saving
-from clpo_trl._engine.updates import Pass, add_log_probs, plan_updates
-from clpo_trl._engine.validation import Validation
 from clpo_trl._errors import InputError
-from clpo_trl._model_settings import ModelSettings
-from clpo_trl._signals import StopRequest
+from clpo_trl._methods.clpo import run_rollout
+from clpo_trl._methods.metrics import curriculum_metrics
+from clpo_trl._methods.refill import with_refills
+from clpo_trl._ranks import raise_together
+from clpo_trl._rewriting.rewriter import RewriteFunc, Rewriter
+from clpo_trl._runs.checkpointer import Saving
+from clpo_trl._runs.model_settings import ModelSettings
+from clpo_trl._runs.recorder import Recorder
+from clpo_trl._runs.signals import StopRequest
+from clpo_trl._sampling import scorer as rewards
+from clpo_trl._sampling import vllm
+from clpo_trl._sampling.adapter_rounding import AdapterRounding
+from clpo_trl._training import loading, loss
+from clpo_trl._training import updates as stepping
+from clpo_trl._training.passes import Pass, add_log_probs, plan_updates
+from clpo_trl._training.validation import Validation
 
 
 class CLPOTrainer(Saving, Validation):

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from benchmarks.learning import task
-from clpo_trl._curriculum.carry_back import is_outvoted
-from clpo_trl._curriculum.checks import changes_numbers
-from clpo_trl._curriculum.numbers import numbers_in
-from clpo_trl._curriculum.records import Rewrite, Rollout
 from clpo_trl._engine.rounds import TrlRounds
+from clpo_trl._methods.carry_back import is_outvoted
+from clpo_trl._methods.records import Rewrite, Rollout
+from clpo_trl._rewriting.checks import changes_numbers
+from clpo_trl._rewriting.numbers import numbers_in
 
 SIGNS = {
     "numbers_changed": "A number is lost or gained",

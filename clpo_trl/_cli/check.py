@@ -2,17 +2,17 @@
 
 import warnings
 
-from clpo_trl._cli.hours import hours_report
-from clpo_trl._cli.memory import memory_cautions, memory_report
-from clpo_trl._cli.options import Options, parse_options
-from clpo_trl._cli.output_folder import starting_point
-from clpo_trl._cli.plan import Plan
-from clpo_trl._cli.preflight import Preflight, cautions, machine_faults, preflight
-from clpo_trl._cli.problems import render
 from clpo_trl._cli.progress import show_warning
-from clpo_trl._curriculum.records import Difficulty, Request
 from clpo_trl._driver import driver_fault
-from clpo_trl._engine.rewriter import NO_THINKING, rewrite_prompts
+from clpo_trl._jobs.hours import hours_report
+from clpo_trl._jobs.memory import memory_cautions, memory_report
+from clpo_trl._jobs.options import Options, parse_options
+from clpo_trl._jobs.output_folder import starting_point
+from clpo_trl._jobs.plan import Plan
+from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight
+from clpo_trl._jobs.problems import render
+from clpo_trl._methods.records import Difficulty, Request
+from clpo_trl._rewriting.rewriter import NO_THINKING, rewrite_prompts
 
 
 def main(argv: list[str]) -> None:

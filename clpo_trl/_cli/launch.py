@@ -16,9 +16,9 @@ from accelerate.commands.launch import launch_command, launch_command_parser
 from accelerate.utils import patch_environment
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-from clpo_trl._cli.recipes import BUNDLED
 from clpo_trl._errors import InputError
-from clpo_trl._signals import StopRequest
+from clpo_trl._jobs.recipes import BUNDLED
+from clpo_trl._runs.signals import StopRequest
 
 _CONFIGS = BUNDLED / "accelerate_configs"
 _NOT_PASSED = ("help", "debug", "gradient_accumulation_steps", "module", "no_python", "config_file")

@@ -12,8 +12,8 @@ from typing import Any
 from tqdm import tqdm
 from transformers import TrainerCallback
 
-from clpo_trl._curriculum.records import ACCEPTED
-from clpo_trl._runlog import read_records
+from clpo_trl._methods.records import ACCEPTED
+from clpo_trl._runs.log import read_records
 
 SHOWN_REWRITES = 4
 

@@ -13,23 +13,23 @@ from accelerate import PartialState
 from datasets import Dataset
 from trl import get_peft_config, get_quantization_config
 
-from clpo_trl._cli import output_folder
-from clpo_trl._cli.functions import trainer_functions
 from clpo_trl._cli.launch import tell_launcher
-from clpo_trl._cli.options import Options, parse_options
-from clpo_trl._cli.plan import Plan
-from clpo_trl._cli.preflight import cautions, hub_repository, machine_faults, preflight
-from clpo_trl._cli.problems import Problems
 from clpo_trl._cli.progress import Progress, closing_summary, show_warning
-from clpo_trl._cli.resuming import NewSettings, command_settings
-from clpo_trl._disk import locked
-from clpo_trl._engine.loading import loads_in_bf16
-from clpo_trl._engine.ranks import on_main, raise_together, slowly_on_main
 from clpo_trl._errors import InputError
-from clpo_trl._hub import push_command, with_retries
-from clpo_trl._runlog import FILE_NAME
-from clpo_trl._signals import Stopped
+from clpo_trl._files import locked
+from clpo_trl._jobs import output_folder
+from clpo_trl._jobs.functions import trainer_functions
+from clpo_trl._jobs.options import Options, parse_options
+from clpo_trl._jobs.plan import Plan
+from clpo_trl._jobs.preflight import cautions, hub_repository, machine_faults, preflight
+from clpo_trl._jobs.problems import Problems
+from clpo_trl._jobs.resuming import NewSettings, command_settings
+from clpo_trl._ranks import on_main, raise_together, slowly_on_main
+from clpo_trl._runs.hub import push_command, with_retries
+from clpo_trl._runs.log import FILE_NAME
+from clpo_trl._runs.signals import Stopped
 from clpo_trl._trainer import CLPOTrainer
+from clpo_trl._training.loading import loads_in_bf16
 
 
 def main(argv: list[str]) -> None:

@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from clpo_trl._curriculum.records import Problem
+from clpo_trl._methods.records import Problem
 
 
 class FurtherProblems:

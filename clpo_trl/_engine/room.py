@@ -7,8 +7,8 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from clpo_trl._checkpoints import all_checkpoints
-from clpo_trl._disk import GB, free_bytes
+from clpo_trl._files import GB, free_bytes
+from clpo_trl._runs.checkpoints import all_checkpoints
 
 
 class RoomCheck(TrainerCallback):

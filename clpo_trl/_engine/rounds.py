@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from accelerate.utils import gather_object
 
-from clpo_trl._curriculum.records import Completion, Draft, Group, Problem, Request
 from clpo_trl._engine.patching import swapped
-from clpo_trl._engine.ranks import equal_share
-from clpo_trl._engine.rewriter import Rewriter
-from clpo_trl._engine.vllm import seeded_requests
 from clpo_trl._grading import extract_answer
+from clpo_trl._methods.records import Completion, Draft, Group, Problem, Request
+from clpo_trl._ranks import equal_share
+from clpo_trl._rewriting.rewriter import Rewriter
+from clpo_trl._sampling.vllm import seeded_requests
 
 PER_TOKEN_KEYS = ("completion_ids", "sampling_per_token_logps", "sampling_mask")
 ENDING_TOKENS = 256

@@ -6,10 +6,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from clpo_trl import _model_settings
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.hub import offline_if_unreachable
-from clpo_trl._model_settings import ModelSettings
+from clpo_trl._runs import model_settings
+from clpo_trl._runs.model_settings import ModelSettings
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
 _DESCRIPTIONS = ("config.json", "adapter_config.json", "generation_config.json", "tokenizer*", "chat_template*")
@@ -30,8 +30,8 @@ class ModelFiles:
         return next((folder for folder in self.folders if (folder / name).exists()), None)
 
     def settings(self) -> ModelSettings | None:
-        folder = self.holding(_model_settings.FILE_NAME)
-        return ModelSettings.load(folder / _model_settings.FILE_NAME) if folder else None
+        folder = self.holding(model_settings.FILE_NAME)
+        return ModelSettings.load(folder / model_settings.FILE_NAME) if folder else None
 
     def fingerprint(self) -> str:
         """Of the content, because training overwrites a folder. A large file is sampled at even steps."""

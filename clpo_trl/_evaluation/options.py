@@ -5,7 +5,7 @@ from typing import Any
 
 from clpo_trl._data.options import DEFAULT_INSTRUCTION
 from clpo_trl._evaluation.benchmarks import SourceOptions
-from clpo_trl._model_settings import ModelSettings
+from clpo_trl._runs.model_settings import ModelSettings
 
 DEFAULT_SAMPLES = 8
 DEFAULT_LENGTH = 8192

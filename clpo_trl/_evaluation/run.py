@@ -22,7 +22,7 @@ from clpo_trl._evaluation.sampling.adapters import place_adapter
 from clpo_trl._evaluation.sampling.hardware import resolve_engine, visible_gpus, worker_devices
 from clpo_trl._evaluation.scoring import score
 from clpo_trl._grading import self_check
-from clpo_trl._model_settings import ModelSettings
+from clpo_trl._runs.model_settings import ModelSettings
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, get_args
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.files import replacing
 from clpo_trl._evaluation.problems import Rule, RuleKind
-from clpo_trl._versions import require_known_version
+from clpo_trl._files import require_known_version
 
 FILE_NAME = "samples.jsonl"
 FORMAT = "clpo-samples"

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.intervals import gain_interval
 from clpo_trl._evaluation.results import FORMAT, VERSION
+from clpo_trl._files import require_known_version
 from clpo_trl._report.sources import Source
-from clpo_trl._versions import require_known_version
 
 
 class Estimate(NamedTuple):

@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from clpo_trl._curriculum.records import ACCEPTED
 from clpo_trl._data.golds import gold_text
 from clpo_trl._data.options import DEFAULT_INSTRUCTION
 from clpo_trl._data.problems import bare_problem
 from clpo_trl._data.repairs import repair_latex
 from clpo_trl._data.sameness import gold_key, problem_key
 from clpo_trl._errors import InputError
+from clpo_trl._methods.records import ACCEPTED
 from clpo_trl._report.output import replacing
 from clpo_trl._report.runs import LoggedRewrite, read_run
 from clpo_trl._report.sources import find_sources

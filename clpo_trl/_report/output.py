@@ -7,7 +7,7 @@ from pathlib import Path
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import results, samples
-from clpo_trl._runlog import FILE_NAME as LOG_NAME
+from clpo_trl._runs.log import FILE_NAME as LOG_NAME
 
 
 @contextmanager

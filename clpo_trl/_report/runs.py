@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from clpo_trl._curriculum.checks import REASONS
-from clpo_trl._curriculum.records import ACCEPTED
 from clpo_trl._errors import InputError
+from clpo_trl._methods.records import ACCEPTED
 from clpo_trl._report.sources import Source
-from clpo_trl._runlog import read_records
+from clpo_trl._rewriting.checks import REASONS
+from clpo_trl._runs.log import read_records
 
 TRAINED = "Trained on"
 CARRIED = "Carried back"

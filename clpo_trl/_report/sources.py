@@ -9,7 +9,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._evaluation.results import FILE_NAME as RESULTS_NAME
 from clpo_trl._evaluation.results import FORMAT
 from clpo_trl._evaluation.samples import FILE_NAME as SAMPLES_NAME
-from clpo_trl._runlog import FILE_NAME as LOG_NAME
+from clpo_trl._runs.log import FILE_NAME as LOG_NAME
 
 
 @dataclass(frozen=True)

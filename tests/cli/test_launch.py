@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from clpo_trl._cli.recipes import BUNDLED
+from clpo_trl._jobs.recipes import BUNDLED
 from tests.cli import clpo, small_run
 from tests.rig import free_port, run
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from clpo_trl._cli.functions import trainer_functions
-from clpo_trl._cli.options import parse_options
-from clpo_trl._cli.recipes import BUNDLED
 from clpo_trl._errors import InputError
+from clpo_trl._jobs.functions import trainer_functions
+from clpo_trl._jobs.options import parse_options
+from clpo_trl._jobs.recipes import BUNDLED
 from tests.cli import clpo
 
 RECIPES = sorted(

@@ -13,7 +13,7 @@ from filelock import FileLock
 from transformers import IntervalStrategy
 
 from clpo_trl._cli.progress import TimeLeft
-from clpo_trl._runlog import read_records
+from clpo_trl._runs.log import read_records
 from tests.cli import SAVING
 from tests.scripted import scripted_trainer, verdict
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from clpo_trl._runlog import read_records
+from clpo_trl._runs.log import read_records
 from tests.cli import SAVING
 
 

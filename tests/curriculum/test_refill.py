@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from clpo_trl._curriculum.refill import with_refills
-from clpo_trl._curriculum.rollout import run_rollout
 from clpo_trl._engine.drawing import FurtherProblems
+from clpo_trl._methods.clpo import run_rollout
+from clpo_trl._methods.refill import with_refills
 from tests.curriculum.test_rollout import PAPER, Script
 
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from clpo_trl._curriculum.relations import changes_relations
+from clpo_trl._rewriting.relations import changes_relations
 from tests.curriculum.test_rewrites import verdict
 
 STORIES = {

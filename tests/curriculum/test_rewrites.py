@@ -2,9 +2,9 @@
 
 import pytest
 
-from clpo_trl._curriculum.checks import Checks
-from clpo_trl._curriculum.prompts import RewritePrompts
-from clpo_trl._curriculum.records import Difficulty, Draft, Request
+from clpo_trl._methods.records import Difficulty, Draft, Request
+from clpo_trl._rewriting.checks import Checks
+from clpo_trl._rewriting.prompts import RewritePrompts
 
 QUESTION = "Ann has 7 figs and buys 5 more. How many has she?"
 

@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from clpo_trl._curriculum.metrics import Watchdog, curriculum_metrics
-from clpo_trl._curriculum.records import Completion, Draft, Group
-from clpo_trl._curriculum.rollout import classify, run_rollout
+from clpo_trl._methods.clpo import classify, run_rollout
+from clpo_trl._methods.metrics import Watchdog, curriculum_metrics
+from clpo_trl._methods.records import Completion, Draft, Group
 from tests.scripted import MIXED
 
 PAPER = {

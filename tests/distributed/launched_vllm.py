@@ -20,9 +20,9 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM
 
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl._curriculum.prompts import RewritePrompts
-from clpo_trl._curriculum.records import Draft
-from clpo_trl._engine.adapter_rounding import surviving_share
+from clpo_trl._methods.records import Draft
+from clpo_trl._rewriting.prompts import RewritePrompts
+from clpo_trl._sampling.adapter_rounding import surviving_share
 from tests.scripted import G, settings
 
 HARD_PER_ROLLOUT = [1, 0, G - 1, G + 1]

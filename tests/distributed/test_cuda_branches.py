@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from clpo_trl import CLPOConfig
-from clpo_trl._cli.recipes import read_recipe
-from clpo_trl._engine.loading import loads_in_bf16
+from clpo_trl._jobs.recipes import read_recipe
+from clpo_trl._training.loading import loads_in_bf16
 from tests.cli import clpo, small_run
 from tests.oracle import expected_groups, train_by_hand
 from tests.rig import ROOT, accelerate, requires_deepspeed, run

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from clpo_trl._runlog import read_records
+from clpo_trl._runs.log import read_records
 from tests.rig import ROOT, accelerate, free_port, requires_deepspeed, requires_vllm, run
 from tests.rig.hub import StandInHub
 from tests.rig.installed import install, outside_the_checkout, wheel

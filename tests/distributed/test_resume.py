@@ -7,7 +7,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from clpo_trl._runlog import read_records
+from clpo_trl._runs.log import read_records
 from tests.rig import accelerate, requires_deepspeed, run
 from tests.rig.hub import StandInHub
 

@@ -13,7 +13,7 @@ from clpo_trl._cli.eval import main
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.folder import claim
 from clpo_trl._evaluation.problems import problem_id
-from clpo_trl._model_settings import ModelSettings
+from clpo_trl._runs.model_settings import ModelSettings
 from tests.evaluation.outputs import completions, results, sample_rows
 
 

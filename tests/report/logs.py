@@ -6,7 +6,7 @@ import re
 import zlib
 
 from clpo_trl._evaluation.results import Verdict, make_results, summarise, write_results
-from clpo_trl._runlog import RunLog
+from clpo_trl._runs.log import RunLog
 
 METRICS = {
     "share/hard": 0.5,

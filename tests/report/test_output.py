@@ -2,7 +2,7 @@ import pytest
 
 from clpo_trl._cli import export, report
 from clpo_trl._errors import InputError
-from clpo_trl._runlog import FILE_NAME
+from clpo_trl._runs.log import FILE_NAME
 from tests.report.logs import rewrite, write_evaluation, write_run
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from clpo_trl._runlog import read_records
+from clpo_trl._runs.log import read_records
 from tests.oracle import expected_groups, train_by_hand
 from tests.scripted import MIXED, dataset, move_off_reference, relative_error, scripted_trainer, weights
 

@@ -6,7 +6,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
 from clpo_trl._engine.patching import swapped
-from clpo_trl._runlog import read_records
+from clpo_trl._runs.log import read_records
 from tests.oracle import expected_groups, train_by_hand
 from tests.scripted import (
     MIXED,

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clpo_trl._engine.planning import deal_passes, deal_updates, token_slots
+from clpo_trl._training.planning import deal_passes, deal_updates, token_slots
 
 quick = settings(derandomize=True, max_examples=100, deadline=None)
 

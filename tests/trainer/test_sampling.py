@@ -10,7 +10,7 @@ import torch
 from peft import LoraConfig
 
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl._engine.adapter_rounding import AFTER_ROLLOUTS, AdapterRounding, surviving_share
+from clpo_trl._sampling.adapter_rounding import AFTER_ROLLOUTS, AdapterRounding, surviving_share
 from tests.scripted import dataset, scripted_trainer, settings
 from tests.tiny import add_sampling_defaults
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from clpo_trl._checkpoints import checkpoint_to_resume
 from clpo_trl._errors import InputError
-from clpo_trl._model_settings import ModelSettings
-from clpo_trl._runlog import RunLog, read_records
+from clpo_trl._runs.checkpoints import checkpoint_to_resume
+from clpo_trl._runs.log import RunLog, read_records
+from clpo_trl._runs.model_settings import ModelSettings
 
 LOG = b"""\
 {"type": "run", "format": "clpo-run-log", "version": 1, "model": "m", "rollouts": 2, "settings": {}}

@@ -10,7 +10,7 @@ from datasets import Dataset
 from transformers import AutoModelForCausalLM
 
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
-from clpo_trl._runlog import read_records
+from clpo_trl._runs.log import read_records
 from tests.oracle import expected_groups
 from tests.scripted import (
     MIXED,

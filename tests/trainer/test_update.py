@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl._engine.planning import deal_updates
+from clpo_trl._training.planning import deal_updates
 from tests.oracle import expected_groups, train_by_hand
 from tests.scripted import (
     MIXED,

@@ -1,1 +1,0 @@
-"""The CLPO algorithm on plain records. Nothing here knows of tensors, ranks or TRL."""

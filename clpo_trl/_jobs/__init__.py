@@ -1,0 +1,1 @@
+"""What `clpo train` and `clpo check` do with a recipe."""

@@ -1,0 +1,48 @@
+"""The functions that a recipe names."""
+
+import os
+import sys
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from trl.rewards import get_soft_overlong_punishment
+
+from clpo_trl._errors import InputError
+from clpo_trl._grading import math_reward
+from clpo_trl._jobs.options import Options
+
+
+def trainer_functions(options: Options) -> dict[str, Any]:
+    """The trainer's `reward_funcs`, `rewrite_func` and `rewrite_checks`."""
+    run, limit = options.run, options.config.max_completion_length
+    verifier = partial(math_reward, lenient=run.lenient_grading)
+    rewards = [
+        verifier if name in ("math_reward", "clpo_trl.math_reward") else _imported(name, "reward_funcs")
+        for name in run.reward_funcs
+    ]
+    if run.overlong_buffer:
+        if not 0 < run.overlong_buffer <= (limit or 0):
+            raise InputError(
+                f"overlong_buffer must be from 0 to max_completion_length ({limit}), not {run.overlong_buffer}."
+            )
+        rewards.append(get_soft_overlong_punishment(limit, run.overlong_buffer))
+    return {
+        "reward_funcs": rewards,
+        "rewrite_func": _imported(run.rewrite_func, "rewrite_func") if run.rewrite_func else None,
+        "rewrite_checks": [_imported(name, "rewrite_checks") for name in run.rewrite_checks],
+    }
+
+
+def _imported(path: str, option: str) -> Callable[..., Any]:
+    module, _, name = path.rpartition(".")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())  # as `python -m` does, and a console script does not
+    try:
+        function = getattr(import_module(module), name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{option}: cannot import {path!r} ({error}). Write it as module.function.") from None
+    if not callable(function):
+        raise InputError(f"{option}: {path!r} is not a function.")
+    return function

@@ -1,0 +1,198 @@
+"""A recipe and its flags, parsed by TRL's parser into the options of a run."""
+
+import argparse
+import difflib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, NoReturn
+
+from trl import ModelConfig, TrlParser
+
+from clpo_trl._config import CLPOConfig
+from clpo_trl._data import DataOptions
+from clpo_trl._errors import InputError
+from clpo_trl._jobs.recipes import read_recipe
+
+
+@dataclass
+class RunOptions:
+    reward_funcs: list[str] = field(
+        default_factory=lambda: ["math_reward"],
+        metadata={"help": "math_reward, or import paths such as my_rewards.is_right. The first decides accuracy."},
+    )
+    lenient_grading: bool = field(
+        default=False, metadata={"help": "math_reward takes the last number when no answer is declared."}
+    )
+    overlong_buffer: int = field(
+        default=0,
+        metadata={"help": "DAPO's length penalty: a further reward that falls to -1 over this many last tokens."},
+    )
+    rewrite_func: str | None = field(
+        default=None, metadata={"help": "Import path of a function that rewrites in place of the policy."}
+    )
+    rewrite_checks: list[str] = field(
+        default_factory=list, metadata={"help": "Import paths of further checks on each rewrite."}
+    )
+    validation_size: float = field(
+        default=0, metadata={"help": "Problems held out for validation: a number, or below 1 a share."}
+    )
+    benchmarks: list[str] = field(
+        default_factory=lambda: ["paper"],
+        metadata={"help": "The benchmarks in which to look for training problems, named as for clpo eval."},
+    )
+    drop_benchmark_overlap: bool = field(
+        default=False, metadata={"help": "Leave out the training problems that occur in these benchmarks."}
+    )
+    overwrite_output_dir: bool = field(
+        default=False, metadata={"help": "Delete the checkpoints and the model in output_dir, and start afresh."}
+    )
+
+
+@dataclass(frozen=True)
+class Options:
+    run: RunOptions
+    data: DataOptions
+    model: ModelConfig
+    config: CLPOConfig
+
+
+class _Parser(TrlParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def parse_options(command: str, description: str, argv: list[str], dry_run: bool = False) -> Options:
+    """With `dry_run`, the batch arithmetic is done for `--num_processes`, whatever machine this is."""
+    types = (RunOptions, DataOptions, ModelConfig, CLPOConfig)
+    parser = _Parser(
+        types,
+        prog=f"clpo {command}",
+        usage="%(prog)s --config RECIPE [--any_option VALUE ...]",
+        description=description,
+        epilog="For several GPUs, add --num_processes N and --accelerate_config ddp|fsdp2|zero3|FILE. The other flags "
+        "of `accelerate launch`, such as --num_machines, pass through.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--config", metavar="RECIPE", help="A YAML file, or a bundled recipe such as demo/clpo.")
+    if dry_run:
+        parser.add_argument("--num_processes", "--num-processes", type=int, default=1, help="GPUs, on all machines.")
+    parser.set_defaults(**dict.fromkeys(_VALIDATION_KEYS))
+
+    if (name := parser.parse_known_args(argv)[0].config) is not None:
+        _apply_recipe(parser, read_recipe(name), name)
+    namespace, unknown = parser.parse_known_args(argv)
+    if unknown:
+        raise InputError(_unknown(unknown[0].partition("=")[0], parser, "The command line"))
+    values = vars(namespace)
+    if not values["model_name_or_path"]:
+        raise InputError("No model is named. Give a recipe, as in --config demo/clpo, or --model_name_or_path.")
+    _check_mappings(values)
+    _fill_in_validation(values)
+
+    def build(kind: Any) -> Any:
+        return kind(**{f.name: values[f.name] for f in fields(kind) if f.init})
+
+    try:
+        config = build(_planned_config(values) if dry_run else CLPOConfig)
+        return Options(build(RunOptions), build(DataOptions), build(ModelConfig), config)
+    except ZeroDivisionError:
+        raise InputError("The batch sizes, num_generations and eval_steps must be at least 1.") from None
+    except (ValueError, TypeError, ImportError) as error:
+        raise InputError(str(error)) from None
+
+
+def _apply_recipe(parser: _Parser, recipe: dict[str, Any], name: str) -> None:
+    environment = recipe.pop("env", None) or {}
+    if not isinstance(environment, dict):
+        raise InputError(f"{name}: env must hold `NAME: value` lines.")
+    os.environ.update({str(key): str(value) for key, value in environment.items()})
+    # Reversed, so that --flag wins over its twin --no_flag.
+    actions = {action.dest: action for action in reversed(parser._actions) if action.dest not in ("help", "config")}
+    for key in recipe:
+        if key not in actions:
+            raise InputError(_unknown(key, parser, name))
+    # A key with no value means the option's default, which for most of TRL's options is None anyway.
+    typed = {key: _typed(value, actions[key], name) for key, value in recipe.items() if value is not None}
+    parser.set_defaults_with_config(**typed)
+
+
+def _typed(value: Any, action: argparse.Action, recipe: str) -> Any:
+    """Read a recipe's value as its flag would be read. The parser itself checks only values that are strings."""
+    takes_json = action.dest in CLPOConfig._VALID_DICT_FIELDS
+    if isinstance(value, dict) and takes_json:
+        return value
+    if isinstance(value, bool) and action.dest.endswith("_strategy") and not value:
+        return "no"  # YAML reads a bare no as false
+    if isinstance(value, bool) and action.dest in ("scale_rewards", "resume_from_checkpoint"):
+        return value
+    convert: Any = action.type if action.type in (int, float, str) or action.nargs == "?" else None
+    if isinstance(value, list) and (convert in (None, str) and action.dest in ("report_to", "debug", "fsdp")):
+        return value
+    if action.choices and value not in action.choices:
+        raise InputError(
+            f"{recipe}: {action.dest} must be one of {', '.join(map(str, action.choices))}, not {value!r}."
+        )
+    items = value if isinstance(value, list) and action.nargs == "+" else [value]
+    try:
+        if any(isinstance(item, dict | list) or (isinstance(item, bool) and convert is str) for item in items):
+            raise ValueError
+        items = [convert(str(item)) if convert else item for item in items]
+    except (ValueError, argparse.ArgumentTypeError):
+        wanted = {int: "a whole number", float: "a number", str: "text"}.get(convert, "true or false")
+        shown = json.dumps(value, default=str)[:80]
+        raise InputError(
+            f"{recipe}: {action.dest} must be {wanted if convert else 'one value'}, not {shown}."
+        ) from None
+    return items if action.nargs == "+" else items[0]
+
+
+def _unknown(given: str, parser: _Parser, where: str) -> str:
+    close = difflib.get_close_matches(given.lstrip("-").replace("-", "_"), [a.dest for a in parser._actions], n=1)
+    hint = f"Did you mean {close[0]}?" if close else f"{parser.prog} --help lists the options."
+    return f"{where} has the unknown option {given!r}. {hint}"
+
+
+def _check_mappings(values: dict[str, Any]) -> None:
+    for name in ("model_init_kwargs", "generation_kwargs", "chat_template_kwargs", "lr_scheduler_kwargs"):
+        with suppress(ValueError, TypeError):
+            values[name] = json.loads(values[name])
+        if not isinstance(values[name], dict | None):
+            raise InputError(f"""{name} must be a mapping, such as '{{"key": true}}', not {values[name]!r}.""")
+
+
+_VALIDATION_KEYS = ("eval_strategy", "eval_on_start", "load_best_model_at_end")
+
+
+def _fill_in_validation(values: dict[str, Any]) -> None:
+    """`validation_size` switches on the paper's scheme, in each respect that the user has not set otherwise."""
+    size = values["validation_size"]
+    if not size >= 0 or (size > 1 and size % 1):
+        raise InputError(f"validation_size must be a number of problems, or a share below 1, not {size}.")
+    if values["eval_strategy"] is None:
+        values["eval_strategy"] = "no" if not size else "epoch" if values["save_strategy"] == "epoch" else "steps"
+    validating = values["eval_strategy"] != "no"
+    if (validating or values["eval_on_start"]) and not size:
+        raise InputError("eval_strategy and eval_on_start need problems to validate on. Set validation_size.")
+    if values["eval_on_start"] is None:
+        values["eval_on_start"] = validating
+    if values["load_best_model_at_end"] is None:
+        values["load_best_model_at_end"] = validating and values["save_strategy"] in (values["eval_strategy"], "best")
+    if validating:
+        values["eval_steps"] = values["eval_steps"] or values["save_steps"]
+        values["metric_for_best_model"] = values["metric_for_best_model"] or "pass@1"
+    elif not values["eval_on_start"]:
+        values["validation_size"] = 0
+
+
+def _planned_config(values: dict[str, Any]) -> type[CLPOConfig]:
+    processes = values["num_processes"]
+    if processes < 1:
+        raise InputError(f"--num_processes must be at least 1, not {processes}.")
+    values |= {"use_cpu": True, "tf32": None, "bf16": not values["fp16"] if values["bf16"] is None else values["bf16"]}
+    if values["deepspeed"] and not Path(str(values["deepspeed"])).is_file() and isinstance(values["deepspeed"], str):
+        raise InputError(f"deepspeed names {values['deepspeed']}, which does not exist.")
+    values["deepspeed"] = None  # reading it needs the package, which only the launch machine must have
+    return type("CLPOConfig", (CLPOConfig,), {"world_size": processes})

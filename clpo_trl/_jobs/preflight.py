@@ -1,0 +1,198 @@
+"""Find what would end a run, before any weights load. `clpo check` and `clpo train` share it."""
+
+import os
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import get_token
+from huggingface_hub.utils import HFValidationError, validate_repo_id
+from peft import get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Trainer, get_scheduler
+from transformers.integrations import deepspeed, get_reporting_integration_callbacks
+from trl import get_peft_config
+
+from clpo_trl._arguments import verifier_index
+from clpo_trl._engine.patching import swapped
+from clpo_trl._errors import InputError
+from clpo_trl._jobs.functions import trainer_functions
+from clpo_trl._jobs.options import Options
+from clpo_trl._jobs.problems import Problems, count_tokens, prepare_problems
+from clpo_trl._rewriting.rewriter import BLANK_REQUESTS, NO_THINKING, model_max_length, require_room, rewrite_prompts
+from clpo_trl._training.loading import launched_with_fsdp2
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    tokenizer: Any
+    config: Any
+    parameters: int
+    trainable: int
+    stored_dtype: Any
+    """As config.json names it."""
+
+
+@dataclass(frozen=True)
+class Preflight:
+    model: ModelFacts
+    problems: Problems
+    engine_length: int
+    """The context that the run needs of vLLM."""
+
+
+def preflight(options: Options, report_overlap: bool = False) -> Preflight:
+    config = options.config
+    if not config.output_dir:
+        raise InputError("output_dir is empty. Name a folder.")
+    _check_output_folder(Path(config.output_dir))
+    _check_settings(options)
+    _check_trainer_parts(config)
+    model = _model_facts(options)
+    problems = prepare_problems(options, model.tokenizer, report_overlap)
+    return Preflight(model, problems, _check_lengths(options, model, problems))
+
+
+def machine_faults(options: Options) -> list[str]:
+    """What this machine lacks. Another machine may have it."""
+    config, faults = options.config, []
+    if config.use_vllm and find_spec("vllm") is None:
+        faults.append("use_vllm is set, but vLLM is not installed. Install the vllm extra, or pass --use_vllm false.")
+    if config.push_to_hub and not (config.hub_token or get_token()):
+        faults.append(
+            "push_to_hub is set, but there is no Hub token. Run `hf auth login`, or pass --push_to_hub false."
+        )
+    if config.n_gpu > 1:
+        faults.append("One process sees several GPUs. Use `accelerate launch`, or set CUDA_VISIBLE_DEVICES to one.")
+    if (options.model.load_in_4bit or options.model.load_in_8bit) and find_spec("bitsandbytes") is None:
+        faults.append("load_in_4bit and load_in_8bit need bitsandbytes. Run `pip install bitsandbytes`.")
+    for name in {"wandb", "trackio", "mlflow", "tensorboard"} & set(config.report_to):
+        if find_spec(name) is None:
+            faults.append(f"report_to names {name}, which is not installed. Run `pip install {name}`.")
+    if "flash" in (options.model.attn_implementation or "") and not torch.accelerator.is_available():
+        faults.append(f"attn_implementation={options.model.attn_implementation} needs a GPU. Use sdpa.")
+    if config.optim == "adafactor" and launched_with_fsdp2(config):
+        faults.append("optim=adafactor cannot step FSDP2's sharded weights. Pass --optim adamw_torch, or use DDP.")
+    try:
+        with suppress(ValueError):  # some optimizers ask for the model
+            Trainer.get_optimizer_cls_and_kwargs(config)
+    except ImportError as error:
+        faults.append(f"optim={config.optim.value} cannot be used: {error}")
+    return faults
+
+
+def cautions(options: Options) -> list[str]:
+    if options.model.dtype in ("float32", None) or options.model.use_peft:
+        return []
+    return [
+        f"dtype={options.model.dtype} may keep the weights in 16 bits, where most updates of this size are rounded "
+        "away. Use float32, unless FSDP2 or DeepSpeed holds fp32 copies."
+    ]
+
+
+def hub_repository(config: Any) -> str:
+    return str(config.hub_model_id or Path(config.output_dir).absolute().name)
+
+
+def _check_output_folder(folder: Path) -> None:
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write to output_dir {folder}: {existing}: {error.strerror}. Choose another."
+        ) from None
+
+
+def _check_settings(options: Options) -> None:
+    config = options.config
+    rewards = trainer_functions(options)["reward_funcs"]
+    verifier_index(rewards, config.accuracy_reward_func)
+    if config.reward_weights is not None and len(config.reward_weights) != len(rewards):
+        last = ", and a last one for overlong_buffer" if options.run.overlong_buffer else ""
+        raise InputError(f"reward_weights needs one weight for each of reward_funcs {options.run.reward_funcs}{last}.")
+    if config.use_vllm and config.vllm_mode == "colocate" and config.world_size % config.vllm_tensor_parallel_size:
+        raise InputError(
+            f"vllm_tensor_parallel_size {config.vllm_tensor_parallel_size} must divide the "
+            f"{config.world_size} process(es)."
+        )
+    if config.sync_ref_model and (options.model.use_peft or not config.beta):
+        raise InputError("sync_ref_model needs a reference model: full fine-tuning, with beta above 0.")
+    if options.model.dtype not in ("auto", "float32", "bfloat16", "float16", None):
+        raise InputError(f"dtype must be float32, bfloat16, float16 or auto, not {options.model.dtype!r}.")
+    if config.push_to_hub:
+        try:
+            validate_repo_id(hub_repository(config))
+        except HFValidationError as error:
+            raise InputError(f"{error} Set hub_model_id.") from None
+
+
+def _check_trainer_parts(config: Any) -> None:
+    """What the Trainer looks at only once the model has loaded, or at the first validation."""
+    try:
+        get_reporting_integration_callbacks(config.report_to)
+    except ValueError as error:
+        raise InputError(f"report_to: {error}") from None
+    try:
+        optimizer = torch.optim.SGD([torch.zeros(1)], lr=config.learning_rate)
+        get_scheduler(config.lr_scheduler_type, optimizer, 1, 1000, dict(config.lr_scheduler_kwargs or {}))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"lr_scheduler_kwargs do not fit {config.lr_scheduler_type.value}: {error}") from None
+    metric = (config.metric_for_best_model or "loss").removeprefix("eval_")
+    if metric not in ("loss", "reward") and not metric.startswith(("pass@", "rewards/", "completions/")):
+        raise InputError(f"metric_for_best_model is {metric}, which validation does not give. Use pass@1 or reward.")
+
+
+def _model_facts(options: Options) -> ModelFacts:
+    name, trust = options.model.model_name_or_path, options.config.trust_remote_code
+    source = {"revision": options.model.model_revision, "trust_remote_code": trust}
+    try:
+        config = AutoConfig.from_pretrained(name, **source)
+        tokenizer = AutoTokenizer.from_pretrained(name, **source)
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise InputError(
+            f"Cannot read the model {name!r}: {reason}\nmodel_name_or_path must be a folder or a Hub id that this "
+            "machine can reach."
+        ) from None
+    stored_dtype = config.dtype
+    # Under ZeRO-3, building a model is a collective, and only the first process is here.
+    with torch.device("meta"), swapped(deepspeed, _hf_deepspeed_config_weak_ref=None):
+        skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
+        parameters = skeleton.num_parameters()
+        if options.model.use_peft:
+            try:
+                skeleton = get_peft_model(skeleton, get_peft_config(options.model))
+            except ValueError as error:
+                raise InputError(f"The LoRA options do not fit {name}: {error}") from None
+    trainable = sum(parameter.numel() for parameter in skeleton.parameters() if parameter.requires_grad)
+    return ModelFacts(tokenizer, config, parameters, trainable, stored_dtype)
+
+
+def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> int:
+    config = options.config
+    limit, owner = model_max_length(model.config) or 2**31, "the model takes"
+    if config.use_vllm and config.vllm_max_model_length is not None:
+        if config.vllm_max_model_length > limit:
+            raise InputError(
+                f"vllm_max_model_length is {config.vllm_max_model_length:,}, but {owner} {limit:,} tokens."
+            )
+        limit, owner = config.vllm_max_model_length, "vllm_max_model_length is"
+    completion = config.max_completion_length or limit - problems.longest_prompt
+    if problems.longest_prompt + completion > limit or completion < 1:
+        raise InputError(
+            f"The longest prompt has {problems.longest_prompt:,} tokens and max_completion_length is {completion:,}, "
+            f"but {owner} {limit:,} tokens. Lower max_completion_length or max_prompt_length."
+        )
+    if config.restructure == "none" or options.run.rewrite_func:
+        return int(min(limit, options.data.max_prompt_length + completion))
+
+    prompts = rewrite_prompts(config, model.tokenizer)
+    blanks = [prompts.ask(request) for request in BLANK_REQUESTS]
+    template = max(count_tokens(model.tokenizer, blanks, (config.chat_template_kwargs or {}) | NO_THINKING))
+    require_room(template, config.rewrite_max_completion_length, limit)
+    reply = max(completion, template + config.rewrite_max_completion_length)
+    return int(min(limit, options.data.max_prompt_length + reply))

@@ -1,0 +1,105 @@
+"""What a rollout says about the curriculum, as numbers and as warnings."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from clpo_trl._methods.records import ACCEPTED, Difficulty, Group, Rollout
+
+PATIENCE = 3
+"""Rollouts in a row without a mixed group before we warn."""
+
+
+def curriculum_metrics(rollout: Rollout, reasons: Iterable[str]) -> dict[str, float]:
+    """Shares and counts are always present. A mean is absent when there is nothing to average."""
+    originals, rewrites, batch = rollout.originals, rollout.rewrites, rollout.batch
+    solved = [rewrite.group for rewrite in rewrites if rewrite.group is not None]
+    verdicts = Counter(rewrite.draft.verdict for rewrite in rewrites)
+    metrics: dict[str, float] = {
+        "problems": len(originals),
+        "refills": rollout.refills,
+        **{f"share/{level}": rollout.difficulties.count(level) / len(originals) for level in Difficulty},
+        "share/unsolved": fmean(group.accuracy == 0 for group in originals),
+        "share/unscorable": fmean(group.accuracy is None for group in originals),
+        "rewrites/asked": len(rewrites),
+        "rewrites/accepted": verdicts[ACCEPTED],
+        "rewrites/rejected": len(rewrites) - verdicts[ACCEPTED],
+        **{f"rewrites/rejected/{reason}": verdicts[reason] for reason in reasons},
+        "rewrites/kept": sum(rewrite.trained for rewrite in rewrites),
+        "rewrites/rescued": sum(r.original.accuracy == 0 and r.group is not None and r.group.mixed for r in rewrites),
+        "rewrites/carried_back": sum(rewrite.carried_back for rewrite in rewrites),
+        "batch/groups": len(batch),
+        "batch/originals": sum(not entry.is_rewrite for entry in batch),
+        "batch/rewrites": sum(entry.is_rewrite for entry in batch),
+        **{f"batch/{level}": sum(entry.difficulty is level for entry in batch) for level in Difficulty},
+        "tokens/solve": _tokens(originals),
+        "tokens/rewrite": sum(rewrite.draft.generated_tokens for rewrite in rewrites),
+        "tokens/solve_rewrites": _tokens(solved),
+        "length": fmean(c.length for group in originals for c in group.completions),
+        "truncated": _truncated(originals),
+    }
+    for name, groups in (("accuracy", originals), ("rewrites/accuracy", solved)):
+        if scored := [group.accuracy for group in groups if group.accuracy is not None]:
+            metrics[name] = fmean(scored)
+    for level in Difficulty:
+        if members := [group for group, its in zip(originals, rollout.difficulties, strict=True) if its is level]:
+            metrics[f"truncated/{level}"] = _truncated(members)
+    return metrics
+
+
+class Watchdog:
+    """Warns when a run is spending tokens and learning nothing. A lasting fault repeats at doubling intervals."""
+
+    def __init__(self) -> None:
+        self._unmixed: list[tuple[float | None, float]] = []
+        self._truncating = 0
+
+    def warnings(self, rollout: Rollout) -> list[str]:
+        found = []
+        truncated = _truncated(rollout.originals)
+        if truncated > 0.5:
+            self._truncating += 1
+            if self._truncating.bit_count() == 1:
+                found.append(
+                    f"{truncated:.0%} of this rollout's completions were cut off, which makes problems look hard. "
+                    "Raise max_completion_length, or check that the model writes its end token."
+                )
+        if any(entry.group.mixed for entry in rollout.batch):
+            self._unmixed.clear()
+            return found
+        scored = [group.accuracy for group in rollout.originals if group.accuracy is not None]
+        self._unmixed.append((fmean(scored) if scored else None, truncated))
+        times, remainder = divmod(len(self._unmixed), PATIENCE)
+        if not remainder and times.bit_count() == 1:
+            found.append(
+                f"No group had both right and wrong completions in the last {len(self._unmixed)} rollouts, so the "
+                f"verifier has taught the model nothing. {self._likely_cause()}"
+            )
+        return found
+
+    def _likely_cause(self) -> str:
+        scored = [accuracy for accuracy, _ in self._unmixed if accuracy is not None]
+        if not scored:
+            return "The verifier could score no problem: check the `solution` column and accuracy_reward_func."
+        accuracy, truncated = fmean(scored), fmean(share for _, share in self._unmixed)
+        if accuracy > 0.9:
+            return f"The model solves almost everything ({accuracy:.0%}): use harder problems."
+        if accuracy >= 0.1:
+            return "Each problem is always right or always wrong: raise temperature or num_generations."
+        if truncated > 0.5:
+            return (
+                f"The model solves almost nothing ({accuracy:.0%}) and {truncated:.0%} of its completions are cut "
+                "off: raise max_completion_length, or use easier problems or a stronger model."
+            )
+        return (
+            f"The model solves almost nothing ({accuracy:.0%}): use easier problems or a stronger model, and check "
+            "that the verifier reads the answer format that the prompt asks for."
+        )
+
+
+def _tokens(groups: Sequence[Group]) -> int:
+    return sum(c.length for group in groups for c in group.completions)
+
+
+def _truncated(groups: Sequence[Group]) -> float:
+    return fmean(c.truncated for group in groups for c in group.completions)

@@ -1,0 +1,40 @@
+"""DAPO's dynamic sampling: draw further problems until the batch holds its full number of mixed groups."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from clpo_trl._methods.records import Problem, Rollout
+
+
+def with_refills(
+    roll: Callable[[Sequence[Problem]], Rollout],
+    problems: Sequence[Problem],
+    draw: Callable[[int], Sequence[Problem]],
+    max_refills: int,
+) -> Rollout:
+    """Rewritten groups count towards the batch. Groups beyond its full number stay, since they are paid for."""
+    rollout = roll(problems)
+    while len(rollout.batch) < len(problems) and rollout.refills < max_refills:
+        further = draw(_enough(rollout, wanted=len(problems)))
+        if not further:
+            break
+        more = roll(further)
+        rollout = Rollout(
+            rollout.originals + more.originals,
+            rollout.difficulties + more.difficulties,
+            rollout.rewrites + more.rewrites,
+            rollout.batch + more.batch,
+            rollout.refills + 1,
+        )
+    return rollout
+
+
+def _enough(rollout: Rollout, wanted: int) -> int:
+    """How many problems should fill the batch at the yield so far, and never more than the first draw.
+
+    It aims a standard deviation high, because each further round waits for its longest completion.
+    """
+    if not rollout.batch:
+        return wanted
+    missing = wanted - len(rollout.batch)
+    return min(wanted, math.ceil((missing + math.sqrt(missing)) * len(rollout.originals) / len(rollout.batch)))

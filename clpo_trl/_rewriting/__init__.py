@@ -1,0 +1,1 @@
+"""Ask for a rewrite of a problem, read the reply, and check it."""

@@ -1,0 +1,1 @@
+"""What a run stores, and how it stops, resumes and is published."""

@@ -1,0 +1,129 @@
+"""The run log: one JSON object a line, each on the disk before training goes on."""
+
+import itertools
+import json
+import math
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from clpo_trl._errors import InputError
+from clpo_trl._files import require_known_version, writing
+from clpo_trl._methods.records import Rewrite
+
+FILE_NAME = "_run_log.jsonl"
+FORMAT = "clpo-run-log"
+VERSION = 1
+_FIELDS = {"step": int, "rollout": int, "metrics": dict}
+
+
+class RunLog:
+    def __init__(self, folder: str | Path) -> None:
+        self.path = Path(folder) / FILE_NAME
+
+    def start(self, header: Mapping[str, Any], step: int, rollouts_done: int) -> None:
+        """Begin a run at this step. Lines that it will write again, or cannot read, move to a numbered copy."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        draft = self.path.with_suffix(".tmp")
+        superseded = damaged = False
+        with writing(self.path), draft.open("w", encoding="utf-8") as file:
+            file.write(_line({"type": "run", "format": FORMAT, "version": VERSION, **header}))
+            for record in self._salvaged():
+                if record is None:
+                    damaged = True
+                elif (
+                    step
+                    and record["step"] <= step
+                    and (record["type"] != "rollout" or record["rollout"] <= rollouts_done)
+                ):
+                    file.write(_line(record))
+                else:
+                    superseded = True
+            _flush(file)
+        if superseded or damaged:
+            copy = next(path for n in itertools.count(1) if not (path := self.path.with_suffix(f".{n}.jsonl")).exists())
+            self.path.replace(copy)
+            if damaged:
+                warnings.warn(
+                    f"{self.path} was damaged, and is now {copy.name}. Its whole lines are kept.", stacklevel=2
+                )
+        draft.replace(self.path)
+
+    def append(self, kind: str, **values: Any) -> None:
+        with writing(self.path), self.path.open("a", encoding="utf-8") as file:
+            file.write(_line({"type": kind, **values}))
+            _flush(file)
+
+    def _salvaged(self) -> Iterator[dict[str, Any] | None]:
+        """The rollouts and validations of the log so far, with None for each line that is damaged."""
+        if not self.path.exists():
+            return
+        with self.path.open("rb") as file:
+            for line in filter(bytes.strip, file):
+                try:
+                    record = json.loads(line)
+                    if record["type"] == "run" and record["version"] > VERSION:
+                        require_known_version(record, VERSION, self.path)
+                    if record["type"] not in ("run", "end"):
+                        whole = all(isinstance(record[key], kind) for key, kind in _FIELDS.items())
+                        yield record if whole and (record["type"] != "rollout" or "rewrites" in record) else None
+                except InputError:
+                    raise
+                except (ValueError, KeyError, TypeError):
+                    if line.endswith(b"\n"):  # otherwise a kill cut it short
+                        yield None
+
+
+def read_records(path: str | Path) -> Iterator[dict[str, Any]]:
+    """Each record in turn, the header first. A last line that is only partly written is left out."""
+    with open(path, "rb") as file:
+        for number, line in enumerate(file, start=1):
+            if not line.strip():
+                continue
+            try:
+                record = json.loads(line)
+                kind = record["type"]
+            except (ValueError, KeyError, TypeError):
+                if not line.endswith(b"\n") and number > 1:
+                    return
+                raise InputError(f"{path}, line {number}: not a record of a run log. Restore or remove it.") from None
+            if number == 1 and (kind != "run" or record.get("format") != FORMAT):
+                raise InputError(f"{path} is not a CLPO run log: its first line does not name the format {FORMAT!r}.")
+            if number == 1:
+                require_known_version(record, VERSION, path)
+            yield record
+
+
+def rewrite_record(rewrite: Rewrite) -> dict[str, Any]:
+    solution = rewrite.request.solution
+    return {
+        "difficulty": rewrite.request.difficulty.value,
+        "question": rewrite.request.question,
+        "solution": None if solution is None else str(solution),
+        "rewrite": rewrite.draft.text,
+        "verdict": rewrite.draft.verdict,
+        "accuracy": rewrite.original.accuracy,
+        "rewrite_accuracy": rewrite.group.accuracy if rewrite.group else None,
+        "trained": rewrite.trained,
+        "carried_back": rewrite.carried_back,
+    }
+
+
+def _line(record: Mapping[str, Any]) -> str:
+    return json.dumps(_strict(record), default=str) + "\n"
+
+
+def _strict(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(value, Mapping):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _flush(file: Any) -> None:
+    file.flush()
+    os.fsync(file.fileno())

@@ -1,0 +1,120 @@
+"""The model card of a CLPO run."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+from huggingface_hub import ModelCard, ModelCardData
+
+from clpo_trl._runs.model_settings import ModelSettings
+
+PAPER = {
+    "title": "CLPO: Curriculum Learning meets Policy Optimization for LLM Reasoning",
+    "id": "2509.25004",
+    "citation": """\
+@article{zhang2025clpo,
+    title  = {{CLPO: Curriculum Learning meets Policy Optimization for LLM Reasoning}},
+    author = {Shijie Zhang and Guohao Sun and Kevin Zhang and Xiang Guo and Rujun Guo},
+    year   = 2025,
+    eprint = {arXiv:2509.25004v1},
+}""",
+}
+_SHOWN = (
+    "restructure restructure_unsolved keep_originals filter_groups carry_back max_refills hard_threshold "
+    "medium_threshold beta hard_kl_scale non_hard_kl_scale loss_type epsilon num_generations generation_batch_size "
+    "max_completion_length temperature learning_rate seed"
+)
+
+
+def model_card(
+    *,
+    name: str,
+    location: str,
+    base_model: str,
+    is_adapter: bool,
+    tags: Sequence[str],
+    args: Any,
+    settings: ModelSettings,
+    steps: int,
+    validation: Mapping[str, Any] | None,
+) -> ModelCard:
+    base_id = base_model if _is_hub_id(base_model) else None
+    data_id = settings.dataset_name if _is_hub_id(settings.dataset_name) else None
+    base = f"[{_code(base_id)}](https://huggingface.co/{base_id})" if base_id else _code(os.path.basename(base_model))
+    data = f"[{_code(data_id)}](https://huggingface.co/datasets/{data_id})" if data_id else _code(settings.dataset_name)
+    metadata = ModelCardData(
+        base_model=base_id,
+        datasets=[data_id] if data_id else None,
+        library_name="peft" if is_adapter else "transformers",
+        pipeline_tag="text-generation",
+        model_name=name,
+        tags=sorted({"generated_from_trainer", *tags}),
+    )
+    rows = {"rollouts": steps // args._steps_per_rollout, "updates": steps}
+    rows |= {key: getattr(args, key) for key in _SHOWN.split()}
+    rows |= {package: version(package) for package in ("clpo-trl", "trl", "transformers", "torch")}
+    sections = [
+        f"# {_code(name)}",
+        f"{'A LoRA adapter for' if is_adapter else 'A fine-tuned version of'} {base}, trained"
+        f"{f' on {data}' if settings.dataset_name else ''} with clpo-trl, which implements "
+        f"[CLPO](https://huggingface.co/papers/{PAPER['id']}) on [TRL](https://github.com/huggingface/trl). In CLPO "
+        "the model measures which problems it finds hard, rewrites them, and trains on those it sometimes gets right."
+        + (" This run had rewriting switched off." if args.restructure == "none" else ""),
+        "## Use",
+        _fenced("python", _usage(location, settings)),
+    ]
+    if validation:
+        sections += ["## Validation", "These weights, on the run's own validation problems.", _table(validation)]
+    sections += ["## Training", _table(rows), "## Citation", _fenced("bibtex", PAPER["citation"])]
+    return ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
+
+
+def _usage(location: str, settings: ModelSettings) -> str:
+    question = "\n\n".join(filter(None, ["What is the sum of the first 20 odd numbers?", settings.instruction]))
+    lines = [
+        "from transformers import AutoModelForCausalLM, AutoTokenizer",
+        "",
+        f"tokenizer = AutoTokenizer.from_pretrained({location!r})",
+        f'model = AutoModelForCausalLM.from_pretrained({location!r}, device_map="auto")',
+    ]
+    if settings.chat:
+        turns = [("system", settings.system_prompt), ("user", question)]
+        extra = "".join(f", {key}={value!r}" for key, value in settings.chat_template_kwargs.items())
+        lines += [
+            f"messages = {[{'role': role, 'content': text} for role, text in turns if text]!r}",
+            f'inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt"{extra})',
+        ]
+    else:
+        lines.append(f'inputs = tokenizer({question!r}, return_tensors="pt")')
+    lines += [
+        f"output = model.generate(**inputs.to(model.device), max_new_tokens={settings.max_completion_length or 1024})",
+        'print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))',
+    ]
+    return "\n".join(lines)
+
+
+def _is_hub_id(name: str | None) -> bool:
+    return name is not None and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) is not None and not os.path.exists(name)
+
+
+def _table(rows: Mapping[str, Any]) -> str:
+    cells = [(_code(key), _code(f"{value:.4g}" if isinstance(value, float) else value)) for key, value in rows.items()]
+    escaped = [[cell.replace("|", "\\|") for cell in row] for row in cells]
+    return "\n".join(["| Name | Value |", "|---|---|", *(f"| {key} | {value} |" for key, value in escaped)])
+
+
+def _code(value: object) -> str:
+    """A code span, in which a user's text cannot turn into markup."""
+    text = " ".join(str(value).split())
+    ticks = _ticks(text, least=1)
+    return f"{ticks} {text} {ticks}" if "`" in text else f"{ticks}{text}{ticks}"
+
+
+def _fenced(language: str, text: str) -> str:
+    return f"{_ticks(text, least=3)}{language}\n{text}\n{_ticks(text, least=3)}"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

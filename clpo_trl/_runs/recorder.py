@@ -1,0 +1,114 @@
+"""Send what each rollout did to TRL's logging, the run log and the user."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from typing import Any
+
+from transformers import TrainerCallback
+from trl.trainer.utils import get_config_model_id
+
+from clpo_trl._methods.metrics import Watchdog
+from clpo_trl._methods.records import Rollout
+from clpo_trl._ranks import on_main
+from clpo_trl._runs.log import RunLog, rewrite_record
+from clpo_trl._training.loss import TokenMeans
+
+
+@dataclass
+class _OpenRollout:
+    number: int
+    metrics: dict[str, float]
+    rewrites: list[dict[str, Any]]
+    token_means: TokenMeans
+    updates: Counter[str] = field(default_factory=Counter)
+
+
+class Recorder(TrainerCallback):
+    """A rollout is reported once, after its last update and before that step is logged or saved."""
+
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
+        self._open: _OpenRollout | None = None
+        self._log: RunLog | None = None
+        self._watchdog = Watchdog()
+        self.command_settings: dict[str, Any] = {}
+        """What `clpo train` was given, which a resume compares."""
+        self.listeners: list[Callable[[dict[str, Any]], None]] = []
+
+    @property
+    def token_means(self) -> TokenMeans:
+        assert self._open is not None
+        return self._open.token_means
+
+    def rolled_out(self, number: int, rollout: Rollout, metrics: dict[str, float]) -> None:
+        rewrites = [rewrite_record(rewrite) for rewrite in rollout.rewrites]
+        self._open = _OpenRollout(number, metrics, rewrites, TokenMeans(self._trainer.accelerator.device))
+        for message in self._watchdog.warnings(rollout):
+            self._warn(f"Rollout {number}: {message}")
+
+    def spent(self, seconds: float) -> None:
+        assert self._open is not None
+        self._open.metrics["seconds/train"] += seconds
+
+    def updated(self, outcome: str) -> None:
+        assert self._open is not None
+        self._open.updates[outcome] += 1
+        if outcome == "non_finite" and not self._trainer.args.fp16:  # fp16 overflows until it has found its scale
+            self._warn(
+                f"Rollout {self._open.number}: a gradient was not finite, so that update was skipped. If this "
+                "repeats, lower learning_rate and check that the rewards are finite."
+            )
+
+    def validated(self, name: str, problems: int, scores: dict[str, float]) -> None:
+        self._write("validation", name=name, problems=problems, metrics=scores)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._open, self._log, self._watchdog = None, RunLog(args.output_dir), Watchdog()
+        header = {
+            "clpo_trl": version("clpo-trl"),
+            "model": get_config_model_id(self._trainer.model.config),
+            "processes": args.world_size,
+            "rollouts": -(-state.max_steps // args._steps_per_rollout),
+            "settings": args.to_dict() | args._without_tokens | self.command_settings,
+        }
+        log = self._log
+        on_main(lambda: log.start(header, state.global_step, state.global_step // args._steps_per_rollout))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if state.global_step % args._steps_per_rollout == 0 or control.should_training_stop:
+            self._close_rollout()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._close_rollout()
+        self._write("end")
+        self._log = None  # a later evaluate() is no part of the run
+
+    def _close_rollout(self) -> None:
+        trainer, rollout, self._open = self._trainer, self._open, None
+        if rollout is None:
+            return
+        metrics = rollout.metrics | rollout.token_means.reduce(trainer.accelerator, with_kl=trainer.beta != 0)
+        metrics |= {f"updates/{outcome}": rollout.updates[outcome] for outcome in ("applied", "empty", "non_finite")}
+        for name, value in metrics.items():
+            trainer._metrics["train"][f"clpo/{name}"].append(value)
+        # Counters, which TRL must not average.
+        trainer._metrics["train"]["clpo/rollout"] = [rollout.number]
+        trainer._metrics["train"]["clpo/generated_tokens"] = [metrics["generated_tokens"]]
+        self._write("rollout", rollout=rollout.number, metrics=metrics, rewrites=rollout.rewrites)
+
+    def _write(self, kind: str, **values: Any) -> None:
+        trainer = self._trainer
+        if self._log is None or not trainer.accelerator.is_main_process:
+            return
+        step = trainer.state.global_step
+        record = {"rollout": step // trainer.args._steps_per_rollout, "step": step, **values}
+        self._log.append(kind, **record)
+        for listener in self.listeners:
+            listener({"type": kind, **record})
+
+    def _warn(self, message: str) -> None:
+        if self._trainer.accelerator.is_main_process:
+            warnings.warn(message, stacklevel=2)

@@ -1,0 +1,1 @@
+"""Sample completions from the policy, and score them."""

@@ -1,0 +1,1 @@
+"""Turn rows into updates of the weights."""
