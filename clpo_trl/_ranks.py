@@ -3,6 +3,8 @@
 import atexit
 import math
 import os
+import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -16,6 +18,9 @@ from clpo_trl._errors import InputError
 
 T = TypeVar("T")
 R = TypeVar("R")
+
+PATIENCE = 60.0
+"""Seconds before `waiting_for` speaks. Each later one comes after twice the wait."""
 
 
 def equal_share(items: Sequence[T], copies: int = 1) -> list[T]:
@@ -86,6 +91,25 @@ def raise_together(failure: Exception | None) -> None:
             raise report
         if report is not None:
             raise RuntimeError(f"Stopping, because process {rank} failed with {report}")
+
+
+@contextmanager
+def waiting_for(what: str) -> Iterator[None]:
+    """Say what the run is waiting for, when a user's function takes long."""
+    done = threading.Event()
+
+    def watch() -> None:
+        waited = 0.0
+        while not done.wait(pause := waited or PATIENCE):
+            waited += pause
+            rank = os.environ.get("RANK", "0")
+            print(f"warning: Process {rank} has waited {waited:g} s for {what}.", file=sys.stderr, flush=True)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 @atexit.register

@@ -14,7 +14,7 @@ from trl.rewards import get_soft_overlong_punishment
 
 from benchmarks.learning import drift, task, thrift
 from clpo_trl import CLPOConfig, CLPOTrainer, _trainer
-from clpo_trl._engine.patching import swapped
+from clpo_trl._compat.members import swapped
 
 TOKENS, ROLLOUTS = 200_000, 50
 """A final run is scored at both marks, and goes on until it has passed both. A sweep needs only the first."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from clpo_trl._engine.patching import swapped
+from clpo_trl._compat.members import swapped
 from clpo_trl._engine.rounds import TrlRounds
-from clpo_trl._methods.records import Draft, Group, Problem, Request
+from clpo_trl._methods.records import Draft, Group, Problem, RewriteRequest
 
 RECIPE = "clpo_carry_back_unsolved"
 CAP, GROUP_SIZE = 6, 2

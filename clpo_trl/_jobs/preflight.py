@@ -17,7 +17,7 @@ from transformers.integrations import deepspeed, get_reporting_integration_callb
 from trl import get_peft_config
 
 from clpo_trl._arguments import verifier_index
-from clpo_trl._engine.patching import swapped
+from clpo_trl._compat.members import swapped
 from clpo_trl._errors import InputError
 from clpo_trl._jobs.functions import trainer_functions
 from clpo_trl._jobs.options import Options

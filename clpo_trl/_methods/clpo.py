@@ -1,21 +1,13 @@
-"""Algorithm 1 of the paper, up to the training batch."""
+"""Algorithm 1 of the paper, up to the rows that are trained on. GRPO and DAPO are this with features switched off."""
 
 from collections.abc import Sequence
 from typing import Protocol
 
-from clpo_trl._methods.carry_back import Carrier, carried_back
-from clpo_trl._methods.records import (
-    ACCEPTED,
-    BatchGroup,
-    Difficulty,
-    Draft,
-    Group,
-    Problem,
-    Request,
-    Rewrite,
-    Rollout,
-)
-from clpo_trl._rewriting.questions import question_of, with_question
+from clpo_trl._methods.advantages import rows_of
+from clpo_trl._methods.carry_back import carried_back
+from clpo_trl._methods.questions import question_of, with_question
+from clpo_trl._methods.records import BatchGroup, Difficulty, Group, Problem, Rewrite, RewriteRequest, Rollout
+from clpo_trl._methods.rounds import Rounds
 
 
 class Settings(Protocol):
@@ -31,46 +23,29 @@ class Settings(Protocol):
     scale_rewards: str
 
 
-class Rounds(Carrier, Protocol):
-    """The three generation rounds. Each answers in the order it was asked, and may be asked for nothing."""
-
-    def solve(self, problems: Sequence[Problem]) -> list[Group]: ...
-
-    def rewrite(self, requests: Sequence[Request]) -> list[Draft]: ...
-
-    def solve_rewrites(self, problems: Sequence[Problem]) -> list[Group]: ...
-
-
 def run_rollout(problems: Sequence[Problem], rounds: Rounds, settings: Settings) -> Rollout:
     originals = rounds.solve(problems)
     difficulties = [classify(group.accuracy, settings) for group in originals]
 
     requests = {
-        i: Request(group.problem, question_of(group.problem), difficulty)
+        i: RewriteRequest(group.problem, question_of(group.problem), difficulty)
         for i, (group, difficulty) in enumerate(zip(originals, difficulties, strict=True))
         if difficulty is not None and _wants_rewrite(group, difficulty, settings)
     }
     drafts = dict(zip(requests, rounds.rewrite(list(requests.values())), strict=True))  # Eq. 6
-    accepted = {i: with_question(problems[i], draft.text) for i, draft in drafts.items() if draft.verdict == ACCEPTED}
-    solved = dict(zip(accepted, rounds.solve_rewrites(list(accepted.values())), strict=True))
-    carried = {
-        i: group
-        for i in (solved if settings.carry_back else ())
-        if (group := carried_back(originals[i], solved[i], rounds, settings.scale_rewards != "none"))
-    }
+    accepted = {i: with_question(problems[i], draft.text) for i, draft in drafts.items() if not draft.rejection}
+    solved = dict(zip(accepted, rounds.solve(list(accepted.values()), "solve_rewrites"), strict=True))
+    carried = {i: group for i in solved if settings.carry_back and (group := carried_back(originals[i], solved[i]))}
 
     def kept(group: Group) -> bool:  # Eq. 7 and 8
         return group.mixed or not settings.filter_groups
 
     batch = []
     for i, (original, difficulty) in enumerate(zip(originals, difficulties, strict=True)):
-        kl_scale = settings.hard_kl_scale if difficulty is Difficulty.HARD else settings.non_hard_kl_scale
-        if i in carried:
-            batch.append(BatchGroup(carried[i], difficulty, kl_scale, is_rewrite=False))
-        elif kept(original) and (settings.keep_originals or i not in solved):
-            batch.append(BatchGroup(original, difficulty, kl_scale, is_rewrite=False))
+        if i in carried or (kept(original) and (settings.keep_originals or i not in solved)):
+            batch.append(_trained(carried.get(i, original), difficulty, settings, is_rewrite=False))
         if i in solved and kept(solved[i]):
-            batch.append(BatchGroup(solved[i], difficulty, kl_scale, is_rewrite=True))
+            batch.append(_trained(solved[i], difficulty, settings, is_rewrite=True))
 
     rewrites = tuple(
         Rewrite(request, drafts[i], originals[i], solved.get(i), i in solved and kept(solved[i]), i in carried)
@@ -92,3 +67,8 @@ def _wants_rewrite(group: Group, difficulty: Difficulty, settings: Settings) -> 
     if difficulty is Difficulty.EASY or (group.accuracy == 0 and not settings.restructure_unsolved):
         return False
     return settings.restructure in ("both", difficulty)
+
+
+def _trained(group: Group, difficulty: Difficulty | None, settings: Settings, is_rewrite: bool) -> BatchGroup:
+    kl_scale = settings.hard_kl_scale if difficulty is Difficulty.HARD else settings.non_hard_kl_scale
+    return BatchGroup(group, rows_of(group, settings.scale_rewards, kl_scale, difficulty), difficulty, is_rewrite)

@@ -14,7 +14,7 @@ def curriculum_metrics(rollout: Rollout, reasons: Iterable[str]) -> dict[str, fl
     """Shares and counts are always present. A mean is absent when there is nothing to average."""
     originals, rewrites, batch = rollout.originals, rollout.rewrites, rollout.batch
     solved = [rewrite.group for rewrite in rewrites if rewrite.group is not None]
-    verdicts = Counter(rewrite.draft.verdict for rewrite in rewrites)
+    verdicts = Counter(rewrite.verdict for rewrite in rewrites)
     metrics: dict[str, float] = {
         "problems": len(originals),
         "refills": rollout.refills,
@@ -35,7 +35,7 @@ def curriculum_metrics(rollout: Rollout, reasons: Iterable[str]) -> dict[str, fl
         "tokens/solve": _tokens(originals),
         "tokens/rewrite": sum(rewrite.draft.generated_tokens for rewrite in rewrites),
         "tokens/solve_rewrites": _tokens(solved),
-        "length": fmean(c.length for group in originals for c in group.completions),
+        "length": fmean(c.sample.length for group in originals for c in group.completions),
         "truncated": _truncated(originals),
     }
     for name, groups in (("accuracy", originals), ("rewrites/accuracy", solved)):
@@ -98,8 +98,8 @@ class Watchdog:
 
 
 def _tokens(groups: Sequence[Group]) -> int:
-    return sum(c.length for group in groups for c in group.completions)
+    return sum(c.sample.length for group in groups for c in group.completions)
 
 
 def _truncated(groups: Sequence[Group]) -> float:
-    return fmean(c.truncated for group in groups for c in group.completions)
+    return fmean(c.sample.truncated for group in groups for c in group.completions)

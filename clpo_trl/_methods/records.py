@@ -1,12 +1,13 @@
-"""What one rollout produces, from single completions up to the training batch."""
+"""What one rollout produces, from single samples up to the rows that are trained on."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
 Problem = Mapping[str, Any]
 """One row of the data set: `prompt`, usually `solution`, and whatever else the reward functions read."""
+Prompt = str | list[dict[str, Any]]
 
 ACCEPTED = "accepted"
 
@@ -17,16 +18,51 @@ class Difficulty(StrEnum):
     EASY = "easy"
 
 
+class Objective(StrEnum):
+    CLIPPED = "clipped"
+    """The run's `loss_type`, for what the policy sampled."""
+    SHAPED = "shaped"
+    """The advantage times p / (p + 0.1), which stresses the tokens that the policy finds unlikely (LUFFY)."""
+    CROSS_ENTROPY = "cross_entropy"
+    """The advantage times log p. With an advantage of 1, this is supervised fine-tuning."""
+
+
+@dataclass(frozen=True)
+class SamplingParams:
+    n: int
+    seed: str
+    """With the run's seed and the step, this decides what vLLM samples."""
+    temperature: float | None = None
+    max_tokens: int | None = None
+    """None, here and for the temperature, is the run's own."""
+    is_solution: bool = True
+    """Anything else is written without thinking, and without the grammar that the run may impose on solutions."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    prompt_ids: Sequence[int]
+    token_ids: Sequence[int]
+    text: str
+    truncated: bool
+    log_probs: Sequence[float] | None = None
+    """As vLLM reported them under this prompt. Without them, the loss makes no correction for the sampler."""
+    candidates: Any = None
+    """A (tokens, k) array of the ids that top-k or top-p left to choose from, filled up with -1."""
+
+    @property
+    def length(self) -> int:
+        return len(self.token_ids)
+
+
 @dataclass(frozen=True)
 class Completion:
+    """A sample that has been scored."""
+
+    sample: Sample
     correct: bool | None
     """None when the verifier could not judge."""
-    advantage: float
-    length: int
-    truncated: bool
-    tokens: Mapping[str, Any]
-    """The arrays that the loss needs, under TRL's names. Only the engine looks inside."""
-    reward: float | None = None
+    reward: float | None
     """The weighted sum of the reward functions. None when none of them scored it."""
 
 
@@ -49,9 +85,20 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Request:
-    """A problem that is to be rewritten."""
+class Row:
+    """All that the loss needs to know of one sample."""
 
+    sample: Sample
+    advantage: float
+    kl_scale: float = 1.0
+    """The factor on beta."""
+    objective: Objective = Objective.CLIPPED
+    difficulty: Difficulty | None = None
+    """Only says under which name its KL is logged."""
+
+
+@dataclass(frozen=True)
+class RewriteRequest:
     problem: Problem
     question: str
     difficulty: Difficulty
@@ -63,17 +110,17 @@ class Request:
 
 @dataclass(frozen=True)
 class Draft:
-    """What the rewriter wrote, and what the checks made of it."""
+    """What the rewriter wrote."""
 
     text: str
-    verdict: str = ACCEPTED
-    """`ACCEPTED`, or the reason for the rejection."""
+    rejection: str | None = None
+    """Why it will not be solved, once a reason has been found."""
     generated_tokens: int = 0
 
 
 @dataclass(frozen=True)
 class Rewrite:
-    request: Request
+    request: RewriteRequest
     draft: Draft
     original: Group
     group: Group | None
@@ -81,14 +128,18 @@ class Rewrite:
     trained: bool
     carried_back: bool = False
 
+    @property
+    def verdict(self) -> str:
+        return self.draft.rejection or ACCEPTED
+
 
 @dataclass(frozen=True)
 class BatchGroup:
-    """A group that is trained on. A rewrite carries the difficulty and KL scale of its original."""
+    """A group that is trained on. Its rows stay in one update. A rewrite has the difficulty of its original."""
 
     group: Group
+    rows: tuple[Row, ...]
     difficulty: Difficulty | None
-    kl_scale: float
     is_rewrite: bool
 
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from clpo_trl._methods.records import ACCEPTED, Draft, Request
+from clpo_trl._methods.records import ACCEPTED, Draft, RewriteRequest
 from clpo_trl._rewriting.numbers import as_magnitude, numbers_in, ungrouped
 from clpo_trl._rewriting.relations import changes_relations
 from clpo_trl._rewriting.roles import changes_roles
-from clpo_trl._waiting import waiting_for
+from clpo_trl._ranks import waiting_for
 
 REASONS = (
     *("empty", "cut_off", "unparseable", "no_question", "unchanged", "too_long", "leak"),
@@ -41,11 +41,9 @@ class Checks:
         return (*REASONS, *self.custom)
 
     def judge(self, request: Request, draft: Draft) -> Draft:
-        if draft.verdict != ACCEPTED:
-            return draft
-        return replace(draft, verdict=self._verdict(request, draft.text))
+        return replace(draft, rejection=draft.rejection or self._rejection(request, draft.text))
 
-    def _verdict(self, request: Request, text: str) -> str:
+    def _rejection(self, request: Request, text: str) -> str | None:
         question = request.question
         if not text.strip():
             return "empty"
@@ -72,7 +70,7 @@ class Checks:
                 raise TypeError(f"The rewrite check `{name}` returned {passed!r}. Return True to accept, else False.")
             if not passed:
                 return name
-        return ACCEPTED
+        return None
 
 
 def leaks(question: str, rewrite: str, solution: Any) -> bool:

@@ -4,9 +4,7 @@ import re
 from dataclasses import dataclass
 
 from clpo_trl._grading import strip_thinking
-from clpo_trl._methods.records import Difficulty, Draft, Request
-
-Prompt = str | list[dict[str, str]]
+from clpo_trl._methods.records import Difficulty, Draft, Prompt, RewriteRequest
 
 OPEN, CLOSE = "<problem>", "</problem>"
 

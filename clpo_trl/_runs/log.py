@@ -103,7 +103,7 @@ def rewrite_record(rewrite: Rewrite) -> dict[str, Any]:
         "question": rewrite.request.question,
         "solution": None if solution is None else str(solution),
         "rewrite": rewrite.draft.text,
-        "verdict": rewrite.draft.verdict,
+        "verdict": rewrite.verdict,
         "accuracy": rewrite.original.accuracy,
         "rewrite_accuracy": rewrite.group.accuracy if rewrite.group else None,
         "trained": rewrite.trained,

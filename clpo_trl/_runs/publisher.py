@@ -1,146 +1,141 @@
-"""The trainer's part in the final model, its card and the Hub."""
+"""Save a trainer's model with its card, and push those files, and no others, to the Hub."""
 
+import copy
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
+import torch
 import transformers.trainer
 from accelerate.utils import is_peft_model
+from transformers.utils import PushInProgress
 from trl import GRPOTrainer
 from trl.trainer.utils import get_config_model_id
 
-from clpo_trl._engine.patching import swapped
+from clpo_trl._compat.members import save_without_pushing
 from clpo_trl._files import writing
 from clpo_trl._runs.hub import pushed_patterns, with_retries
-from clpo_trl._runs.model_card import PAPER, model_card
+from clpo_trl._runs.model_card import model_card
 from clpo_trl._runs.model_files import write_model
 from clpo_trl._runs.model_settings import ModelSettings
 
 
-class Pushing(GRPOTrainer):
-    _name = "CLPO"
-    _tag_names = ["trl", "grpo", "clpo"]  # noqa: RUF012
-    _paper = PAPER
-    _model_settings: ModelSettings
-    _model_files: tuple[str, ...] = ()
-    """What the last save wrote."""
-    _in_checkpoint = False
-
-    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        def write(folder: Path) -> None:
-            with swapped(self.args, **self.args._without_tokens):  # the arguments are saved too
-                super(Pushing, self)._save(str(folder), state_dict)
-            if self.args.should_save:
-                self._model_settings.save(folder)
-
-        folder = Path(output_dir or self.args.output_dir)
-        if not self.args.should_save:  # the others may have shards to give
-            return write(folder)
-        with writing(folder):
-            self._model_files = tuple(write_model(folder, write, None if self._in_checkpoint else self.args.save_dtype))
-
-    def init_hf_repo(self, *args: Any, **kwargs: Any) -> None:
-        with_retries(super().init_hf_repo, *args, **kwargs)
-
-    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        def copy(draft: Path) -> None:
-            for name in set(self._model_files) - {"README.md"}:  # PEFT writes a card of its own
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(Path(checkpoint_folder, name), draft / name)
-
-        def refresh() -> None:  # the Trainer has copied some of the files, in full precision
-            with writing(folder := Path(self.args.output_dir)):
-                write_model(folder, copy, self.args.save_dtype)
-
-        with self._filtered_uploads(refresh), swapped(self.args, **self.args._without_tokens):
-            super()._push_from_checkpoint(checkpoint_folder)
-
-    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
-        with self._filtered_uploads():
-            return super().push_to_hub(*args, **kwargs)
-
-    @contextmanager
-    def _filtered_uploads(self, prepare: Any = lambda: None) -> Iterator[None]:
-        """The Trainer uploads all of `output_dir`, with a fixed list of exceptions and no hook to change it."""
-        api, own_token = transformers.trainer.hf_api(), self.args.hub_token
-
-        def upload(run_as_future: bool = False, token: str | None = None, **kwargs: Any) -> Any:
-            kwargs["token"] = token or own_token
-            if kwargs.pop("ignore_patterns", None):  # the model, rather than a checkpoint
-                prepare()
-                kwargs["allow_patterns"] = self._pushed_patterns
-            if not run_as_future:
-                return with_retries(api.upload_folder, **kwargs)
-            future = api.run_as_future(with_retries, api.upload_folder, **kwargs)
-            future.add_done_callback(_warn_of_failure)
-            return future
-
-        filtered = SimpleNamespace(upload_folder=upload, create_repo=api.create_repo)
-        with swapped(transformers.trainer, hf_api=lambda: filtered):
-            yield
+class Publisher:
+    def __init__(self, trainer: GRPOTrainer, settings: ModelSettings) -> None:
+        self._trainer = trainer
+        self.settings = settings
+        self._files: list[str] = []
+        """What the last save wrote."""
+        self._checkpoint_args: Any = None
 
     @property
-    def _pushed_patterns(self) -> list[str]:
-        return pushed_patterns(self._model_files, self.args.hub_include_logs)
+    def patterns(self) -> list[str]:
+        """Of the files that a push sends."""
+        return pushed_patterns(self._files, self._trainer.args.hub_include_logs)
 
-    def _save_final_model(self) -> None:
-        """On every rank. Apart from the upload, so that the model is safe and known to be before that can fail."""
-        if self.is_fsdp_enabled:  # with a sharded state dict, the Trainer would save nothing
-            self.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
-        self._finish_current_push()  # which is reading the files
-        self.save_model(_internal_call=True)
-        self.create_model_card()
+    @contextmanager
+    def checkpointing(self) -> Iterator[None]:
+        """A model that is saved in this block keeps its full precision."""
+        self._checkpoint_args = self._storable_args()
+        try:
+            yield
+        finally:
+            self._checkpoint_args = None
 
-    def _upload_final_model(self) -> None:
-        """On the first rank."""
-        with_retries(
-            transformers.trainer.hf_api().upload_folder,
-            repo_id=self.hub_model_id,
-            folder_path=self.args.output_dir,
-            commit_message="End of training",
-            token=self.args.hub_token,
-            revision=self.args.hub_revision,
-            allow_patterns=self._pushed_patterns,
-        )
+    def save(self, folder: Path, write: Callable[[str], None]) -> None:
+        """`write` is the Trainer's own save."""
+        args = self._trainer.args
+        if not args.should_save:  # the other processes may have shards to give
+            return write(str(folder))
 
-    def create_model_card(
-        self, model_name: str | None = None, dataset_name: str | None = None, tags: str | list[str] | None = None
-    ) -> None:
-        """Write `README.md` into `output_dir`."""
-        if not self.is_world_process_zero():
+        def fill(draft: Path) -> None:
+            write(str(draft))
+            torch.save(self._checkpoint_args or self._storable_args(), draft / transformers.trainer.TRAINING_ARGS_NAME)
+            self.settings.save(draft)
+
+        with writing(folder):
+            self._files = write_model(folder, fill, None if self._checkpoint_args else args.save_dtype)
+
+    def save_final(self) -> None:
+        """On every process. Apart from the upload, so that the model is safe and known to be before that can fail."""
+        trainer = self._trainer
+        if trainer.is_fsdp_enabled and not trainer.is_in_train:  # from shards, the Trainer would save nothing
+            trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
+        save_without_pushing(trainer)
+
+    def upload(self, message: str | None, blocking: bool = True, **options: Any) -> Any:
+        """On the first process. By default, the model in `output_dir`."""
+        trainer, api = self._trainer, transformers.trainer.hf_api()
+        defaults = {"token": trainer.args.hub_token, "revision": trainer.args.hub_revision}
+        if "folder_path" not in options:
+            defaults |= {"folder_path": trainer.args.output_dir, "allow_patterns": self.patterns}
+        options = defaults | {name: value for name, value in options.items() if value is not None}
+        options |= {"repo_id": trainer.hub_model_id, "commit_message": message}
+        if blocking:
+            return with_retries(api.upload_folder, **options)
+        future = api.run_as_future(with_retries, api.upload_folder, **options)
+        future.add_done_callback(_warn_of_failure)
+        return future
+
+    def push_checkpoint(self, checkpoint: Path) -> None:
+        """In the background, as `hub_strategy` says."""
+        trainer, args = self._trainer, self._trainer.args
+        busy = trainer.push_in_progress is not None and not trainer.push_in_progress.is_done()
+        if not trainer.is_world_process_zero() or args.hub_strategy == "end" or (busy and not args.hub_always_push):
             return
-        folder = Path(self.args.output_dir)
-        name = model_name or (self.hub_model_id or folder.absolute().name).split("/")[-1]
+
+        def fill(draft: Path) -> None:
+            for name in set(self._files) - {"README.md"}:  # PEFT writes a card of its own
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(checkpoint / name, draft / name)
+
+        trainer.callback_handler.on_push_begin(args, trainer.state, trainer.control)
+        with writing(folder := Path(args.output_dir)):
+            write_model(folder, fill, args.save_dtype)
+        message = f"Training in progress, step {trainer.state.global_step}"
+        jobs = [*(trainer.push_in_progress.jobs if busy else []), self.upload(message, blocking=False)]
+        if place := {"checkpoint": "last-checkpoint", "all_checkpoints": checkpoint.name}.get(args.hub_strategy.value):
+            jobs.append(self.upload(f"{message}, checkpoint", False, folder_path=str(checkpoint), path_in_repo=place))
+        trainer.push_in_progress = PushInProgress(jobs)
+
+    def write_card(self, name: str | None, dataset_name: str | None, tags: list[str]) -> None:
+        trainer, folder = self._trainer, Path(self._trainer.args.output_dir)
+        name = name or (trainer.hub_model_id or folder.absolute().name).split("/")[-1]
         card = model_card(
             name=name,
-            location=self.hub_model_id or name,
-            base_model=get_config_model_id(self.model.config),
-            is_adapter=is_peft_model(self.model),
-            tags=[*self._tag_names, *([tags] if isinstance(tags, str) else tags or [])],
-            args=self.args,
-            settings=replace(self._model_settings, dataset_name=dataset_name or self._model_settings.dataset_name),
-            steps=self.state.global_step,
+            location=trainer.hub_model_id or name,
+            base_model=get_config_model_id(trainer.model.config),
+            is_adapter=is_peft_model(trainer.model),
+            tags=[*tags, *(getattr(trainer.model, "model_tags", None) or [])],
+            args=trainer.args,
+            settings=replace(self.settings, dataset_name=dataset_name or self.settings.dataset_name),
+            steps=trainer.state.global_step,
             validation=self._validation_of_weights(),
         )
         card.save(folder / "README.md")
 
+    def _storable_args(self) -> Any:
+        args = copy.copy(self._trainer.args)
+        vars(args).update(args._without_tokens)
+        return args
+
     def _validation_of_weights(self) -> dict[str, Any] | None:
         """The validation of the weights now in the model: the best checkpoint's, once that has been loaded."""
-        best_loaded = self.args.load_best_model_at_end and self.state.best_model_checkpoint and not self.is_in_train
-        step = self.state.best_global_step if best_loaded else self.state.global_step
+        args, state = self._trainer.args, self._trainer.state
+        best_loaded = args.load_best_model_at_end and state.best_model_checkpoint and not self._trainer.is_in_train
+        step = state.best_global_step if best_loaded else state.global_step
         scores = {
             key.removeprefix("eval_"): value
-            for entry in self.state.log_history
+            for entry in state.log_history
             for key, value in entry.items()
             if entry.get("step") == step and "pass@" in key
         }
-        return {"after rollout": step // self.args._steps_per_rollout, **scores} if scores else None
+        return {"after rollout": step // args._steps_per_rollout, **scores} if scores else None
 
 
 def _warn_of_failure(upload: Future[Any]) -> None:

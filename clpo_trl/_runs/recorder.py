@@ -1,20 +1,21 @@
 """Send what each rollout did to TRL's logging, the run log and the user."""
 
 import warnings
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
 from transformers import TrainerCallback
+from trl import GRPOTrainer
 from trl.trainer.utils import get_config_model_id
 
+from clpo_trl._compat.members import log_metrics
 from clpo_trl._methods.metrics import Watchdog
 from clpo_trl._methods.records import Rollout
 from clpo_trl._ranks import on_main
 from clpo_trl._runs.log import RunLog, rewrite_record
-from clpo_trl._training.loss import TokenMeans
+from clpo_trl._training.tally import Parts, combined
 
 
 @dataclass
@@ -22,30 +23,26 @@ class _OpenRollout:
     number: int
     metrics: dict[str, float]
     rewrites: list[dict[str, Any]]
-    token_means: TokenMeans
     updates: Counter[str] = field(default_factory=Counter)
+    statistics: Parts = field(default_factory=lambda: defaultdict(list))
 
 
 class Recorder(TrainerCallback):
-    """A rollout is reported once, after its last update and before that step is logged or saved."""
+    """A rollout is reported once, after its last update and before that step is logged or saved.
 
-    def __init__(self, trainer: Any) -> None:
+    A callback with an `on_record` method also gets each record of the log.
+    """
+
+    def __init__(self, trainer: GRPOTrainer) -> None:
         self._trainer = trainer
         self._open: _OpenRollout | None = None
         self._log: RunLog | None = None
         self._watchdog = Watchdog()
-        self.command_settings: dict[str, Any] = {}
-        """What `clpo train` was given, which a resume compares."""
-        self.listeners: list[Callable[[dict[str, Any]], None]] = []
-
-    @property
-    def token_means(self) -> TokenMeans:
-        assert self._open is not None
-        return self._open.token_means
+        self.recipe: dict[str, Any] = {}
+        """All the settings of a run that was started from a recipe, which a resume compares."""
 
     def rolled_out(self, number: int, rollout: Rollout, metrics: dict[str, float]) -> None:
-        rewrites = [rewrite_record(rewrite) for rewrite in rollout.rewrites]
-        self._open = _OpenRollout(number, metrics, rewrites, TokenMeans(self._trainer.accelerator.device))
+        self._open = _OpenRollout(number, metrics, [rewrite_record(rewrite) for rewrite in rollout.rewrites])
         for message in self._watchdog.warnings(rollout):
             self._warn(f"Rollout {number}: {message}")
 
@@ -53,9 +50,12 @@ class Recorder(TrainerCallback):
         assert self._open is not None
         self._open.metrics["seconds/train"] += seconds
 
-    def updated(self, outcome: str) -> None:
+    def updated(self, outcome: str, statistics: Parts) -> None:
         assert self._open is not None
         self._open.updates[outcome] += 1
+        for name, parts in statistics.items():
+            if name.partition("/")[0] in ("entropy", "kl"):
+                self._open.statistics[name] += parts
         if outcome == "non_finite" and not self._trainer.args.fp16:  # fp16 overflows until it has found its scale
             self._warn(
                 f"Rollout {self._open.number}: a gradient was not finite, so that update was skipped. If this "
@@ -72,7 +72,7 @@ class Recorder(TrainerCallback):
             "model": get_config_model_id(self._trainer.model.config),
             "processes": args.world_size,
             "rollouts": -(-state.max_steps // args._steps_per_rollout),
-            "settings": args.to_dict() | args._without_tokens | self.command_settings,
+            "settings": args.to_dict() | args._without_tokens | self.recipe,
         }
         log = self._log
         on_main(lambda: log.start(header, state.global_step, state.global_step // args._steps_per_rollout))
@@ -87,16 +87,14 @@ class Recorder(TrainerCallback):
         self._log = None  # a later evaluate() is no part of the run
 
     def _close_rollout(self) -> None:
-        trainer, rollout, self._open = self._trainer, self._open, None
+        rollout, self._open = self._open, None
         if rollout is None:
             return
-        metrics = rollout.metrics | rollout.token_means.reduce(trainer.accelerator, with_kl=trainer.beta != 0)
+        metrics = rollout.metrics | combined(rollout.statistics)
         metrics |= {f"updates/{outcome}": rollout.updates[outcome] for outcome in ("applied", "empty", "non_finite")}
-        for name, value in metrics.items():
-            trainer._metrics["train"][f"clpo/{name}"].append(value)
-        # Counters, which TRL must not average.
-        trainer._metrics["train"]["clpo/rollout"] = [rollout.number]
-        trainer._metrics["train"]["clpo/generated_tokens"] = [metrics["generated_tokens"]]
+        log_metrics(self._trainer, {f"clpo/{name}": value for name, value in metrics.items()})
+        counters = {"clpo/rollout": rollout.number, "clpo/generated_tokens": metrics["generated_tokens"]}
+        log_metrics(self._trainer, counters, averaged=False)
         self._write("rollout", rollout=rollout.number, metrics=metrics, rewrites=rollout.rewrites)
 
     def _write(self, kind: str, **values: Any) -> None:
@@ -106,8 +104,9 @@ class Recorder(TrainerCallback):
         step = trainer.state.global_step
         record = {"rollout": step // trainer.args._steps_per_rollout, "step": step, **values}
         self._log.append(kind, **record)
-        for listener in self.listeners:
-            listener({"type": kind, **record})
+        for callback in trainer.callback_handler.callbacks:
+            if hasattr(callback, "on_record"):
+                callback.on_record({"type": kind, **record})
 
     def _warn(self, message: str) -> None:
         if self._trainer.accelerator.is_main_process:

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from peft.tuners import lora
 from transformers import TrainerCallback
+from trl import GRPOTrainer
 from trl.distributed import DistributedBackend
 
-from clpo_trl._sampling.vllm import engine_dtype
+from clpo_trl._sampling.sampler import PolicySampler
 
 AFTER_ROLLOUTS = 10
 """An adapter starts at zero, so in any run next to nothing of its first updates survives."""
@@ -22,15 +23,15 @@ LAYERS = 8
 
 
 class AdapterRounding(TrainerCallback):
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: GRPOTrainer, sampler: PolicySampler) -> None:
         self._trainer = trainer
-        self._due = trainer.use_vllm
+        self._unchecked = sampler.vllm
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        if not self._due or state.global_step < AFTER_ROLLOUTS * args._steps_per_rollout:
+        if not self._unchecked or state.global_step < AFTER_ROLLOUTS * args._steps_per_rollout:
             return
-        trainer, self._due = self._trainer, False
-        share = surviving_share(trainer)
+        trainer, engine, self._unchecked = self._trainer, self._unchecked, None
+        share = surviving_share(trainer, engine.dtype)
         if share is not None and share < ENOUGH and trainer.accelerator.is_main_process:
             warnings.warn(
                 f"Only {share:.0%} of the LoRA adapter's change to the weights reaches vLLM, which gets it merged into "
@@ -43,13 +44,13 @@ class AdapterRounding(TrainerCallback):
 
 
 @torch.no_grad()
-def surviving_share(trainer: Any) -> float | None:
+def surviving_share(trainer: GRPOTrainer, dtype: torch.dtype) -> float | None:
     """The engine's change to the weights, projected on the adapter's. None if there is none. Every rank must call."""
     backend = DistributedBackend(trainer.accelerator)
     layers = [module for module in trainer.model.modules() if isinstance(module, lora.Linear)]
     if not layers or backend.fsdp_version == 1:
         return None
-    dtype, kept, whole = engine_dtype(trainer), 0.0, 0.0
+    kept = whole = 0.0
     for index in sorted({part * len(layers) // LAYERS for part in range(LAYERS)}):
         layer = layers[index]
         with backend.gather_params(list(layer.parameters())):

@@ -1,82 +1,150 @@
-"""Call the reward functions through TRL, and keep what the curriculum needs of the result."""
+"""Score samples with the run's reward functions, which TRL calls."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from statistics import fmean
 from typing import Any
 
-from torch import Tensor, nn
-from trl.trainer.utils import is_async_callable
+import torch
+from accelerate.utils import gather_object
+from trl import GRPOTrainer
+from trl.chat_template_utils import parse_response
+from trl.trainer.utils import is_async_callable, nanstd, redact_secrets
 
+from clpo_trl._compat.members import call_rewards, completions_table, log_metrics, take_reward_notes, tokenizer_of
 from clpo_trl._errors import InputError
-from clpo_trl._waiting import waiting_for
+from clpo_trl._methods.advantages import advantages
+from clpo_trl._methods.records import Completion, Group, Problem, Sample
+from clpo_trl._ranks import equal_share, raise_together, waiting_for
 
 
-@dataclass(frozen=True)
-class Scores:
-    """One call of TRL's `_calculate_rewards`."""
+class RewardScorer:
+    """Each process scores an equal share, and all get every score."""
 
-    verifier: list[float]
-    """The verifier's rewards, of all ranks. NaN where it returned None."""
-    totals: list[float | None]
-    """The weighted sums, of all ranks. None where every function returned None."""
-    lengths: list[int]
-    """Of this rank's completions, before any is masked."""
-    truncated: list[bool]
+    def __init__(self, trainer: GRPOTrainer, verifier: int) -> None:
+        self._trainer = trainer
+        self._verifier = verifier
+        """Which of the reward functions decides accuracy."""
 
-    @property
-    def correct(self) -> list[bool | None]:
-        return [None if math.isnan(reward) else reward > 0 for reward in self.verifier]
+    def score(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]], logged: bool) -> list[Group]:
+        trainer = self._trainer
+        pairs = [(problem, sample) for problem, its in zip(problems, samples, strict=True) for sample in its]
+        mine = equal_share(pairs)
+        # Copies, since a reward function may change what it is given. Thinking that the prompt opened and the limit
+        # cut off has no tag at all, so the text alone cannot tell that it is truncated.
+        rows = [deepcopy(dict(problem)) | {"completion_truncated": sample.truncated} for problem, sample in mine]
+        replies = [self._reply(problem, sample) for problem, sample in mine]
+        matrix = self._call(rows, replies, [_listed(sample.token_ids) for _, sample in mine])[: len(pairs)]
+
+        totals = (matrix * trainer.reward_weights).nansum(dim=1).masked_fill(matrix.isnan().all(dim=1), math.nan)
+        scores = zip(matrix[:, self._verifier].tolist(), totals.tolist(), strict=True)
+        groups = [
+            Group(problem, tuple(_completion(sample, *next(scores)) for sample in its))
+            for problem, its in zip(problems, samples, strict=True)
+        ]
+        if trainer.model.training:
+            trainer.state.num_input_tokens_seen += sum(len(s.prompt_ids) + s.length for _, s in pairs)
+        log_metrics(trainer, {"num_tokens": trainer.state.num_input_tokens_seen}, averaged=False)
+        columns, metrics = take_reward_notes(trainer)
+        if logged:
+            log_metrics(trainer, _length_metrics([sample for _, sample in pairs]) | _noted_means(metrics))
+            log_metrics(trainer, _reward_metrics(trainer.reward_func_names, matrix, totals.view(len(groups), -1)))
+            if trainer.log_completions:
+                self._fill_table(groups, matrix, [row["prompt"] for row in rows], replies, columns)
+        return groups
+
+    def _reply(self, problem: Problem, sample: Sample) -> Any:
+        """The completion in the form of its prompt, as TRL's reward functions take it."""
+        tokenizer = tokenizer_of(self._trainer)
+        if isinstance(problem["prompt"], str):
+            return sample.text
+        if getattr(tokenizer, "response_template", None) or getattr(tokenizer, "response_schema", None):
+            return [parse_response(tokenizer, _listed(sample.token_ids), prefix=_listed(sample.prompt_ids))]
+        return [{"role": "assistant", "content": sample.text}]
+
+    def _call(self, rows: list[dict[str, Any]], replies: list[Any], token_ids: list[list[int]]) -> torch.Tensor:
+        names = self._trainer.reward_func_names
+        failures: list[Exception] = []
+        functions = [_guarded(f, name, failures) for f, name in zip(self._trainer.reward_funcs, names, strict=True)]
+        matrix = call_rewards(self._trainer, functions, rows, replies, token_ids).cpu()
+        raise_together(next(iter(failures), None))
+        for name, column in zip(names, matrix.T, strict=True):
+            if column.isinf().any():  # it would make all of its group's advantages NaN
+                raise InputError(
+                    f"The reward function {name} returned {column[column.isinf()][0].item()}, from which no advantage "
+                    "can be computed. Return a finite number, or None to leave a completion unscored."
+                )
+        return matrix
+
+    def _fill_table(
+        self, groups: list[Group], matrix: torch.Tensor, prompts: list[Any], replies: list[Any], columns: dict[str, Any]
+    ) -> None:
+        trainer, table = self._trainer, completions_table(self._trainer)
+
+        def everyones(values: list[Any]) -> list[Any]:
+            return list(gather_object(redact_secrets(values))[: len(matrix)])
+
+        table["prompt"].extend(everyones(prompts))
+        table["completion"].extend(everyones(replies))
+        table["advantages"].extend(value for group in groups for value in advantages(group, trainer.scale_rewards))
+        for name, rewards in zip(trainer.reward_func_names, matrix.T.tolist(), strict=True):
+            table["rewards"][name].extend(rewards)
+        for name in sorted(set(gather_object(list(columns)))):
+            table["extra"][name].extend(everyones(columns.get(name, [None] * len(prompts))))
 
 
-def weighted_totals(matrix: Tensor, weights: Tensor) -> list[float | None]:
-    sums, unscored = (matrix.cpu() * weights).nansum(dim=1).tolist(), matrix.isnan().all(dim=1).tolist()
-    return [None if none else total for total, none in zip(sums, unscored, strict=True)]
+def _listed(ids: Any) -> list[int]:
+    return list(ids.tolist())
 
 
-def is_truncated(trainer: Any, token_ids: Sequence[int], limit: int | None) -> bool:
-    if not token_ids or token_ids[-1] in (*trainer.eos_token_ids, trainer._tokenizer.pad_token_id):
-        return False
-    # A user's stop string ends a completion before the limit, and without an end token.
-    has_stops = (trainer.args.generation_kwargs or {}).keys() & {"stop", "stop_strings", "stop_token_ids"}
-    return not (has_stops and len(token_ids) < (limit or math.inf))
+def _completion(sample: Sample, verdict: float, total: float) -> Completion:
+    return Completion(sample, None if math.isnan(verdict) else verdict > 0, None if math.isnan(total) else total)
 
 
-def require_finite(matrix: Tensor, names: Sequence[str]) -> None:
-    """One infinite reward makes all of its group's advantages NaN."""
-    for name, column in zip(names, matrix.T, strict=True):
-        if column.isinf().any():
-            raise InputError(
-                f"The reward function {name} returned {column[column.isinf()][0].item()}, from which no advantage can "
-                "be computed. Return a finite number, or None to leave a completion unscored."
-            )
+def _guarded(function: Any, name: str, failures: list[Exception]) -> Callable[..., Any]:
+    """The function, noting an exception and going on, so that its process still reaches TRL's gather."""
 
-
-def guarded(functions: Sequence[Any], names: Sequence[str], failures: list[Exception]) -> list[Any]:
-    """Reward functions that note an exception and go on, so that their rank still reaches TRL's gather."""
-    return [
-        function if isinstance(function, nn.Module) else _guard(function, f"the reward function {name}", failures)
-        for function, name in zip(functions, names, strict=True)
-    ]
-
-
-def _guard(function: Callable[..., Any], title: str, failures: list[Exception]) -> Callable[..., Any]:
-    def failed(error: Exception, kwargs: dict[str, Any]) -> list[float]:
+    def failed(error: Exception, kwargs: dict[str, Any]) -> list[None]:
         failures.append(error)
-        return [0.0] * len(kwargs["prompts"])
+        return [None] * len(kwargs["prompts"])
 
     def call(**kwargs: Any) -> Any:
         try:
-            with waiting_for(title):
+            with waiting_for(f"the reward function {name}"):
                 return function(**kwargs)
         except Exception as error:
             return failed(error, kwargs)
 
     async def call_async(**kwargs: Any) -> Any:
         try:
-            with waiting_for(title):
+            with waiting_for(f"the reward function {name}"):
                 return await function(**kwargs)
         except Exception as error:
             return failed(error, kwargs)
 
-    return call_async if is_async_callable(function) else call
+    return function if isinstance(function, torch.nn.Module) else call_async if is_async_callable(function) else call
+
+
+def _length_metrics(samples: list[Sample]) -> dict[str, float]:
+    kinds = {"": [s.length for s in samples], "terminated_": [s.length for s in samples if not s.truncated] or [0]}
+    metrics = {"completions/clipped_ratio": fmean(sample.truncated for sample in samples)}
+    for kind, lengths in kinds.items():
+        summary = {"mean": fmean(lengths), "min": min(lengths), "max": max(lengths)}
+        metrics |= {f"completions/{name}_{kind}length": value for name, value in summary.items()}
+    return metrics
+
+
+def _reward_metrics(names: list[str], matrix: torch.Tensor, totals: torch.Tensor) -> dict[str, float]:
+    """`totals` has a line for each group."""
+    uniform = nanstd(totals, dim=1).abs() < 1e-8 if totals.size(1) > 1 else torch.ones(1)
+    metrics = {"reward": totals.nanmean(), "reward_std": nanstd(totals.flatten())}
+    metrics["frac_reward_zero_std"] = uniform.float().mean()
+    for name, column in zip(names, matrix.T, strict=True):
+        metrics |= {f"rewards/{name}/mean": column.nanmean(), f"rewards/{name}/std": nanstd(column)}
+    return {name: value.item() for name, value in metrics.items()}
+
+
+def _noted_means(noted: dict[str, list[float]]) -> dict[str, float]:
+    pairs = gather_object([(name, float(value)) for name, values in noted.items() for value in values])
+    return {name: fmean(value for its, value in pairs if its == name) for name in dict(pairs)}

@@ -1,4 +1,4 @@
-"""What CLPO needs of vLLM beyond TRL's single round: one wake for several rounds, seeds, and the length limit."""
+"""What CLPO needs of vLLM beyond TRL's single round: one wake for several rounds, settings and seeds for each."""
 
 import random
 from collections.abc import Iterator
@@ -8,85 +8,83 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate.utils import set_seed
+from trl import GRPOTrainer
 
-from clpo_trl._engine.patching import swapped
+from clpo_trl._compat.members import put_to_sleep, send_weights, swapped
+from clpo_trl._methods.records import SamplingParams
 from clpo_trl._ranks import on_main
 
 
-@contextmanager
-def awake(trainer: Any) -> Iterator[None]:
-    """Keep a sleeping engine awake for a block. TRL would sleep, wake and push all weights again for each round."""
-    engine = trainer.vllm_generation if trainer.use_vllm else None
-    if engine is None or engine.mode != "colocate" or not engine.enable_sleep_mode:
-        yield
-        return
-    engine.sync_weights()  # which also wakes the weights
-    trainer._last_loaded_step = trainer.state.global_step
-    engine.llm.wake_up(tags=["kv_cache"])
-    with swapped(engine, enable_sleep_mode=False):
-        yield
-    engine.llm.sleep(level=2)
-    engine._llm_weights_sleeping = True
+class Vllm:
+    """A colocated engine, or a server."""
 
+    def __init__(self, trainer: GRPOTrainer) -> None:
+        self._trainer, self._engine = trainer, trainer.vllm_generation
+        self._colocated = self._engine.mode == "colocate"
+        if self._colocated:  # as it started, it seeded this process's generators from its rank
+            set_seed(trainer.args.seed, device_specific=True)
 
-def seed_colocated(trainer: Any) -> None:
-    """A colocated engine seeds this process's generators from its rank as it starts. Give them the run's seed again."""
-    if trainer.use_vllm and trainer.vllm_mode == "colocate":
-        set_seed(trainer.args.seed, device_specific=True)
-        trainer._engine_seeds = random.Random(trainer.args.seed)  # for a call outside any round
+    @property
+    def max_length(self) -> int:
+        return int(self._model_setting("max_model_len"))
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, str(self._model_setting("dtype")).removeprefix("torch."))
 
-@contextmanager
-def seeded_requests(trainer: Any, *key: object) -> Iterator[None]:
-    """Make a round's samples depend on the run's seed, the step and `key`, and on nothing that came before."""
-    seed = _derived_seed(trainer.args.seed, trainer.state.global_step, *key)
-    trainer._engine_seeds = random.Random(seed)
-    if not trainer.use_vllm or trainer.vllm_mode != "server":
-        yield
-        return
-    # A server has generators of its own, so each call carries the seed. vLLM varies it over a prompt's completions.
-    engine = trainer.vllm_generation
-    with swapped(engine, generation_kwargs={**engine.generation_kwargs, "seed": seed}):
-        yield
-
-
-@contextmanager
-def engine_random_state(trainer: Any) -> Iterator[None]:
-    """Lend a colocated engine this process's generators, set from the round's seed, for one call.
-
-    TRL sends all prompts with the same parameters, so a seed among them would make a group's completions equal.
-    Without one, vLLM draws each request's seed from numpy's global state, and its older runner samples from torch's.
-    The ranks of a tensor-parallel engine each sample for themselves, and must draw the same tokens.
-    """
-    if trainer.vllm_mode != "colocate":
-        yield
-        return
-    accelerator, before = trainer.accelerator, np.random.get_state()
-    engine_index = accelerator.process_index // trainer.vllm_tensor_parallel_size
-    seed = _derived_seed(trainer._engine_seeds.random(), engine_index)
-    with torch.random.fork_rng([] if accelerator.device.type == "cpu" else [accelerator.device]):
-        torch.manual_seed(seed)
-        np.random.seed(seed)
-        try:
+    @contextmanager
+    def awake(self) -> Iterator[None]:
+        """Keep a sleeping engine awake for a block. TRL would sleep, wake and send all weights again for each round."""
+        engine = self._engine
+        sleeps = self._colocated and engine.enable_sleep_mode
+        # After training, the best checkpoint may have been loaded. TRL goes by the step, and would not notice.
+        if sleeps or not self._trainer.is_in_train:
+            send_weights(self._trainer)
+        if not sleeps:
             yield
-        finally:
-            np.random.set_state(before)
+            return
+        engine.llm.wake_up(tags=["kv_cache"])
+        with swapped(engine, enable_sleep_mode=False):
+            yield
+        put_to_sleep(engine)
 
+    def settings(self, params: SamplingParams) -> dict[str, Any]:
+        """The attributes of TRL's `VLLMGeneration` for one round."""
+        given = {"max_tokens": params.max_tokens, "temperature": params.temperature}
+        kwargs = self._engine.generation_kwargs | {name: value for name, value in given.items() if value}
+        if not self._colocated:
+            # A server takes the penalties from the model if a request leaves them out. It has generators of its own,
+            # so each request carries the seed, which vLLM varies over a prompt's completions.
+            kwargs = {"presence_penalty": 0.0, "frequency_penalty": 0.0, **kwargs, "seed": self._seed(params)}
+        if params.is_solution:
+            return {"generation_kwargs": kwargs}
+        kwargs.pop("structured_outputs", None)
+        return {"generation_kwargs": kwargs, "structured_outputs_regex": None}
 
-def engine_max_length(trainer: Any) -> int | None:
-    return int(_model_setting(trainer, "max_model_len")) if trainer.use_vllm else None
+    @contextmanager
+    def random_state(self, params: SamplingParams) -> Iterator[None]:
+        """Lend a colocated engine this process's generators, set from the round's seed.
 
+        TRL sends all prompts with the same parameters, so a seed among them would make a group's completions equal.
+        Without one, vLLM draws each request's seed from numpy's global state, and its older runner samples from
+        torch's. The ranks of a tensor-parallel engine each sample for themselves, and must draw the same tokens.
+        """
+        accelerator, before = self._trainer.accelerator, np.random.get_state()
+        seed = self._seed(params, engine=accelerator.process_index // self._trainer.vllm_tensor_parallel_size)
+        with torch.random.fork_rng([] if accelerator.device.type == "cpu" else [accelerator.device]):
+            torch.manual_seed(seed)
+            np.random.seed(seed)
+            try:
+                yield
+            finally:
+                np.random.set_state(before)
 
-def engine_dtype(trainer: Any) -> torch.dtype:
-    return getattr(torch, str(_model_setting(trainer, "dtype")).removeprefix("torch."))
+    def _seed(self, params: SamplingParams, engine: int = 0) -> int:
+        """It depends on nothing that was sampled before, so a resumed run draws what an unbroken one does."""
+        key = self._trainer.args.seed, self._trainer.state.global_step, params.seed, engine
+        return random.Random(repr(key)).getrandbits(31)
 
-
-def _model_setting(trainer: Any, name: str) -> Any:
-    engine = trainer.vllm_generation
-    if engine.mode == "colocate":
-        return getattr(engine.llm.llm_engine.model_config, name)
-    return on_main(lambda: engine.vllm_client.get_server_info()["model_config"][name])
-
-
-def _derived_seed(*key: object) -> int:
-    return random.Random(repr(key)).getrandbits(31)
+    def _model_setting(self, name: str) -> Any:
+        if self._colocated:
+            return getattr(self._engine.llm.llm_engine.model_config, name)
+        return on_main(lambda: self._engine.vllm_client.get_server_info()["model_config"][name])

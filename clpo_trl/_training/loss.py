@@ -1,85 +1,151 @@
-"""Make TRL's loss compute Eq. 2: a KL coefficient for each row, and the update's own normaliser."""
+"""The loss of one pass: Eq. 2, with an advantage, a KL factor and an objective for each row.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+With CLPO's features off it equals `GRPOTrainer`'s for each of that trainer's options, which the tests hold it to.
+"""
+
+import math
 from typing import Any
 
 import torch
+from torch import Tensor
+from trl import GRPOTrainer
 
-from clpo_trl._engine.patching import swapped
-from clpo_trl._methods.records import Difficulty
+from clpo_trl._config import CLPOConfig
+from clpo_trl._methods.records import Difficulty, Objective
 from clpo_trl._training.passes import Pass
+from clpo_trl._training.tally import Tally
 
-MAX_KL_GAP = 20.0
-"""The KL estimate is exponential in how far the reference's log-probability exceeds the policy's. One token 89 apart
-would overflow it, and the gradient with it, so a larger gap counts as this one."""
-
-_BUCKETS = (*Difficulty, None)
-
-
-class _RowBeta(torch.Tensor):
-    """A (rows, 1) coefficient that passes TRL's `if self.beta != 0.0`, on every rank and even when all are 0.
-
-    That branch holds a collective, so ranks that disagreed on it would hang.
-    """
-
-    __torch_function__ = torch._C._disabled_torch_function_impl
-
-    def __ne__(self, other: object) -> bool:
-        return True
+MAX_KL_GAP = 8.0
+"""The KL term pulls on a token with beta x e^gap, where the gap is how far the reference's log-probability exceeds the
+policy's. Here that is 3 at the paper's beta, which is like a large advantage. Without a bound, a few tokens would be
+the whole update after clipping, and a gap of 89 would overflow."""
+MAX_LOGGED_KL_GAP = 20.0
+SHAPING = 0.1
 
 
-@contextmanager
-def weighted(trainer: Any, one: Pass) -> Iterator[dict[str, Any]]:
-    """Within this block, TRL's loss of the yielded inputs is this pass's part of the update's loss."""
-    beta = (trainer.beta * one.kl_scales).as_subclass(_RowBeta) if trainer.beta else 0.0
-    # A copy, since `bound_kl_gap` edits it and a later iteration may use the pass again.
-    current = replace(one, inputs=dict(one.inputs))
-    with swapped(trainer, beta=beta, current_gradient_accumulation_steps=one.divisor, _current_pass=current):
-        yield current.inputs
-    if one.busy_share < 1:
-        _discount_idle_ranks(trainer._metrics["train"], one.busy_share)
+def pass_loss(
+    batch: Pass, output: Any, args: CLPOConfig, tally: Tally, selected: Tensor, entropy_coef: float, aux_coef: float
+) -> Tensor:
+    """This pass's part of its update's loss. Only the `selected` tokens get an objective or an entropy bonus."""
+    log_probs, mask = output.log_probs, batch.mask
+    old = log_probs.detach() if batch.old_log_probs is None else batch.old_log_probs
+    gain = _gain(batch, log_probs, old, args, tally) * selected
+    if batch.reference_log_probs is not None:
+        gain = gain - _kl_penalty(batch, log_probs, old, args, tally)
+    loss = -(gain.where(mask, 0.0) * _token_weight(batch, args)).sum()
+
+    tally.add("entropy", output.entropy, mask)
+    if args.entropy_coef or args.use_adaptive_entropy:
+        tally.add("policy_loss", loss * batch.update.passes, mask.any())
+        tally.add("selected_entropy", output.entropy, selected)
+        loss = loss - entropy_coef * (output.entropy * selected).sum() / selected.sum().clamp(min=1) / batch.update.passes
+    if aux_coef:
+        tally.add("aux_loss", output.aux_loss, mask.any())
+        loss = loss + aux_coef * output.aux_loss * mask.any() / batch.update.passes
+    return loss
 
 
-def bound_kl_gap(inputs: dict[str, Any], log_probs: torch.Tensor) -> None:
-    """TRL reads the reference from `inputs` after the policy's forward pass, which is when this runs."""
-    if "ref_per_token_logps" in inputs:
-        inputs["ref_per_token_logps"] = torch.minimum(inputs["ref_per_token_logps"], log_probs.detach() + MAX_KL_GAP)
+def _gain(batch: Pass, log_probs: Tensor, old: Tensor, args: CLPOConfig, tally: Tally) -> Tensor:
+    """What each token's objective would have the policy maximise."""
+    advantages = batch.column([row.advantage for row in batch.rows])
+    uses = {kind: batch.column([row.objective is kind for row in batch.rows], torch.bool) for kind in Objective}
+    mask = batch.mask & uses[Objective.CLIPPED]
+    correction = _sampler_correction(batch, old, mask, args, tally)
+    gain = _policy_gain(log_probs, (log_probs - old) * mask, advantages, correction, mask, args, tally)
+    if (threshold := args.off_policy_mask_threshold) is not None:
+        sampler = old if batch.sampler_log_probs is None else batch.sampler_log_probs
+        gain = gain * GRPOTrainer.get_off_policy_mask(advantages, log_probs, sampler, mask, threshold)
+    probs = log_probs.exp()
+    gain = torch.where(uses[Objective.SHAPED], advantages * probs / (probs + SHAPING), gain)
+    return torch.where(uses[Objective.CROSS_ENTROPY], advantages * log_probs, gain)
 
 
-class TokenMeans:
-    """KL and entropy over trained tokens, by difficulty."""
+def _policy_gain(
+    log_probs: Tensor,
+    log_ratio: Tensor,
+    advantages: Tensor,
+    correction: Tensor,
+    mask: Tensor,
+    args: CLPOConfig,
+    tally: Tally,
+) -> Tensor:
+    """The run's `loss_type`."""
+    if args.loss_type == "vespo":  # its weight for a sequence takes in the correction, and leaves out what that masks
+        kept = mask & (correction > 0)
+        shape = args.vespo_k_pos, args.vespo_lambda_pos, args.vespo_k_neg, args.vespo_lambda_neg
+        weight = GRPOTrainer.get_gamma_weights(advantages, log_ratio, kept, correction, *shape)
+        tally.add("vespo/phi_seq_mean", weight, _live(mask))
+        return weight * advantages * log_probs * kept
 
-    def __init__(self, device: torch.device) -> None:
-        self._sums = torch.zeros(len(_BUCKETS), 3, device=device)  # tokens, KL, entropy
+    by_sequence = args.importance_sampling_level == "sequence"
+    ratio = (_row_mean(log_ratio, mask) if by_sequence else log_ratio).exp()
+    counted = _live(mask) if by_sequence else mask
+    epsilon_high = args.epsilon if args.epsilon_high is None else args.epsilon_high
+    if args.loss_type == "cispo":
+        tally.add("cispo_clip_ratio", (ratio > epsilon_high) & (advantages > 0), counted)
+        return correction * ratio.detach().clamp(max=epsilon_high) * advantages * log_probs
+    if args.loss_type == "sapo":
+        sharpness = torch.where(advantages > 0, args.sapo_temperature_pos, args.sapo_temperature_neg)
+        return correction * advantages * 4 / sharpness * torch.sigmoid(sharpness * (ratio - 1))
 
-    @torch.no_grad()
-    def add(self, one: Pass, log_probs: torch.Tensor, entropies: torch.Tensor) -> None:
-        reference = one.inputs.get("ref_per_token_logps")
-        gap = torch.zeros_like(log_probs) if reference is None else reference - log_probs
-        mask = one.inputs["tool_mask"].bool()
-        rows = torch.stack([mask.float(), gap.expm1() - gap, entropies.float()], dim=-1)
-        buckets = torch.tensor([_BUCKETS.index(level) for level in one.difficulties], device=rows.device)
-        self._sums.index_add_(0, buckets, rows.where(mask.unsqueeze(-1), 0.0).sum(dim=1).float())
-
-    def reduce(self, accelerator: Any, with_kl: bool) -> dict[str, float]:
-        """A collective with a fixed shape, so it does not matter which ranks saw which difficulty."""
-        sums = accelerator.reduce(self._sums, reduction="sum")
-        tokens, kl, entropy = sums.sum(dim=0).tolist()
-        means = {"entropy": entropy / tokens} if tokens else {}
-        if tokens and with_kl:
-            means["kl"] = kl / tokens
-            for level, (its_tokens, its_kl, _) in zip(Difficulty, sums.tolist(), strict=False):
-                if its_tokens:
-                    means[f"kl/{level}"] = its_kl / its_tokens
-        return means
+    capped = ratio if args.delta is None else ratio.clamp(max=args.delta)
+    low, high = (capped < 1 - args.epsilon) & (advantages < 0), (capped > 1 + epsilon_high) & (advantages > 0)
+    for name, clipped in (("low", low), ("high", high), ("region", low | high)):
+        tally.add(f"clip_ratio/{name}_mean", clipped, counted)
+    tally.add("clip_ratio/low_min", _row_mean(low, mask), _live(mask))
+    tally.add("clip_ratio/high_max", _row_mean(high, mask), _live(mask))
+    return correction * torch.minimum(capped * advantages, ratio.clamp(1 - args.epsilon, 1 + epsilon_high) * advantages)
 
 
-def _discount_idle_ranks(metrics: dict[str, list[float]], busy_share: float) -> None:
-    """TRL's statistics of vLLM's correction take a 0 from each rank that holds only fillers."""
-    for name, values in metrics.items():
-        if name.startswith("sampling/") and name.endswith("/mean"):
-            values[-1] /= busy_share
-        elif name.startswith("sampling/") and name.endswith("/min"):
-            values[-1] = float("nan")  # which TRL leaves out of the logged average
+def _sampler_correction(batch: Pass, old: Tensor, mask: Tensor, args: CLPOConfig, tally: Tally) -> Tensor:
+    """The bounded importance weight between the policy and vLLM, whose kernels give other probabilities."""
+    if batch.sampler_log_probs is None or not args.vllm_importance_sampling_correction:
+        return torch.ones_like(old)
+    known = mask & ~batch.sampler_log_probs.isnan()
+    gap = (old - batch.sampler_log_probs).where(known, 0.0)
+    level, _, remedy = args.vllm_importance_sampling_mode.partition("_")
+    raw, counted = (gap.sum(1, keepdim=True).exp(), _live(known)) if level == "sequence" else (gap.exp(), known)
+    least, most = args.vllm_importance_sampling_clip_min, args.vllm_importance_sampling_clip_max
+    bounded = raw.clamp(least or 0.0, math.inf if most is None else most)
+    weight = bounded if remedy == "truncate" else raw.where(raw == bounded, 0.0)
+
+    for statistic in ("min", "mean", "max"):
+        tally.add(f"sampling/importance_sampling_ratio/{statistic}", weight, counted)
+        tally.add(f"sampling/raw_importance_sampling_ratio/{statistic}", raw, counted)
+    for statistic in ("mean", "max"):
+        tally.add(f"sampling/sampling_logp_difference/{statistic}", gap.abs(), known)
+    tally.add("sampling/frac_modified_importance_sampling_ratio", raw != bounded, counted)
+    return weight
+
+
+def _kl_penalty(batch: Pass, log_probs: Tensor, old: Tensor, args: CLPOConfig, tally: Tally) -> Tensor:
+    def estimate(bound: float) -> Tensor:
+        # The reference is bounded rather than the gap, so that a token beyond the bound still has a gradient.
+        gap = torch.minimum(batch.reference_log_probs, log_probs.detach() + bound) - log_probs
+        return (gap.expm1() - gap) * ((log_probs - old).exp() if args.use_bias_correction_kl else 1.0)
+
+    with torch.no_grad():
+        logged = estimate(MAX_LOGGED_KL_GAP)
+    tally.add("kl", logged, batch.mask)
+    for level in Difficulty:
+        members = batch.column([row.difficulty is level for row in batch.rows], torch.bool)
+        tally.add(f"kl/{level}", logged, batch.mask & members)
+    return args.beta * batch.column([row.kl_scale for row in batch.rows]) * estimate(MAX_KL_GAP)
+
+
+def _token_weight(batch: Pass, args: CLPOConfig) -> Tensor | float:
+    """Each loss type is a mean over the whole update, so it does not matter how the rows are split into passes."""
+    rows = batch.update.rows
+    if args.loss_type in ("grpo", "sapo"):
+        return 1 / (rows * batch.mask.sum(1, keepdim=True).clamp(min=1))
+    if args.loss_type == "dr_grpo":
+        return 1 / (rows * args.max_completion_length)
+    return 1 / (rows if args.loss_type == "luspo" else batch.update.tokens)
+
+
+def _live(mask: Tensor) -> Tensor:
+    return mask.any(1, keepdim=True)
+
+
+def _row_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True).clamp(min=1)

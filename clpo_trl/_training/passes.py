@@ -1,137 +1,121 @@
-"""Turn a rollout's batch into ready inputs for TRL's loss: collate, weight, and add the log-probabilities."""
+"""Turn an update's rows into the tensors of its passes, and run a model over one.
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+A row is its prompt and its completion, padded on the right. Causal attention never looks at what follows, so the model
+needs no attention mask, and any mask would rule out the flash kernel.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
-from trl.models.utils import disable_gradient_checkpointing
-from trl.trainer.utils import pad, use_adapter
+from trl import GRPOTrainer
 
-from clpo_trl._methods.records import BatchGroup, Difficulty
-from clpo_trl._training.planning import deal_passes, deal_updates, token_slots
+from clpo_trl._compat.members import tokenizer_of
+from clpo_trl._methods.records import Row
+from clpo_trl._training.planning import deal_passes, token_slots
 
-
-@dataclass(frozen=True)
-class _Row:
-    tokens: Mapping[str, Any]
-    advantage: float
-    kl_scale: float
-    difficulty: Difficulty | None
-
-    def length(self) -> int:
-        return len(self.tokens["prompt_ids"]) + len(self.tokens["completion_ids"])
+_UNSCORED = -100
+_PASS_COST = {"cpu": 64}
+_ACCELERATOR_PASS_COST = 2048
+"""In token slots. FSDP moves all the weights for each pass, and a GPU needs many tokens to be busy. An estimate."""
 
 
 @dataclass(frozen=True)
+class UpdateSize:
+    """What the loss divides by. Gradients are averaged over the ranks, so rows and tokens are one rank's mean share."""
+
+    rows: float
+    tokens: float
+    passes: int
+    """If all were full."""
+
+
+@dataclass
 class Pass:
-    """This rank's part of one forward and backward pass."""
+    """This rank's part of one forward and backward pass. Column t of each tensor is about token t + 1."""
 
-    inputs: dict[str, Any]
-    """As TRL's `_compute_loss` takes them."""
-    kl_scales: torch.Tensor
-    difficulties: tuple[Difficulty | None, ...]
-    divisor: float
-    """How many passes of this size the update's rows would fill. It stands in for TRL's accumulation steps."""
-    busy_share: float
-    """The share of the ranks that have a real row."""
+    rows: Sequence[Row]
+    """Empty if the other ranks have them all. The tensors then hold one unscored token, so that this rank joins in."""
+    update: UpdateSize
+    inputs: dict[str, torch.Tensor]
+    """For the model."""
+    mask: torch.Tensor
+    """True for the tokens of completions."""
+    sampler_log_probs: torch.Tensor | None
+    """NaN where the sampler gave none."""
+    old_log_probs: torch.Tensor | None = None
+    """Of the policy that sampled. None if it has not been updated since."""
+    reference_log_probs: torch.Tensor | None = None
+
+    def column(self, values: Sequence[Any], dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """A value for each row, shaped to combine with the tokens."""
+        return torch.tensor(values or [0], dtype=dtype, device=self.mask.device)[:, None]
+
+    def through(self, model: Any, accelerator: Any, **options: Any) -> Any:
+        """The output of TRL's fused head: `log_probs`, and for the policy `entropy`. Both are 0 outside the mask."""
+        with accelerator.autocast():
+            return model(**self.inputs, fused_lm_head=True, **options)
 
 
 @dataclass(frozen=True)
-class Plan:
-    updates: list[list[Pass]]
+class Update:
+    passes: list[Pass]
     tokens: int
+    """Of prompts and completions, on all ranks."""
     slots: int
+    """Those and the padding."""
 
 
-def plan_updates(trainer: Any, batch: Sequence[BatchGroup], rollout: int) -> Plan:
+def build_update(trainer: GRPOTrainer, rows: Sequence[Row]) -> Update:
     args, accelerator = trainer.args, trainer.accelerator
-    ranks = accelerator.num_processes
-    updates, tokens, slots = [], 0, 0
-    for groups in deal_updates(batch, args._updates_per_rollout, args.num_generations, f"{args.seed}/{rollout}"):
-        rows = [
-            _Row(completion.tokens, completion.advantage, entry.kl_scale, entry.difficulty)
-            for entry in groups
-            for completion in entry.group.completions
-        ]
-        live = [row for row in rows if len(row.tokens["completion_ids"])]
-        completion_tokens = sum(len(row.tokens["completion_ids"]) for row in live)
-        dealt = deal_passes(live, _Row.length, ranks, args.per_device_train_batch_size)
-        passes = []
-        for shares in dealt:
-            mine = shares[accelerator.process_index]
-            divisor = len(rows) / (ranks * len(mine))
-            inputs = _collate(trainer, mine, like=live[0])
-            # TRL multiplies this by divisor / steps_per_generation, which leaves the update's own token count.
-            items = completion_tokens * args.steps_per_generation / divisor
-            inputs["num_items_in_batch"] = torch.tensor(items, device=accelerator.device)
-            passes.append(
-                Pass(
-                    inputs,
-                    kl_scales=torch.tensor([[row.kl_scale if row else 0.0] for row in mine], device=accelerator.device),
-                    difficulties=tuple(row.difficulty if row else None for row in mine),
-                    divisor=divisor,
-                    busy_share=sum(any(share) for share in shares) / ranks,
-                )
-            )
-        updates.append(passes)
-        tokens += sum(map(_Row.length, live))
-        slots += token_slots(dealt, _Row.length)
-    return Plan(updates, tokens, slots)
+    ranks, per_rank = accelerator.num_processes, args.per_device_train_batch_size
+    # A masked row takes no place in a pass, but still counts as a row in the mean.
+    live = [row for row in rows if row.sample.length and not (args.mask_truncated_completions and row.sample.truncated)]
+    size = UpdateSize(len(rows) / ranks, sum(r.sample.length for r in live) / ranks, -(-len(rows) // ranks // per_rank))
+
+    def length(row: Row) -> int:
+        # The last token is only predicted. The experts' load, as TRL measures it, includes that token too.
+        return len(row.sample.prompt_ids) + row.sample.length - (not trainer.aux_loss_enabled)
+
+    def width(row: Row) -> int:
+        return length(row) + -length(row) % (trainer.pad_to_multiple_of or 1)
+
+    if trainer.aux_loss_enabled or args.top_entropy_quantile < 1 or args.entropy_coef or args.use_adaptive_entropy:
+        # TRL defines these terms over one pass, so the passes must be its own: full, in order of completion length.
+        dealt = deal_passes(live, lambda row: row.sample.length, ranks, per_rank)
+    else:
+        cost = _PASS_COST.get(accelerator.device.type, _ACCELERATOR_PASS_COST)
+        dealt = deal_passes(live, width, ranks, per_rank, cost)
+    shares = [[row for row in shares[accelerator.process_index] if row] for shares in dealt]
+    passes = [_collate(trainer, mine, max(map(width, mine), default=1), size) for mine in shares]
+    return Update(passes, sum(map(length, live)), token_slots(dealt, width))
 
 
-def add_log_probs(trainer: Any, updates: Sequence[Sequence[Pass]]) -> None:
-    """Add the sampling policy's and the reference's log-probabilities. Must run before the first of the updates."""
-    checkpointing = disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs)
-    with torch.no_grad(), checkpointing:
-        # The first update starts from the sampling policy, so TRL takes these from its training pass.
-        stale = updates if trainer.num_iterations > 1 else updates[1:]
-        for update in stale:
-            for one in update:
-                one.inputs["old_per_token_logps"] = _score(trainer, trainer.model, one.inputs)
-        if trainer.beta and any(updates):
-            reference, context = _reference(trainer)
-            with context:
-                for update in updates:
-                    for one in update:
-                        one.inputs["ref_per_token_logps"] = _score(trainer, reference, one.inputs)
+def _collate(trainer: GRPOTrainer, rows: Sequence[Row], width: int, size: UpdateSize) -> Pass:
+    samples = [row.sample for row in rows]
 
+    def laid_out(values: Sequence[Any], fill: float, dtype: Any, *depth: int) -> torch.Tensor:
+        """Each completion's values, at the positions that predict its tokens."""
+        array = np.full((max(len(rows), 1), width, *depth), fill, dtype=dtype)
+        for line, sample, its in zip(array, samples, values, strict=False):
+            if its is not None:
+                line[len(sample.prompt_ids) - 1 :][tuple(map(slice, np.shape(its)))] = its
+        # Not `Trainer._prepare_input`: under DeepSpeed it would round log-probabilities to bf16.
+        return torch.from_numpy(array).to(trainer.accelerator.device)
 
-def _reference(trainer: Any) -> tuple[Any, AbstractContextManager[None]]:
-    if trainer.ref_model is not None:
-        return trainer.ref_model, nullcontext()
-    peft_model = trainer.accelerator.unwrap_model(trainer.model)
-    return trainer.model, use_adapter(peft_model, "ref" if "ref" in peft_model.peft_config else None)
-
-
-def _score(trainer: Any, model: Any, inputs: Mapping[str, Any]) -> torch.Tensor:
-    return trainer._get_per_token_logps_and_entropies(
-        model,
-        torch.cat([inputs["prompt_ids"], inputs["completion_ids"]], dim=1),
-        torch.cat([inputs["prompt_mask"], inputs["completion_mask"]], dim=1),
-        inputs["completion_ids"].size(1),
-        sampling_mask=inputs.get("sampling_mask"),
-    )[0]
-
-
-def _collate(trainer: Any, rows: Sequence[_Row | None], like: _Row) -> dict[str, Any]:
-    # A filler is a few real tokens that `tool_mask` keeps out of the loss. Masking them in `completion_mask` would
-    # hand the GPU's fused head no rows at all.
-    filler = {key: values[:2] for key, values in like.tokens.items()}
-    columns = {key: [torch.as_tensor((row.tokens if row else filler)[key]) for row in rows] for key in filler}
-    columns["prompt_mask"] = [torch.ones_like(ids) for ids in columns["prompt_ids"]]
-    columns["completion_mask"] = [torch.ones_like(ids) for ids in columns["completion_ids"]]
-    columns["tool_mask"] = [
-        mask * (row is not None) for mask, row in zip(columns["completion_mask"], rows, strict=True)
-    ]
-
-    pad_id = trainer._tokenizer.pad_token_id
-    fill = {"prompt_ids": pad_id, "completion_ids": pad_id, "sampling_mask": -1}
-    inputs = {
-        key: pad(tensors, fill.get(key, 0), "left" if key.startswith("prompt") else "right", trainer.pad_to_multiple_of)
-        for key, tensors in columns.items()
-    }
-    inputs["advantages"] = torch.tensor([row.advantage if row else 0.0 for row in rows])
-    # Not `Trainer._prepare_input`: under DeepSpeed it would round the advantages and log-probabilities to bf16.
-    return {key: tensor.to(trainer.accelerator.device) for key, tensor in inputs.items()}
+    ids = np.full((max(len(rows), 1), width), tokenizer_of(trainer).pad_token_id, dtype=np.int64)
+    for line, sample in zip(ids, samples, strict=False):
+        whole = np.concatenate([sample.prompt_ids, sample.token_ids])[:width]
+        line[: len(whole)] = whole
+    labels = laid_out([sample.token_ids for sample in samples], _UNSCORED, np.int64)
+    inputs = {"input_ids": torch.from_numpy(ids).to(labels.device), "shift_labels": labels}
+    if depth := max((sample.candidates.shape[1] for sample in samples if sample.candidates is not None), default=0):
+        inputs["support_ids"] = laid_out([sample.candidates for sample in samples], -1, np.int64, depth)
+    if trainer.aux_loss_enabled:  # padding must not count towards the experts' load
+        lengths = torch.tensor([len(sample.prompt_ids) + sample.length for sample in samples] or [1])
+        inputs["attention_mask"] = (torch.arange(width) < lengths[:, None]).long().to(labels.device)
+    reported = [sample.log_probs for sample in samples]
+    known = any(log_probs is not None for log_probs in reported)
+    return Pass(rows, size, inputs, labels != _UNSCORED, laid_out(reported, np.nan, np.float32) if known else None)

@@ -1,44 +1,122 @@
-"""Run an update's passes, or make the Trainer's loop pass over an update."""
+"""Take the policy through a rollout's updates, one for each step of the Trainer's loop."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import torch
-from transformers import Trainer, TrainerCallback
+from transformers import Trainer
+from trl import GRPOTrainer
+from trl.models.utils import disable_gradient_checkpointing
+from trl.trainer.utils import use_adapter
 
-from clpo_trl._training.passes import Pass
-
-
-def run_passes(trainer: Any, model: Any, passes: Sequence[Pass]) -> Iterator[torch.Tensor]:
-    """Forward and backward through each pass, yielding its part of the loss."""
-    accelerator = trainer.accelerator
-    # Without the reduction, FSDP would hold unsharded gradients. DeepSpeed reads `sync_gradients` for itself.
-    can_defer = not trainer.is_deepspeed_enabled and not trainer.is_fsdp_enabled
-    for one in passes:
-        accelerator.sync_gradients = last = one is passes[-1]
-        with accelerator.no_sync(model) if can_defer and not last else nullcontext():
-            loss = Trainer.training_step(trainer, model, one)  # GRPOTrainer's only counts its own buffer
-        yield loss
+from clpo_trl._compat.members import last_entropy, log_metrics, set_last_entropy, set_step_skipped
+from clpo_trl._methods.records import BatchGroup, Row
+from clpo_trl._training.loss import pass_loss
+from clpo_trl._training.passes import Pass, Update, build_update
+from clpo_trl._training.planning import deal_updates
+from clpo_trl._training.tally import Parts, Tally, combined
 
 
-def set_skipped(trainer: Any, skipped: bool) -> None:
-    """Say, in accelerate's terms, that this step moves nothing. A zero gradient would not do: momentum and decay act.
+class Updater:
+    def __init__(self, trainer: GRPOTrainer, on_update: Callable[[str, Parts], None]) -> None:
+        self._trainer, self._on_update = trainer, on_update
+        self._tally = Tally()
+        self.waiting: deque[Update] = deque()
+        self.has_gradient = False
 
-    The optimizer does not step without `sync_gradients`, and the schedule does not step after an overflow.
-    """
-    trainer.accelerator.sync_gradients = not skipped
-    if trainer.is_deepspeed_enabled:
-        trainer.optimizer.optimizer.overflow = skipped
-    else:
-        trainer.optimizer._is_overflow = skipped
+    def schedule(self, batch: Sequence[BatchGroup]) -> list[Update]:
+        """Deal a rollout's rows to its updates, and run the passes that need the weights that sampled them."""
+        trainer, args = self._trainer, self._trainer.args
+        rollouts_done, steps_done = divmod(trainer.state.global_step, args._steps_per_rollout)
+        dealt = deal_updates(batch, args._updates_per_rollout, args.num_generations, f"{args.seed}/{rollouts_done}")
+        updates = [build_update(trainer, [row for group in groups for row in group.rows]) for groups in dealt]
+        remaining = (updates * args.num_iterations)[steps_done:]  # a resume may enter a rollout part-way
+        distinct = remaining[: len(updates)]
+        # The first update starts from the sampling policy, so its training pass gives those log-probabilities.
+        self._add_log_probs(distinct, stale=distinct if args.num_iterations > 1 else distinct[1:])
+        self.waiting.extend(remaining)
+        return updates
 
+    def backpropagate(self, model: Any) -> torch.Tensor:
+        """Accumulate the next update's gradient, and return its loss."""
+        trainer, accelerator, passes = self._trainer, self._trainer.accelerator, self.waiting.popleft().passes
+        self.has_gradient = bool(passes)
+        set_step_skipped(trainer, not passes)
+        # Without the reduction, FSDP would hold unsharded gradients. DeepSpeed reads `sync_gradients` for itself.
+        can_defer = not trainer.is_deepspeed_enabled and not trainer.is_fsdp_enabled
+        total = torch.zeros((), device=accelerator.device)
+        for batch in passes:
+            accelerator.sync_gradients = last = batch is passes[-1]
+            with accelerator.no_sync(model) if can_defer and not last else nullcontext():
+                total += Trainer.training_step(trainer, model, batch)  # GRPOTrainer's only counts its own buffer
+        return total
 
-class ResumeOrder(TrainerCallback):
-    """TRL's sampler does not know its epoch, so after a resume it would replay the order of the first."""
+    def settle(self, grad_norm: Any) -> None:
+        """Just before the optimizer steps: call the step off if the gradient is not finite, and report the update."""
+        trainer = self._trainer
+        if not self.has_gradient:
+            return self._on_update("empty", {})
+        if trainer.is_deepspeed_enabled:  # which has already stepped, or skipped, inside the last backward pass
+            finite = not trainer.accelerator.optimizer_step_was_skipped
+        else:
+            finite = math.isfinite(grad_norm.full_tensor() if hasattr(grad_norm, "full_tensor") else grad_norm)
+            if trainer.accelerator.scaler is None:  # fp16's scaler skips by itself, and must see the overflow
+                set_step_skipped(trainer, not finite)
+        self._on_update("applied" if finite else "non_finite", self._log_statistics())
 
-    sampler: Any = None
+    def loss(self, model: Any, batch: Pass) -> torch.Tensor:
+        trainer, args = self._trainer, self._trainer.args
+        routed = {"output_router_logits": True} if trainer.aux_loss_enabled else {}
+        output = batch.through(model, trainer.accelerator, **routed)
+        selected = batch.mask
+        if args.top_entropy_quantile < 1:
+            selected = trainer.get_high_entropy_mask(output.entropy, selected, 1 - args.top_entropy_quantile)
+        paused = args.use_adaptive_entropy and last_entropy(trainer) > args.entropy_target
+        aux_coef = trainer.router_aux_loss_coef if routed else 0.0
+        return pass_loss(batch, output, args, self._tally, selected, 0.0 if paused else trainer.entropy_coef, aux_coef)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        for _ in range(int(state.epoch or 0) if self.sampler is not None else 0):
-            next(iter(self.sampler))  # draws that epoch's permutation
+    @torch.no_grad()
+    def validation_loss(self, model: Any, rows: Sequence[Row]) -> torch.Tensor:
+        trainer, update = self._trainer, build_update(self._trainer, rows)
+        self._add_log_probs([update], stale=[])
+        with trainer.compute_loss_context_manager():
+            losses = [trainer.compute_loss(model, batch) for batch in update.passes]
+        self._log_statistics()
+        return sum(losses, torch.zeros((), device=trainer.accelerator.device))
+
+    @torch.no_grad()
+    def _add_log_probs(self, updates: Sequence[Update], stale: Sequence[Update]) -> None:
+        trainer, accelerator = self._trainer, self._trainer.accelerator
+        with disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs):
+            for batch in (batch for update in stale for batch in update.passes):
+                batch.old_log_probs = batch.through(trainer.model, accelerator).log_probs
+            if not trainer.beta:
+                return
+            reference, context = trainer.ref_model, nullcontext()
+            if reference is None:  # it is the policy without its adapter, or with the one that it started from
+                peft_model = accelerator.unwrap_model(reference := trainer.model)
+                context = use_adapter(peft_model, "ref" if "ref" in peft_model.peft_config else None)
+            with context:
+                for batch in (batch for update in updates for batch in update.passes):
+                    batch.reference_log_probs = batch.through(reference, accelerator).log_probs
+
+    def _log_statistics(self) -> Parts:
+        trainer, parts, self._tally = self._trainer, self._tally.gather(), Tally()
+        metrics = {name: value for name, value in combined(parts).items() if not name.startswith("kl/")}
+        if (entropy := metrics.pop("selected_entropy", None)) is not None and trainer.model.training:
+            if trainer.args.use_adaptive_entropy:
+                self._adapt_entropy_bonus(entropy)
+            metrics["entropy_coef"] = trainer.entropy_coef
+        log_metrics(trainer, metrics)
+        return parts
+
+    def _adapt_entropy_bonus(self, entropy: float) -> None:
+        trainer, args = self._trainer, self._trainer.args
+        if entropy <= args.entropy_target:
+            trainer.entropy_coef = min(trainer.entropy_coef + args.entropy_coef_delta, args.entropy_coef_max)
+        else:
+            trainer.entropy_coef = max(trainer.entropy_coef - args.entropy_coef_delta, args.entropy_coef_min)
+        set_last_entropy(trainer, entropy)

@@ -12,7 +12,7 @@ import pytest
 from filelock import FileLock
 from transformers import IntervalStrategy
 
-from clpo_trl._cli.progress import TimeLeft
+from clpo_trl._jobs.progress import TimeLeft
 from clpo_trl._runs.log import read_records
 from tests.cli import SAVING
 from tests.scripted import scripted_trainer, verdict
@@ -246,7 +246,7 @@ def test_a_slow_function_is_named_while_the_run_waits(tiny_model, tmp_path, monk
         until_named("the rewrite check picky")
         return True
 
-    monkeypatch.setattr("clpo_trl._waiting.PATIENCE", 0.02)
+    monkeypatch.setattr("clpo_trl._ranks.PATIENCE", 0.02)
     slow = {"reward_funcs": judge, "rewrite_func": rewrite, "rewrite_checks": [picky]}
     assert scripted_trainer(tiny_model, tmp_path, {"b/WWWW": None}, trainer=slow).train().global_step == 1
 
@@ -254,7 +254,7 @@ def test_a_slow_function_is_named_while_the_run_waits(tiny_model, tmp_path, monk
 @pytest.mark.parametrize(("budget", "expected"), [(None, 9 * 280 + 2 * 480), (2500, 2 * 280 + 480)])
 def test_the_time_left_counts_rollouts_and_validations(monkeypatch, budget, expected):
     clock = iter([0, 480, 760])
-    monkeypatch.setattr("clpo_trl._cli.progress.time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr("clpo_trl._jobs.progress.time", SimpleNamespace(monotonic=lambda: next(clock)))
     args = SimpleNamespace(_steps_per_rollout=8, max_generated_tokens=budget, eval_strategy=IntervalStrategy.STEPS)
     left = TimeLeft(args, SimpleNamespace(max_steps=80, eval_steps=40, num_train_epochs=1))
     left.note({"type": "validation", "step": 0})

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from clpo_trl._engine.drawing import FurtherProblems
+from clpo_trl._methods.refill import FurtherProblems
 from clpo_trl._methods.clpo import run_rollout
 from clpo_trl._methods.refill import with_refills
 from tests.curriculum.test_rollout import PAPER, Script

@@ -2,7 +2,7 @@
 
 import pytest
 
-from clpo_trl._methods.records import Difficulty, Draft, Request
+from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
 from clpo_trl._rewriting.checks import Checks
 from clpo_trl._rewriting.prompts import RewritePrompts
 

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
-from clpo_trl._engine.patching import swapped
+from clpo_trl._compat.members import swapped
 from clpo_trl._runs.log import read_records
 from tests.oracle import expected_groups, train_by_hand
 from tests.scripted import (

@@ -13,8 +13,8 @@ from accelerate import PartialState
 from datasets import Dataset
 from trl import get_peft_config, get_quantization_config
 
-from clpo_trl._cli.launch import tell_launcher
-from clpo_trl._cli.progress import Progress, closing_summary, show_warning
+from clpo_trl._jobs.launch import tell_launcher
+from clpo_trl._jobs.progress import Progress, closing_summary, show_warning
 from clpo_trl._errors import InputError
 from clpo_trl._files import locked
 from clpo_trl._jobs import output_folder

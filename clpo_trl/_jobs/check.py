@@ -2,7 +2,7 @@
 
 import warnings
 
-from clpo_trl._cli.progress import show_warning
+from clpo_trl._jobs.progress import show_warning
 from clpo_trl._driver import driver_fault
 from clpo_trl._jobs.hours import hours_report
 from clpo_trl._jobs.memory import memory_cautions, memory_report
@@ -11,7 +11,7 @@ from clpo_trl._jobs.output_folder import starting_point
 from clpo_trl._jobs.plan import Plan
 from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight
 from clpo_trl._jobs.problems import render
-from clpo_trl._methods.records import Difficulty, Request
+from clpo_trl._methods.records import Difficulty, RewriteRequest
 from clpo_trl._rewriting.rewriter import NO_THINKING, rewrite_prompts
 
 
