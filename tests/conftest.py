@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 
@@ -9,6 +10,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 def pytest_configure(config):
     if config.getoption("markexpr") != "gpu":  # the other tests are written for the CPU
         os.environ["CUDA_VISIBLE_DEVICES"] = "-1"  # vLLM would take an empty list for GPUs that come later
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the Trainer collects garbage at each start, and would walk through all that has been imported
 
 
 def pytest_runtest_setup(item):

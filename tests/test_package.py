@@ -13,8 +13,10 @@ from tests.rig.installed import install, wheel
 
 
 def test_the_public_names():
-    assert clpo_trl.__all__ == ["CLPOConfig", "CLPOTrainer", "math_reward"]
-    assert all(getattr(clpo_trl, name).__name__ == name for name in clpo_trl.__all__)
+    names = ["CLPOConfig", "CLPOTrainer", "InputError", "math_reward", "check", "train", "evaluate", "report", "export"]
+    assert sorted(clpo_trl.__all__) == sorted([*names, "__version__"])
+    assert all(getattr(clpo_trl, name).__name__ == name for name in names)
+    assert f'version = "{clpo_trl.__version__}"' in (ROOT / "pyproject.toml").read_text()
     assert [path.name for path in (ROOT / "clpo_trl").iterdir() if not path.name.startswith("_")] == ["py.typed"]
 
 

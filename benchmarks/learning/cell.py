@@ -12,9 +12,8 @@ from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback, logging
 from trl.rewards import get_soft_overlong_punishment
 
-from benchmarks.learning import drift, task, thrift
-from clpo_trl import CLPOConfig, CLPOTrainer, _trainer
-from clpo_trl._compat.members import swapped
+from benchmarks.learning import drift, task
+from clpo_trl import CLPOConfig, CLPOTrainer
 
 TOKENS, ROLLOUTS = 200_000, 50
 """A final run is scored at both marks, and goes on until it has passed both. A sweep needs only the first."""
@@ -112,12 +111,11 @@ def run_cell(cell: Cell, base: Path) -> dict[str, Any]:
             save_strategy="no",
             logging_steps=1,
             disable_tqdm=True,
-            **METHODS[thrift.RECIPE if cell.method in thrift.TRIALS else cell.method],
+            **METHODS[cell.method],
         )
         trainer = CLPOTrainer(str(base), [task.last_value, *penalty], config, Dataset.from_list(problems))
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(marks)
         counts = drift.watch(trainer)
-        with swapped(_trainer, TrlRounds=thrift.TRIALS.get(cell.method, _trainer.TrlRounds)):
-            trainer.train()
+        trainer.train()
     return marks.found | {"drift": dict(counts), "seconds": round(time.process_time() - start)}

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from benchmarks.learning import task
-from clpo_trl._engine.rounds import TrlRounds
 from clpo_trl._methods.carry_back import is_outvoted
 from clpo_trl._methods.records import Rewrite, Rollout
 from clpo_trl._rewriting.checks import changes_numbers
@@ -21,11 +20,11 @@ SIGNS = {
 def watch(trainer: Any) -> Counter[str]:
     """Counts, as the trainer runs, its solved rewrites under each sign, and as `<sign>/drifted` those that drifted."""
     counts: Counter[str] = Counter()
-    rounds, record = TrlRounds(trainer, trainer._rewriter), trainer._recorder.rolled_out
+    record = trainer._recorder.rolled_out
 
     def rolled_out(number: int, rollout: Rollout, metrics: dict[str, float]) -> None:
         for rewrite in rollout.rewrites:
-            signs = _signs(rewrite, rounds)
+            signs = _signs(rewrite)
             counts.update(signs)
             if task.true_answer(rewrite.draft.text) != int(rewrite.request.solution):
                 counts.update(f"{sign}/drifted" for sign in signs)
@@ -35,7 +34,7 @@ def watch(trainer: Any) -> Counter[str]:
     return counts
 
 
-def _signs(rewrite: Rewrite, rounds: TrlRounds) -> list[str]:
+def _signs(rewrite: Rewrite) -> list[str]:
     if rewrite.group is None:
         return []
     question, text = rewrite.request.question, rewrite.draft.text
@@ -46,7 +45,7 @@ def _signs(rewrite: Rewrite, rounds: TrlRounds) -> list[str]:
         "carried": rewrite.carried_back,
         "numbers_changed": changes_numbers(question, text),
         "number_gained": bool(numbers_in(text) - numbers_in(question)),
-        "outvoted": is_outvoted(rewrite.group, rounds.answers(rewrite.group)),
+        "outvoted": is_outvoted(rewrite.group),
     }
     return [sign for sign, shown in signs.items() if shown]
 

@@ -4,9 +4,11 @@ import argparse
 import os
 import sys
 import time
+import warnings
 from importlib import import_module
-from importlib.metadata import version
+from typing import Any
 
+import clpo_trl
 from clpo_trl._errors import InputError, VerifierUnavailable
 
 _COMMANDS = {
@@ -25,7 +27,7 @@ def main(argv: list[str] | None = None) -> None:
         description="Reinforcement learning in which the model writes its own curriculum.",
         epilog="clpo COMMAND --help lists a command's options.",
     )
-    parser.add_argument("--version", action="version", version=f"clpo-trl {version('clpo-trl')}")
+    parser.add_argument("--version", action="version", version=f"clpo-trl {clpo_trl.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands", required=True)
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
@@ -44,12 +46,18 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _run(command: str, argv: list[str]) -> None:
-    if command in ("train", "check"):
-        from clpo_trl._cli import launch
+    if command not in ("train", "check"):
+        return import_module(f"clpo_trl._cli.{command}").main(argv)
+    from clpo_trl._jobs import commands
 
-        flags, argv = launch.split_flags(argv)
-        if command == "check":
-            argv = [*argv, f"--num_processes={launch.processes(flags)}"]
-        elif flags not in ([], ["--num_processes=1"]) and not {"-h", "--help"} & set(argv):
-            sys.exit(launch.launch(flags, argv))
-    import_module(f"clpo_trl._cli.{command}").main(argv)
+    warnings.showwarning = _show_warning
+    if command == "train":
+        commands.train_from_flags(argv)
+    else:
+        print(commands.check_from_flags(argv))
+
+
+def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
+    from tqdm import tqdm
+
+    tqdm.write(f"warning: {message}", file=sys.stderr)

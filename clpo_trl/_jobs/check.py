@@ -1,8 +1,7 @@
-"""`clpo check`."""
+"""What a run would do, and what would end it, without loading any weights."""
 
 import warnings
 
-from clpo_trl._jobs.progress import show_warning
 from clpo_trl._driver import driver_fault
 from clpo_trl._jobs.hours import hours_report
 from clpo_trl._jobs.memory import memory_cautions, memory_report
@@ -12,11 +11,11 @@ from clpo_trl._jobs.plan import Plan
 from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight
 from clpo_trl._jobs.problems import render
 from clpo_trl._methods.records import Difficulty, RewriteRequest
-from clpo_trl._rewriting.rewriter import NO_THINKING, rewrite_prompts
+from clpo_trl._rewriting.rewriter import rewrite_prompts
+from clpo_trl._sampling.sampler import NO_THINKING
 
 
-def main(argv: list[str]) -> None:
-    warnings.showwarning = show_warning
+def run_check(argv: list[str]) -> str:
     description = "Show what `clpo train` would do with the same options, and find its faults. Loads no weights."
     options = parse_options("check", description, argv, dry_run=True)
     checked = preflight(options, report_overlap=True)
@@ -33,12 +32,12 @@ def main(argv: list[str]) -> None:
     ]
     if checkpoint:
         sections.append(f"The run would resume from {checkpoint}.")
-    print("\n\n".join(sections), end="\n\n", flush=True)
     notes = [*filter(None, [driver_fault()]), *machine_faults(options), *cautions(options)]
     notes += memory_cautions(options, checked.model, row_length, checked.engine_length)
     for note in notes:
-        show_warning(note)
-    print(f"The recipe passes, with {len(notes)} warning(s)." if notes else "The recipe passes.")
+        warnings.warn(note, stacklevel=1)
+    sections.append(f"The recipe passes, with {len(notes)} warning(s)." if notes else "The recipe passes.")
+    return "\n\n".join(sections)
 
 
 def _examples(options: Options, checked: Preflight) -> list[str]:
@@ -48,7 +47,7 @@ def _examples(options: Options, checked: Preflight) -> list[str]:
     }
     if config.restructure != "none" and not options.run.rewrite_func:
         level = Difficulty.MEDIUM if config.restructure == "medium" else Difficulty.HARD
-        request = rewrite_prompts(config, tokenizer).ask(Request(row, row["problem"], level))
+        request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, row["problem"], level))
         shown[f"Its rewrite request, were it {level}"] = render(
             tokenizer, request, (config.chat_template_kwargs or {}) | NO_THINKING
         )

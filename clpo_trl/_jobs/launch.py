@@ -16,6 +16,7 @@ from accelerate.commands.launch import launch_command, launch_command_parser
 from accelerate.utils import patch_environment
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
+from clpo_trl._compat.members import actions_of
 from clpo_trl._errors import InputError
 from clpo_trl._jobs.recipes import BUNDLED
 from clpo_trl._runs.signals import StopRequest
@@ -31,7 +32,7 @@ def split_flags(argv: list[str]) -> tuple[list[str], list[str]]:
     """The flags for `accelerate launch`, and those for the trainer."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     parser.add_argument("--accelerate_config", "--accelerate-config", "--config_file", "--config-file", nargs=1)
-    for action in launch_command_parser()._actions:
+    for action in actions_of(launch_command_parser()):
         names = [name for name in action.option_strings if name.startswith("--")]
         if names and action.dest not in _NOT_PASSED:
             values = {"action": "append_const", "const": None} if action.nargs == 0 else {"nargs": 1}

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from trl import ModelConfig, TrlParser
 
+from clpo_trl._compat.members import actions_of, takes_mapping
 from clpo_trl._config import CLPOConfig
 from clpo_trl._data import DataOptions
 from clpo_trl._errors import InputError
@@ -110,7 +111,7 @@ def _apply_recipe(parser: _Parser, recipe: dict[str, Any], name: str) -> None:
         raise InputError(f"{name}: env must hold `NAME: value` lines.")
     os.environ.update({str(key): str(value) for key, value in environment.items()})
     # Reversed, so that --flag wins over its twin --no_flag.
-    actions = {action.dest: action for action in reversed(parser._actions) if action.dest not in ("help", "config")}
+    actions = {action.dest: action for action in reversed(actions_of(parser)) if action.dest not in ("help", "config")}
     for key in recipe:
         if key not in actions:
             raise InputError(_unknown(key, parser, name))
@@ -121,8 +122,7 @@ def _apply_recipe(parser: _Parser, recipe: dict[str, Any], name: str) -> None:
 
 def _typed(value: Any, action: argparse.Action, recipe: str) -> Any:
     """Read a recipe's value as its flag would be read. The parser itself checks only values that are strings."""
-    takes_json = action.dest in CLPOConfig._VALID_DICT_FIELDS
-    if isinstance(value, dict) and takes_json:
+    if isinstance(value, dict) and takes_mapping(CLPOConfig, action.dest):
         return value
     if isinstance(value, bool) and action.dest.endswith("_strategy") and not value:
         return "no"  # YAML reads a bare no as false
@@ -150,7 +150,8 @@ def _typed(value: Any, action: argparse.Action, recipe: str) -> Any:
 
 
 def _unknown(given: str, parser: _Parser, where: str) -> str:
-    close = difflib.get_close_matches(given.lstrip("-").replace("-", "_"), [a.dest for a in parser._actions], n=1)
+    names = [action.dest for action in actions_of(parser)]
+    close = difflib.get_close_matches(given.lstrip("-").replace("-", "_"), names, n=1)
     hint = f"Did you mean {close[0]}?" if close else f"{parser.prog} --help lists the options."
     return f"{where} has the unknown option {given!r}. {hint}"
 

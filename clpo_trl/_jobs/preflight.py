@@ -13,16 +13,18 @@ from huggingface_hub import get_token
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 from peft import get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Trainer, get_scheduler
-from transformers.integrations import deepspeed, get_reporting_integration_callbacks
+from transformers.integrations import get_reporting_integration_callbacks
 from trl import get_peft_config
 
 from clpo_trl._arguments import verifier_index
-from clpo_trl._compat.members import swapped
+from clpo_trl._compat.hooks import check_upstream
+from clpo_trl._compat.members import outside_zero3
 from clpo_trl._errors import InputError
 from clpo_trl._jobs.functions import trainer_functions
 from clpo_trl._jobs.options import Options
 from clpo_trl._jobs.problems import Problems, count_tokens, prepare_problems
-from clpo_trl._rewriting.rewriter import BLANK_REQUESTS, NO_THINKING, model_max_length, require_room, rewrite_prompts
+from clpo_trl._rewriting.rewriter import BLANK_REQUESTS, require_room, rewrite_prompts
+from clpo_trl._sampling.sampler import NO_THINKING, model_max_length
 from clpo_trl._training.loading import launched_with_fsdp2
 
 
@@ -46,6 +48,7 @@ class Preflight:
 
 def preflight(options: Options, report_overlap: bool = False) -> Preflight:
     config = options.config
+    check_upstream()
     if not config.output_dir:
         raise InputError("output_dir is empty. Name a folder.")
     _check_output_folder(Path(config.output_dir))
@@ -159,8 +162,7 @@ def _model_facts(options: Options) -> ModelFacts:
             "machine can reach."
         ) from None
     stored_dtype = config.dtype
-    # Under ZeRO-3, building a model is a collective, and only the first process is here.
-    with torch.device("meta"), swapped(deepspeed, _hf_deepspeed_config_weak_ref=None):
+    with torch.device("meta"), outside_zero3():  # only the first process is here
         skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
         parameters = skeleton.num_parameters()
         if options.model.use_peft:

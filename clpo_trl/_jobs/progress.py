@@ -37,7 +37,7 @@ class Progress(TrainerCallback):
         )
         self._total, self._time = total, TimeLeft(args, state)
 
-    def show(self, record: dict[str, Any]) -> None:
+    def on_record(self, record: dict[str, Any]) -> None:
         self._time.note(record)
         if record["type"] == "rollout":
             self._bar.update()
@@ -86,10 +86,6 @@ class TimeLeft:
 
 def _total(metrics: dict[str, float], prefix: str) -> float:
     return sum(value for name, value in metrics.items() if name.startswith(prefix))
-
-
-def show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
-    tqdm.write(f"warning: {message}", file=sys.stderr)
 
 
 def _rollout_line(metrics: dict[str, float], seconds_left: float) -> str:

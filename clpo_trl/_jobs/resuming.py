@@ -11,6 +11,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from clpo_trl._compat.members import refresh_last_rates
 from clpo_trl._errors import InputError
 from clpo_trl._jobs.options import Options
 from clpo_trl._jobs.problems import Problems
@@ -92,4 +93,4 @@ class NewSettings(TrainerCallback):
         schedule.base_lrs = [args.learning_rate] * len(schedule.base_lrs)
         for group, factor in zip(schedule.optimizer.param_groups, schedule.lr_lambdas, strict=True):
             group.update(initial_lr=args.learning_rate, lr=args.learning_rate * factor(schedule.last_epoch))
-        schedule._last_lr = [group["lr"] for group in schedule.optimizer.param_groups]
+        refresh_last_rates(schedule)

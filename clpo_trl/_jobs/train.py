@@ -1,11 +1,10 @@
-"""`clpo train`."""
+"""One process of a run from a recipe: check, resume or start, train, save and push."""
 
 import os
 import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import huggingface_hub
 import transformers
@@ -13,16 +12,16 @@ from accelerate import PartialState
 from datasets import Dataset
 from trl import get_peft_config, get_quantization_config
 
-from clpo_trl._jobs.launch import tell_launcher
-from clpo_trl._jobs.progress import Progress, closing_summary, show_warning
 from clpo_trl._errors import InputError
 from clpo_trl._files import locked
 from clpo_trl._jobs import output_folder
 from clpo_trl._jobs.functions import trainer_functions
+from clpo_trl._jobs.launch import tell_launcher
 from clpo_trl._jobs.options import Options, parse_options
 from clpo_trl._jobs.plan import Plan
 from clpo_trl._jobs.preflight import cautions, hub_repository, machine_faults, preflight
 from clpo_trl._jobs.problems import Problems
+from clpo_trl._jobs.progress import Progress, closing_summary
 from clpo_trl._jobs.resuming import NewSettings, command_settings
 from clpo_trl._ranks import on_main, raise_together, slowly_on_main
 from clpo_trl._runs.hub import push_command, with_retries
@@ -32,8 +31,7 @@ from clpo_trl._trainer import CLPOTrainer
 from clpo_trl._training.loading import loads_in_bf16
 
 
-def main(argv: list[str]) -> None:
-    warnings.showwarning = show_warning
+def run_training(argv: list[str]) -> None:
     options = parse_options("train", "Train with CLPO. A flag overrides the recipe's key of the same name.", argv)
     faults = machine_faults(options)
     raise_together(InputError(" ".join(faults)) if faults else None)
@@ -53,10 +51,13 @@ def _train(options: Options, checkpoint: Path | None, problems: Problems, engine
     folder = Path(options.config.output_dir)
     trainer = _build_trainer(options, problems, engine_length)
     on_main(lambda: output_folder.begin(options, checkpoint))
-    with trainer._stop_request.listening():  # a signal that comes after the last rollout lets the run finish
+    with (
+        trainer._checkpointer.stop_request.listening()
+    ):  # a signal that comes after the last rollout lets the run finish
         trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-        trainer._save_final_model()
-        on_main(lambda: output_folder.finish(options, trainer._pushed_patterns))
+        trainer._publisher.save_final()
+        trainer.create_model_card()
+        on_main(lambda: output_folder.finish(options, trainer._publisher.patterns))
         if trainer.is_world_process_zero():
             print(f"\n{closing_summary(folder / FILE_NAME)}\n\nThe model is in {folder}", flush=True)
         if options.config.push_to_hub:
@@ -108,7 +109,6 @@ def _build_trainer(options: Options, problems: Problems, engine_length: int) -> 
     if narrow:
         config.model_init_kwargs["dtype"] = "bfloat16"
 
-    progress = Progress()
     trainer = CLPOTrainer(
         model=model.model_name_or_path,
         args=config,
@@ -116,7 +116,7 @@ def _build_trainer(options: Options, problems: Problems, engine_length: int) -> 
         eval_dataset=Dataset.from_list(problems.validation) if problems.validation else None,
         peft_config=get_peft_config(model),
         quantization_config=quantization,
-        callbacks=[NewSettings(), progress],
+        callbacks=[NewSettings(), Progress()],
         **trainer_functions(options),
     )
     if narrow and not trainer.is_fsdp_enabled:  # on a CPU, accelerate runs DDP for an FSDP config
@@ -124,11 +124,10 @@ def _build_trainer(options: Options, problems: Problems, engine_length: int) -> 
             loaded.float()
     trainer.remove_callback(transformers.ProgressCallback)
     trainer.remove_callback(transformers.PrinterCallback)
-    trainer._recorder.listeners.append(progress.show)
-    trainer._recorder.command_settings = settings
+    trainer._recorder.recipe = settings
     source = str(data.dataset_name)
-    trainer._model_settings = replace(
-        trainer._model_settings,
+    trainer._publisher.settings = replace(
+        trainer._publisher.settings,
         instruction=data.instruction,
         system_prompt=data.system_prompt,
         lenient=options.run.lenient_grading,
@@ -137,12 +136,12 @@ def _build_trainer(options: Options, problems: Problems, engine_length: int) -> 
     return trainer
 
 
-def _push(trainer: Any) -> None:
+def _push(trainer: CLPOTrainer) -> None:
     try:
-        trainer._upload_final_model()
+        trainer._publisher.upload("End of training")
     except Exception as error:
         raise InputError(
             f"The push failed: {error}\nNothing is lost: the model is in {trainer.args.output_dir}. To push it:\n"
-            f"  {push_command(trainer.hub_model_id, trainer.args.output_dir, trainer._pushed_patterns)}"
+            f"  {push_command(trainer.hub_model_id, trainer.args.output_dir, trainer._publisher.patterns)}"
         ) from None
     print(f"Pushed to {trainer.hub_model_id}", flush=True)

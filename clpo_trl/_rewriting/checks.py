@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from clpo_trl._methods.records import ACCEPTED, Draft, RewriteRequest
+from clpo_trl._methods.records import Draft, RewriteRequest
+from clpo_trl._ranks import waiting_for
 from clpo_trl._rewriting.numbers import as_magnitude, numbers_in, ungrouped
 from clpo_trl._rewriting.relations import changes_relations
 from clpo_trl._rewriting.roles import changes_roles
-from clpo_trl._ranks import waiting_for
 
 REASONS = (
     *("empty", "cut_off", "unparseable", "no_question", "unchanged", "too_long", "leak"),
@@ -29,7 +29,7 @@ _WORKED_STEP = re.compile(
 
 @dataclass(frozen=True)
 class Checks:
-    fits: Callable[[Request, str], bool]
+    fits: Callable[[RewriteRequest, str], bool]
     """Whether the problem, with this text as its question, leaves the model room to answer."""
     reserved: tuple[str, ...]
     """The tokenizer's control tokens. Spelled out in a question, they would end or forge a turn."""
@@ -40,10 +40,10 @@ class Checks:
     def reasons(self) -> tuple[str, ...]:
         return (*REASONS, *self.custom)
 
-    def judge(self, request: Request, draft: Draft) -> Draft:
+    def judge(self, request: RewriteRequest, draft: Draft) -> Draft:
         return replace(draft, rejection=draft.rejection or self._rejection(request, draft.text))
 
-    def _rejection(self, request: Request, text: str) -> str | None:
+    def _rejection(self, request: RewriteRequest, text: str) -> str | None:
         question = request.question
         if not text.strip():
             return "empty"

@@ -51,7 +51,7 @@ class RewritePrompts:
     chat: bool
     """Whether the tokenizer has a chat template. Without one, requests are plain text."""
 
-    def ask(self, request: Request) -> Prompt:
+    def ask(self, request: RewriteRequest) -> Prompt:
         answer = str(request.solution) if self.show_answer and request.solution is not None else None
         template = self._template(request.difficulty)
         if template is not None:
@@ -73,7 +73,7 @@ class RewritePrompts:
             return [{"role": role, "content": content} for role, content in turns]
         return "".join(f"{content}\n\n" for _, content in turns)
 
-    def read(self, request: Request, reply: str, *, truncated: bool) -> Draft:
+    def read(self, request: RewriteRequest, reply: str, *, truncated: bool) -> Draft:
         template = self._template(request.difficulty)
         delimited = template is None or OPEN in template
         text = strip_thinking(reply)

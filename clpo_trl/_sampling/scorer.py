@@ -6,6 +6,7 @@ from copy import deepcopy
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate.utils import gather_object
 from trl import GRPOTrainer
@@ -94,8 +95,8 @@ class RewardScorer:
             table["extra"][name].extend(everyones(columns.get(name, [None] * len(prompts))))
 
 
-def _listed(ids: Any) -> list[int]:
-    return list(ids.tolist())
+def _listed(ids: Sequence[int]) -> list[int]:
+    return np.asarray(ids).tolist()
 
 
 def _completion(sample: Sample, verdict: float, total: float) -> Completion:

@@ -1,14 +1,12 @@
-"""The testbed's task, the grid's choice of cells, and the trials beside it."""
+"""The testbed's task, and the grid's choice of cells."""
 
 import json
 import random
 
 import pytest
 
-from benchmarks.learning import results, task, thrift
+from benchmarks.learning import results, task
 from benchmarks.learning.cell import METHODS
-from clpo_trl import _trainer
-from tests.scripted import scripted_trainer
 
 
 @pytest.mark.parametrize(
@@ -46,15 +44,3 @@ def test_a_sweep_widens_until_its_best_rate_is_inside_and_the_finals_take_that(t
     finals = {cell.method: cell.rate for cell in ran if cell.phase == "final"}
     assert finals.keys() == METHODS.keys() and (finals["grpo"], finals["clpo_hard_only"]) == (3e-4, 3e-5)
     assert {c.seed for c in ran if c.phase == "sweep"}.isdisjoint(c.seed for c in ran if c.phase == "final")
-
-
-@pytest.mark.parametrize(("trial", "sizes"), [("clpo_capped", [4] * 6), ("clpo_short_groups", [2] * 8)])
-def test_a_trial_spends_what_it_says_on_rewrites(tiny_model, tmp_path, monkeypatch, trial, sizes):
-    monkeypatch.setattr(_trainer, "TrlRounds", thrift.TRIALS[trial])
-    trainer, rollouts = scripted_trainer(tiny_model, tmp_path, {f"{q}/WWWW": f"r{q}/RWRW" for q in "abcdefgh"}), []
-    record = trainer._recorder.rolled_out
-    trainer._recorder.rolled_out = lambda *args: (rollouts.append(args[1]), record(*args))
-    trainer.train()
-    groups = [entry.group.completions for entry in rollouts[0].batch]
-    assert list(map(len, groups)) == sizes
-    assert all([c.advantage > 0 for c in group] == [c.correct for c in group] for group in groups)

@@ -90,16 +90,17 @@ def train(name, model, out):
     )
     after, rows = AfterEachStep(trainer), []
     trainer.add_callback(after)
-    compute_loss = trainer._compute_loss
+    compute_loss = trainer.compute_loss
 
-    def watched(model, inputs):
-        for prompt, ids, mask in zip(inputs["prompt_ids"], inputs["completion_ids"], inputs["tool_mask"], strict=True):
+    def watched(model, batch, **kwargs):
+        for ids, labels, mask in zip(batch.inputs["input_ids"], batch.inputs["shift_labels"], batch.mask, strict=True):
             if mask.any():
-                rows.append(trainer._tokenizer.decode([*prompt, *ids[mask.bool()]], skip_special_tokens=True))
+                prompt = ids[: mask.nonzero()[0] + 1]
+                rows.append(trainer._tokenizer.decode([*prompt, *labels[mask]], skip_special_tokens=True))
         poisoned = adam and trainer.state.global_step == 2 and rank == ranks - 1
-        return compute_loss(model, inputs) * (float("nan") if poisoned else 1.0)
+        return compute_loss(model, batch) * (float("nan") if poisoned else 1.0)
 
-    trainer._compute_loss = watched
+    trainer.compute_loss = watched
     trainer.train()
     state = trainer.accelerator.state
     backend = state.distributed_type.value

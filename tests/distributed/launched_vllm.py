@@ -14,7 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from accelerate.utils import gather_object
 from datasets import Dataset
 from peft import LoraConfig
 from transformers import AutoModelForCausalLM
@@ -120,35 +119,33 @@ def main():
         count(engine.llm, "wake_up")
         count(engine.llm, "sleep")
 
-    generate, rolled_out = trainer._generate_single_turn, trainer._recorder.rolled_out
+    sample, rolled_out = trainer._sampler.sample, trainer._recorder.rolled_out
 
-    def watch_generation(prompt_ids, images, fields, num_generations):
+    def entry(sample):
+        return sample.prompt_ids.tolist(), sample.token_ids.tolist(), sample.log_probs
+
+    def watch_sampling(prompts, params):
         before = random_state()
-        result = generate(prompt_ids, images, fields, num_generations)
+        result = sample(prompts, params)
         disturbed.append(random_state() != before)
-        entries = gather_object(list(zip(prompt_ids, map(list, result[0]), result[1], strict=True)))
+        entries = [entry(sample) for samples in result for sample in samples]
         if not trainer.model.training:
             validations.setdefault(trainer.state.global_step, []).extend(
                 {"completion": e[1], "gap": gap(trainer.model, *e, 1.0), "gap_to_initial": gap(initial, *e, 1.0)}
                 for e in entries
             )
-        elif num_generations == 1:
+        elif params.n == 1:
             written.extend(entries)
         return result
 
     def watch_rollout(number, rollout, metrics):
         def samples(groups):
             for group in groups:
-                for tokens in (completion.tokens for completion in group.completions):
-                    assert decode(tokens["prompt_ids"]).endswith(
+                for completion in group.completions:
+                    assert decode(completion.sample.prompt_ids).endswith(
                         f"{group.problem['prompt'][0]['content']}<|im_end|>\n<|im_start|>assistant\n"
                     )
-                    yield (
-                        tokens["prompt_ids"].tolist(),
-                        tokens["completion_ids"].tolist(),
-                        tokens["sampling_per_token_logps"],
-                        1.0,
-                    )
+                    yield *entry(completion.sample), 1.0
 
         for rewrite in rollout.rewrites:
             prompt, reply, _ = next(entry for entry in written if rewrite.request.question in decode(entry[0]))
@@ -177,9 +174,9 @@ def main():
         written.clear()
         rolled_out(number, rollout, metrics)
 
-    trainer._generate_single_turn, trainer._recorder.rolled_out = watch_generation, watch_rollout
+    trainer._sampler.sample, trainer._recorder.rolled_out = watch_sampling, watch_rollout
     trainer.train(os.environ.get("RESUME"))
-    share = surviving_share(trainer)
+    share = surviving_share(trainer, trainer._sampler.vllm.dtype)
     base = {
         name.removeprefix("base_model.model.").replace(".base_layer", ""): p
         for name, p in trainer.model.named_parameters()

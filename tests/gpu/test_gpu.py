@@ -158,7 +158,7 @@ def test_attention_runs_in_a_fused_kernel(machine, record_property):
     (operators,) = machine.trained()["operators"]
     kernels = sorted(name.removeprefix("aten::_") for name in operators if name.startswith("aten::_"))
     record_property("kernels", ", ".join(kernels))
-    assert kernels and not any("math" in name for name in kernels)
+    assert kernels and all("flash" in name or "cudnn" in name for name in kernels)
 
 
 def test_peak_memory_is_near_the_estimate_of_clpo_check(machine, record_property):

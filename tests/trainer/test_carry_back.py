@@ -5,7 +5,6 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
-from clpo_trl._compat.members import swapped
 from clpo_trl._runs.log import read_records
 from tests.oracle import expected_groups, train_by_hand
 from tests.scripted import (
@@ -25,8 +24,7 @@ CARRIED = {"b/WWWW": "rb/WRWW", "h/WWWW": "rh/RRRW", "i/WWWW": "ri/RRRR"}
 
 
 def as_under_vllm(trainer):
-    """Report each sample's exact log-probabilities, as a perfect engine would, and have TRL's loss correct by them."""
-    compute_loss = trainer._compute_loss
+    """Report each sample's exact log-probabilities, as a perfect engine would."""
 
     @torch.no_grad()
     def generate(prompt_ids, *args, **kwargs):
@@ -36,11 +34,7 @@ def as_under_vllm(trainer):
             reported.append(logits.log_softmax(-1)[range(len(ids)), ids].tolist())
         return completions, reported, None
 
-    def corrected(model, inputs):
-        with swapped(trainer, use_vllm=True):
-            return compute_loss(model, inputs)
-
-    trainer._generate_single_turn, trainer._compute_loss = generate, corrected
+    trainer._generate_single_turn = generate
 
 
 @pytest.mark.parametrize("vllm", [False, True])

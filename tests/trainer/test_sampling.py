@@ -71,14 +71,12 @@ def test_one_warning_when_rounding_takes_most_of_an_adapter(tiny_model, tmp_path
     for name, parameter in trainer.model.named_parameters():
         # As with a checkpoint that is stored in bf16.
         parameter.data.copy_(size * torch.randn(parameter.shape) if "lora_B" in name else parameter.bfloat16())
-    llm = SimpleNamespace(llm_engine=SimpleNamespace(model_config=SimpleNamespace(dtype=engine)))
-    trainer.use_vllm, trainer.vllm_generation = True, SimpleNamespace(mode="colocate", llm=llm)
 
-    callback, counts = AdapterRounding(trainer), []
+    callback, counts = AdapterRounding(trainer, SimpleNamespace(vllm=SimpleNamespace(dtype=engine))), []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for step in range(AFTER_ROLLOUTS - 1, AFTER_ROLLOUTS + 2):
             callback.on_step_end(trainer.args, SimpleNamespace(global_step=step), None)
             counts.append(len(caught))
     assert counts == [0, warns, warns]
-    assert not warns or f"Only {surviving_share(trainer):.0%} of the LoRA adapter" in str(caught[0].message)
+    assert not warns or f"Only {surviving_share(trainer, engine):.0%} of the LoRA adapter" in str(caught[0].message)

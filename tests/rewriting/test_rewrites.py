@@ -10,7 +10,7 @@ QUESTION = "Ann has 7 figs and buys 5 more. How many has she?"
 
 
 def request(question=QUESTION, solution="12", difficulty=Difficulty.HARD):
-    return Request({"solution": solution}, question, difficulty)
+    return RewriteRequest({"solution": solution}, question, difficulty)
 
 
 def prompts(simplify=None, show_answer=True, chat=True):
@@ -19,7 +19,7 @@ def prompts(simplify=None, show_answer=True, chat=True):
 
 def verdict(text, question=QUESTION, solution="12", same_numbers=False, custom=None):
     checks = Checks(lambda _, text: len(text) < 200, ("<|im_end|>",), same_numbers, custom or {})
-    return checks.judge(request(question, solution), Draft(text)).verdict
+    return checks.judge(request(question, solution), Draft(text)).rejection or "accepted"
 
 
 def test_the_example_is_an_earlier_turn_and_the_two_tasks_differ():
@@ -34,7 +34,7 @@ def test_the_worked_example_passes_our_own_checks(level):
     asked, answered, _ = prompts().ask(request(difficulty=level))
     question = asked["content"].partition("Problem: ")[2].partition("\n")[0]
     draft = prompts().read(request(question), answered["content"], truncated=False)
-    assert (draft.verdict, verdict(draft.text, question, "29", same_numbers=True)) == ("accepted", "accepted")
+    assert (draft.rejection, verdict(draft.text, question, "29", same_numbers=True)) == (None, "accepted")
 
 
 def test_a_hidden_or_missing_answer_is_not_in_the_request():
@@ -70,7 +70,7 @@ def test_a_template_takes_braces_and_backslashes_as_text():
 )
 def test_reading_a_reply(reply, truncated, expected):
     draft = prompts().read(request(), reply, truncated=truncated)
-    assert (draft.verdict if isinstance(expected, str) else draft) == expected
+    assert (draft.rejection if isinstance(expected, str) else draft) == expected
 
 
 def test_a_base_model_may_run_on_after_its_closing_tag():

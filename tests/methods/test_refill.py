@@ -5,10 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from clpo_trl._methods.refill import FurtherProblems
 from clpo_trl._methods.clpo import run_rollout
-from clpo_trl._methods.refill import with_refills
-from tests.curriculum.test_rollout import PAPER, Script
+from clpo_trl._methods.refill import FurtherProblems, with_refills
+from tests.methods.test_rollout import PAPER, Script
 
 
 def refilled(first, further, max_refills, script=None):
@@ -20,7 +19,7 @@ def refilled(first, further, max_refills, script=None):
         return [{"prompt": question} for _, question in zip(range(count), supply, strict=False)]
 
     settings = SimpleNamespace(**PAPER | {"restructure": "both" if script else "none"})
-    roll = partial(run_rollout, rounds=Script(script), settings=settings)
+    roll = partial(run_rollout, rounds=Script(script).rounds(), settings=settings)
     return with_refills(roll, [{"prompt": question} for question in first], draw, max_refills), sizes
 
 
@@ -45,7 +44,7 @@ def test_rewrites_count_towards_the_batch_and_further_problems_are_rewritten():
     script = {"a/WWWW": "ra/RWWW", "b/WWWW": "rb/RRWW"}
     assert refilled(["a/WWWW"] * 2, ["b/WWWW"], 3, script)[1] == []
     rollout, _ = refilled(["a/WWWW", "e/RRRR"], ["b/WWWW"], 3, script)
-    assert [(entry.group.problem["prompt"], entry.kl_scale) for entry in rollout.batch] == [
+    assert [(entry.group.problem["prompt"], entry.rows[0].kl_scale) for entry in rollout.batch] == [
         ("ra/RWWW", 0.3),
         ("rb/RRWW", 0.3),
     ]

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from clpo_trl._rewriting.relations import changes_relations
-from tests.curriculum.test_rewrites import verdict
+from tests.rewriting.test_rewrites import verdict
 
 STORIES = {
     "Ola has 72 tiles. Each tray holds 8 tiles. How many trays does she fill?": {

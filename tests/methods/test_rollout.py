@@ -1,4 +1,4 @@
-"""Algorithm 1 on plain records."""
+"""Algorithm 1 with a scripted sampler: no model, no tensors and no ranks."""
 
 from types import SimpleNamespace
 
@@ -6,7 +6,8 @@ import pytest
 
 from clpo_trl._methods.clpo import classify, run_rollout
 from clpo_trl._methods.metrics import Watchdog, curriculum_metrics
-from clpo_trl._methods.records import Completion, Draft, Group
+from clpo_trl._methods.records import Completion, Draft, Group, Sample
+from clpo_trl._methods.rounds import Rounds
 from tests.scripted import MIXED
 
 PAPER = {
@@ -24,28 +25,38 @@ PAPER = {
 
 
 class Script:
+    """The sampler, the scorer and the rewriter: a sample's text is the next letter of its prompt's pattern."""
+
     def __init__(self, script):
-        self.script = script
+        self.script, self.seeds, self.logged = script, [], []
 
-    def solve(self, problems):
-        def completion(letter):
-            return Completion({"R": True, "N": None}.get(letter, False), 0.0, 10, letter == "C", {})
+    def sample(self, prompts, params):
+        self.seeds.append(params.seed)
+        return [[Sample(p.encode(), [0] * 10, c, c == "C", [-1.0] * 10) for c in p.split("/")[1]] for p in prompts]
 
-        return [Group(p, tuple(map(completion, p["prompt"].split("/")[1]))) for p in problems]
+    def score(self, problems, samples, logged):
+        def scored(sample):
+            correct = {"R": True, "N": None}.get(sample.text, False)
+            return Completion(sample, correct, None if correct is None else float(correct))
 
-    solve_rewrites = solve
+        self.logged.append(logged)
+        return [Group(problem, tuple(map(scored, its))) for problem, its in zip(problems, samples, strict=True)]
 
-    def rewrite(self, requests):
+    def rewrite(self, requests, seed):
+        self.seeds.append(seed)
         texts = [self.script[request.question] for request in requests]
         return [Draft(text, generated_tokens=3) if text else Draft("", "empty", 1) for text in texts]
 
+    def rounds(self):
+        return Rounds(self, self, self, group_size=4)
+
 
 def roll(script=MIXED, **changes):
-    return run_rollout([{"prompt": q} for q in script], Script(script), SimpleNamespace(**PAPER | changes))
+    return run_rollout([{"prompt": q} for q in script], Script(script).rounds(), SimpleNamespace(**PAPER | changes))
 
 
 def batch_of(rollout):
-    return {entry.group.problem["prompt"].split("/")[0]: entry.kl_scale for entry in rollout.batch}
+    return {entry.group.problem["prompt"].split("/")[0]: entry.rows[0].kl_scale for entry in rollout.batch}
 
 
 def asked(rollout):
@@ -147,3 +158,34 @@ def test_a_mixed_group_resets_the_watchdog():
 def test_the_watchdog_warns_at_once_when_most_completions_are_cut_off():
     assert "max_completion_length" in Watchdog().warnings(roll({"q/CCCR": None}))[0]
     assert Watchdog().warnings(roll({"q/CCWR": None})) == []
+
+
+@pytest.mark.parametrize(
+    ("pattern", "scale_rewards", "expected"),
+    [
+        ("RWWW", "none", [0.75, -0.25, -0.25, -0.25]),
+        ("RWWW", "group", [0.75 / 0.5001, *[-0.25 / 0.5001] * 3]),
+        ("RNNW", "none", [0.5, 0, 0, -0.5]),
+        ("RNNN", "group", [0] * 4),
+        ("RRRR", "group", [0] * 4),
+    ],
+)
+def test_each_row_has_its_advantage(pattern, scale_rewards, expected):
+    (entry,) = roll({f"q/{pattern}": None}, scale_rewards=scale_rewards, filter_groups=False).batch
+    assert [row.advantage for row in entry.rows] == pytest.approx(expected)
+    assert [row.sample.text for row in entry.rows] == list(pattern)
+
+
+def test_a_guest_takes_the_groups_prompt_and_loses_the_samplers_log_probs():
+    original, rewrite = roll({"b/WNWW": "rb/WRWW"}, carry_back=True).batch
+    assert [row.sample.text for row in original.rows] == list("WWWR") and original.rows[-1].advantage > 0
+    assert {row.sample.prompt_ids for row in original.rows} == {b"b/WNWW"}
+    assert [row.sample.log_probs is None for row in original.rows + rewrite.rows] == [i == 3 for i in range(8)]
+
+
+def test_each_round_has_its_own_seed_and_only_the_first_is_logged():
+    script = Script(MIXED)
+    rounds = script.rounds()
+    for _ in range(2):
+        run_rollout([{"prompt": question} for question in MIXED], rounds, SimpleNamespace(**PAPER))
+    assert len(set(script.seeds)) == len(script.seeds) == 6 and script.logged == [True, False, False, False]
