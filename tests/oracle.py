@@ -43,9 +43,9 @@ def train_by_hand(
             for (source, k), reward in zip(samples, rewards, strict=True):
                 advantage = (reward - statistics.mean(rewards)) / (statistics.stdev(rewards) + 1e-4)
                 completion = completion_ids(tokenizer, source, k)
-                now = _log_probs(policy, prompt, completion)
+                now = log_probs(policy, prompt, completion)
                 with torch.no_grad():
-                    old, anchor = _log_probs(sampler, prompt, completion), _log_probs(reference, prompt, completion)
+                    old, anchor = log_probs(sampler, prompt, completion), log_probs(reference, prompt, completion)
                 ratio = (now - old).exp()
                 surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
                 clipped += int((surrogate != ratio * advantage).sum())
@@ -63,6 +63,6 @@ def _gradient(terms, parameters):
     return torch.autograd.grad(terms.mean(), parameters)
 
 
-def _log_probs(model, prompt, completion):
+def log_probs(model, prompt, completion):
     logits = model(torch.tensor([prompt + completion])).logits[0, len(prompt) - 1 : -1]
     return logits.log_softmax(-1)[range(len(completion)), completion]

@@ -2,7 +2,6 @@
 
 python -m benchmarks.learning                                  # goes on where it stopped
 python -m benchmarks.learning --cell final/hard/clpo/0.0003/3  # runs that one again
-python -m benchmarks.learning --trials                         # compares two ways to spend less on rewrites
 """
 
 import argparse
@@ -13,7 +12,7 @@ from pathlib import Path
 
 from transformers import AutoModelForCausalLM
 
-from benchmarks.learning import drift, results, task, thrift
+from benchmarks.learning import drift, results, task
 from benchmarks.learning.base import train_base, word_tokenizer
 from benchmarks.learning.cell import METHODS, Cell, held_out, one_quiet_core, score
 
@@ -24,7 +23,6 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/learning.json"))
     parser.add_argument("--workers", type=int, default=os.cpu_count(), help="Cells at a time, one core each.")
     parser.add_argument("--cell", type=_cell, metavar="PHASE/REGIME/METHOD/RATE/SEED")
-    parser.add_argument("--trials", action="store_true", help="Run the trials of thrift.py in place of the grid.")
     args = parser.parse_args()
 
     one_quiet_core()
@@ -38,11 +36,8 @@ def main() -> None:
         return
 
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn"), one_quiet_core) as pool:
-        while cells := grid.missing_trials() if args.trials else grid.missing():
+        while cells := grid.missing():
             list(pool.map(grid.run, cells))
-    if args.trials:
-        print(grid.trials_table())
-        return
     base = AutoModelForCausalLM.from_pretrained(args.folder / "base")
     before = {regime: score(base, word_tokenizer(), held_out("final", regime)) for regime in task.REGIMES}
     summary = grid.summary(before)
@@ -53,7 +48,7 @@ def main() -> None:
 
 def _cell(text: str) -> Cell:
     phase, regime, method, rate, seed = text.split("/")
-    methods = [*METHODS, *thrift.TRIALS]
+    methods = list(METHODS)
     if phase not in ("sweep", "final") or regime not in task.REGIMES or method not in methods:
         raise argparse.ArgumentTypeError(f"use sweep or final, one of {list(task.REGIMES)} and one of {methods}")
     return Cell(phase, regime, method, float(rate), int(seed))

@@ -7,15 +7,13 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from benchmarks.learning import task, thrift
+from benchmarks.learning import task
 from benchmarks.learning.cell import METHODS, ROLLOUTS, TOKENS, Cell, run_cell
 
 LADDER = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3)
 FIRST_RATES = (1e-4, 3e-4, 1e-3)
 """A sweep starts with these, and takes a further rung while its best rate is at an end."""
 SWEEP_SEEDS, FINAL_SEEDS = (101, 102), (0, 1, 2, 3, 4)
-TRIAL_SEEDS, TRIAL_RATE = (*SWEEP_SEEDS, 103, 104, 105), 3e-4
-"""The trials of `thrift` run on the sweep's problems, at the rate that it found for their recipe."""
 T_95 = 2.776
 """Student's t for five seeds."""
 RATE_OF = dict.fromkeys(("clpo_hard_only", "clpo_medium_only", "clpo_no_kl_scaling"), "clpo")
@@ -47,19 +45,6 @@ class Grid:
             for seed in SWEEP_SEEDS
         ]
         return self._unrun(sweeps) or self._unrun([cell for pair in pairs for cell in self._finals(*pair)])
-
-    def missing_trials(self) -> list[Cell]:
-        return self._unrun([cell for cells in _trials().values() for cell in cells])
-
-    def trials_table(self) -> str:
-        marks = {key: [self._read(cell)["equal_tokens"] for cell in cells] for key, cells in _trials().items()}
-        scores = {key: [mark["pass@1"] for mark in its] for key, its in marks.items()}
-        lines = [f"| Regime | Method | At {TOKENS:,} tokens | Over the recipe | Rollouts |", "|---|---|---:|---:|---:|"]
-        for (regime, method), values in scores.items():
-            gain = "" if method == thrift.RECIPE else _gain(values, scores[regime, thrift.RECIPE])
-            rollouts = statistics.fmean(mark["rollouts"] for mark in marks[regime, method])
-            lines.append(f"| {regime.title()} | `{method}` | {_points(values)} | {gain} | {rollouts:.0f} |")
-        return "\n".join(lines)
 
     def summary(self, before: dict[str, float]) -> dict[str, Any]:
         def each(mark: str, key: str) -> dict[str, dict[str, list[float]]]:
@@ -107,11 +92,6 @@ class Grid:
 
     def _finals(self, regime: str, method: str) -> list[Cell]:
         return [Cell("final", regime, method, self._best_rate(regime, method), seed) for seed in FINAL_SEEDS]
-
-
-def _trials() -> dict[tuple[str, str], list[Cell]]:
-    pairs = [(regime, method) for regime in task.REGIMES for method in (thrift.RECIPE, *thrift.TRIALS)]
-    return {pair: [Cell("sweep", *pair, TRIAL_RATE, seed) for seed in TRIAL_SEEDS] for pair in pairs}
 
 
 def interval(values: list[float]) -> tuple[float, float]:

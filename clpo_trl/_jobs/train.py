@@ -51,9 +51,7 @@ def _train(options: Options, checkpoint: Path | None, problems: Problems, engine
     folder = Path(options.config.output_dir)
     trainer = _build_trainer(options, problems, engine_length)
     on_main(lambda: output_folder.begin(options, checkpoint))
-    with (
-        trainer._checkpointer.stop_request.listening()
-    ):  # a signal that comes after the last rollout lets the run finish
+    with trainer._checkpointer.stop_request.listening():  # a signal after the last rollout lets the run finish
         trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
         trainer._publisher.save_final()
         trainer.create_model_card()

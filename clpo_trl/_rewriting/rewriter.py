@@ -89,8 +89,7 @@ class CheckedRewriter:
         return [len(ids) for ids in self._sampler.encode([self._prompts.ask(r) for r in requests], is_solution=False)]
 
     def _fits(self, request: RewriteRequest, text: str) -> bool:
-        before, after = self._sampler.encode(
-            [request.problem["prompt"], with_question(request.problem, text)["prompt"]]
-        )
+        rewritten = with_question(request.problem, text)
+        before, after = self._sampler.encode([request.problem["prompt"], rewritten["prompt"]])
         room = self._sampler.max_length - (self._args.max_completion_length or 1)
         return len(after) <= max(room, len(before))

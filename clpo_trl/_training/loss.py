@@ -38,9 +38,8 @@ def pass_loss(
     if args.entropy_coef or args.use_adaptive_entropy:
         tally.add("policy_loss", loss * batch.update.passes, mask.any())
         tally.add("selected_entropy", output.entropy, selected)
-        loss = (
-            loss - entropy_coef * (output.entropy * selected).sum() / selected.sum().clamp(min=1) / batch.update.passes
-        )
+        entropy = (output.entropy * selected).sum() / selected.sum().clamp(min=1)
+        loss = loss - entropy_coef * entropy / batch.update.passes
     if aux_coef:
         tally.add("aux_loss", output.aux_loss, mask.any())
         loss = loss + aux_coef * output.aux_loss * mask.any() / batch.update.passes

@@ -70,7 +70,7 @@ def test_a_template_takes_braces_and_backslashes_as_text():
 )
 def test_reading_a_reply(reply, truncated, expected):
     draft = prompts().read(request(), reply, truncated=truncated)
-    assert (draft.rejection if isinstance(expected, str) else draft) == expected
+    assert (draft.rejection or "accepted" if isinstance(expected, str) else draft) == expected
 
 
 def test_a_base_model_may_run_on_after_its_closing_tag():

@@ -1,3 +1,5 @@
+from itertools import combinations, pairwise
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -21,9 +23,9 @@ def test_the_papers_updates_fill_eight_ranks():
 
 
 @quick
-@given(st.lists(st.integers(1, 999), unique=True), st.integers(1, 8), st.integers(1, 4))
-def test_each_row_is_in_one_pass_and_ranks_have_equal_counts(rows, ranks, per_rank):
-    passes = deal_passes(rows, int, ranks, per_rank)
+@given(st.lists(st.integers(1, 999), unique=True), st.integers(1, 8), st.integers(1, 4), st.none() | st.integers(0, 99))
+def test_each_row_is_in_one_pass_and_ranks_have_equal_counts(rows, ranks, per_rank, cost):
+    passes = deal_passes(rows, int, ranks, per_rank, cost)
     dealt = [row for shares in passes for share in shares for row in share]
     assert sorted(filter(None, dealt)) == sorted(rows)
     assert dealt.count(None) < ranks
@@ -36,3 +38,14 @@ def test_like_lengths_share_a_pass():
     passes = deal_passes([10, 1000, 20, 900, 5], int, ranks=2, per_rank=1)
     assert passes == [[[1000], [900]], [[20], [10]], [[5], [None]]]
     assert token_slots(passes, int) == 2 * 1000 + 2 * 20 + 2 * 5
+
+
+@quick
+@given(st.lists(st.integers(1, 999), min_size=1, max_size=8), st.integers(1, 8), st.integers(0, 999))
+def test_no_other_split_is_cheaper(rows, most, cost):
+    rows.sort(reverse=True)
+    cuts = [[0, *inner, len(rows)] for n in range(len(rows)) for inner in combinations(range(1, len(rows)), n)]
+    splits = [[rows[a:b] for a, b in pairwise(its)] for its in cuts]
+    cheapest = min(sum(cost + len(p) * p[0] for p in split) for split in splits if max(map(len, split)) <= most)
+    passes = deal_passes(rows, int, 1, most, cost)
+    assert token_slots(passes, int) + cost * len(passes) == cheapest

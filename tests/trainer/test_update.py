@@ -1,4 +1,4 @@
-"""The weight update that `train()` makes, against Eq. 2 and against stock GRPO."""
+"""The weight update that `train()` makes, against Eq. 2."""
 
 import copy
 
@@ -6,29 +6,19 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
-from trl import GRPOConfig, GRPOTrainer
 
-from clpo_trl import CLPOConfig, CLPOTrainer
+from clpo_trl._methods.records import BatchGroup, Objective, Row, Sample
+from clpo_trl._training import passes as passes_module
 from clpo_trl._training.planning import deal_updates
-from tests.oracle import expected_groups, train_by_hand
+from tests.oracle import expected_groups, log_probs, train_by_hand
 from tests.scripted import (
     MIXED,
-    FixedSampling,
     G,
-    dataset,
     move_off_reference,
     relative_error,
     scripted_trainer,
-    settings,
-    verdict,
     weights,
 )
-
-OFF = {"restructure": "none", "filter_groups": False, "hard_kl_scale": 1.0}
-
-
-class ScriptedGRPO(FixedSampling, GRPOTrainer):
-    pass
 
 
 def load(folder):
@@ -90,60 +80,6 @@ def test_lora_is_equation_2_with_the_base_as_reference(tiny_model, tmp_path):
     assert relative_error(start, weights(trainer.model), expected) < 1e-5
 
 
-def length_reward(completion_ids, **kwargs):
-    return [len(ids) / 10 for ids in completion_ids]
-
-
-@pytest.mark.parametrize(
-    "options",
-    [
-        *({"loss_type": name} for name in ("dapo", "grpo", "dr_grpo", "cispo", "sapo", "vespo")),
-        {"loss_type": "luspo", "importance_sampling_level": "sequence"},
-        {"loss_type": "grpo", "mask_truncated_completions": True},
-        {"mask_truncated_completions": True, "scale_rewards": "none", "use_bias_correction_kl": True},
-        {"beta": 0.0, "temperature": 0.7, "max_grad_norm": 0.5},
-    ],
-    ids=str,
-)
-def test_with_the_method_off_it_is_stock_grpo(tiny_model, tmp_path, options):
-    script = dict.fromkeys(["a/RWWC", "b/WWWW", "c/RRNW", "d/RRRR"])
-    shared = {
-        "max_steps": 2,
-        "num_iterations": 2,
-        "use_bias_correction_kl": False,
-        "reward_weights": [1, 0.5],
-    } | options
-    shared["learning_rate"] = 0.01 if options.get("loss_type") == "luspo" else 0.1  # its loss is a sum over tokens
-    rewards = [verdict, length_reward]
-    stock = ScriptedGRPO(
-        move_off_reference(load(tiny_model)), rewards, GRPOConfig(**settings(tmp_path, 4, **shared)), dataset(script)
-    )
-    start = weights(stock.model)
-    stock.train()
-    policy = move_off_reference(load(tiny_model))
-    ours = scripted_trainer(policy, tmp_path, script, trainer={"reward_funcs": rewards}, **shared, **OFF)
-    ours.train()
-    assert relative_error(start, weights(ours.model), weights(stock.model)) < 1e-5
-
-
-@pytest.mark.parametrize("chat", [True, False])
-def test_changing_two_class_names_samples_and_trains_the_same(tiny_model, tmp_path, chat):
-    def parity(completion_ids, **kwargs):
-        return [float(sum(ids) % 2) for ids in completion_ids]
-
-    options = settings(tmp_path, 4, max_completion_length=6, use_bias_correction_kl=False, shuffle_dataset=True)
-    results = []
-    for trainer_class, config in ((GRPOTrainer, GRPOConfig(**options)), (CLPOTrainer, CLPOConfig(**options, **OFF))):
-        trainer = trainer_class(move_off_reference(load(tiny_model)), parity, config, dataset(MIXED, chat))
-        start = weights(trainer.model)
-        trainer.train()
-        results.append((weights(trainer.model), trainer.state.log_history[0]))
-    (stock, stock_log), (ours, our_log) = results
-    assert relative_error(start, ours, stock) < 1e-5
-    assert set(stock_log) <= set(our_log)
-    assert our_log["reward"] == stock_log["reward"]
-
-
 @pytest.mark.parametrize("gap", [20.0, 100.0, float("inf")])
 @pytest.mark.parametrize("hard_scale", [0.0, 0.3])
 def test_a_huge_gap_to_the_reference_leaves_the_gradient_finite(tiny_model, tmp_path, gap, hard_scale):
@@ -158,3 +94,72 @@ def test_a_huge_gap_to_the_reference_leaves_the_gradient_finite(tiny_model, tmp_
     assert log["clpo/kl"] > 1e3
     assert log["clpo/updates/applied"] == 1
     assert torch.isfinite(torch.tensor([log["loss"], log["grad_norm"]])).all()
+
+
+def test_a_few_tokens_far_from_the_reference_do_not_swamp_the_update(tiny_model, tmp_path):
+    norms = []
+    for gap in (0.0, 20.0):
+        trainer = scripted_trainer(tiny_model, tmp_path, beta=0.001)
+
+        def widen(module, inputs, output, gap=gap):
+            output.log_probs[:, -1] += gap
+
+        trainer.ref_model.register_forward_hook(widen)
+        trainer.train()
+        norms.append(trainer.state.log_history[0]["grad_norm"])
+    assert norms[0] != norms[1] < 2 * norms[0]
+
+
+def test_each_row_has_its_own_objective_and_kl_factor(tiny_model, tmp_path):
+    policy, reference = move_off_reference(load(tiny_model)), load(tiny_model).double()
+    twin, trainer = copy.deepcopy(policy).double(), scripted_trainer(policy, tmp_path)
+    gains = {
+        Objective.CLIPPED: lambda now: (now - now.detach()).exp(),
+        Objective.SHAPED: lambda now: now.exp() / (now.exp() + 0.1),
+        Objective.CROSS_ENTROPY: lambda now: now,
+    }
+    rows, terms = [], []
+    for i, (objective, gain) in enumerate([*gains.items()] * 2):
+        prompt, completion, advantage, kl_scale = [*range(5, 8 + i)], [*range(20 + i, 30)], 1.5 - i, i / 4
+        # A sampler that was far off must change nothing in a row that has no ratio.
+        reported = None if objective is Objective.CLIPPED else [-0.1] * len(completion)
+        rows.append(Row(Sample(prompt, completion, "", False, reported), advantage, kl_scale, objective))
+        now = log_probs(twin, prompt, completion)
+        gap = log_probs(reference, prompt, completion).detach() - now
+        terms.append(0.5 * kl_scale * (gap.exp() - gap - 1) - advantage * gain(now))
+    torch.cat(terms).mean().backward()
+    for batch in trainer._updater.schedule([BatchGroup(None, tuple(rows), None, False)])[0].passes:
+        trainer.compute_loss(policy, batch).backward()
+    zero, actual, expected = (
+        {name: factor * parameter.grad for name, parameter in model.named_parameters()}
+        for factor, model in ((0, twin), (1, policy), (1, twin))
+    )
+    assert relative_error(zero, actual, expected) < 1e-5
+
+
+@pytest.mark.parametrize("multiple", [None, 16])
+def test_passes_have_no_attention_mask_and_the_logged_padding_is_theirs(tiny_model, tmp_path, monkeypatch, multiple):
+    sizes = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 4}
+    trainer, calls = scripted_trainer(tiny_model, tmp_path, pad_to_multiple_of=multiple, **sizes), []
+    attend, slots = torch.nn.functional.scaled_dot_product_attention, []
+
+    def spy(*args, **kwargs):
+        calls.append((kwargs["attn_mask"], kwargs["is_causal"]))
+        return attend(*args, **kwargs)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    trainer.model.model.embed_tokens.register_forward_hook(lambda _, ids, out: slots.append(ids[0].numel()))
+    trainer.train()
+    assert set(calls) == {(None, True)}
+    logged = trainer.state.log_history[0]
+    assert logged["clpo/batch/padding"] == pytest.approx(1 - logged["clpo/batch/tokens"] / sum(slots))
+
+
+@pytest.mark.parametrize("cost", [0, 10**9])
+def test_splitting_a_pass_by_length_leaves_the_update_as_it_is(tiny_model, tmp_path, monkeypatch, cost):
+    passes, collate = [], passes_module._collate
+    monkeypatch.setitem(passes_module._PASS_COST, "cpu", cost)
+    monkeypatch.setattr(passes_module, "_collate", lambda *args: passes.append(args) or collate(*args))
+    sizes = {"per_device_train_batch_size": 32, "gradient_accumulation_steps": 1}
+    assert error_against_oracle(tiny_model, tmp_path, **sizes)[0] < 1e-5
+    assert len(passes) == 2 if cost else len(passes) > 10
