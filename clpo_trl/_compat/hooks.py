@@ -14,7 +14,6 @@ TAGS = ["trl", "grpo", "clpo"]
 
 
 class Hooks(GRPOTrainer):
-    _name = "CLPO"
     _tag_names = TAGS
     _updater: Any
     _course: Any

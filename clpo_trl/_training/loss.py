@@ -105,7 +105,7 @@ def _sampler_correction(batch: Pass, old: Tensor, mask: Tensor, args: CLPOConfig
     known = mask & ~batch.sampler_log_probs.isnan()
     gap = (old - batch.sampler_log_probs).where(known, 0.0)
     level, _, remedy = args.vllm_importance_sampling_mode.partition("_")
-    raw, counted = (gap.sum(1, keepdim=True).exp(), _live(known)) if level == "sequence" else (gap.exp(), known)
+    raw, counted = (gap.sum(1, keepdim=True).exp(), _live(mask)) if level == "sequence" else (gap.exp(), mask)
     least, most = args.vllm_importance_sampling_clip_min, args.vllm_importance_sampling_clip_max
     bounded = raw.clamp(least or 0.0, math.inf if most is None else most)
     weight = bounded if remedy == "truncate" else raw.where(raw == bounded, 0.0)
