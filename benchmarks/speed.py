@@ -1,7 +1,8 @@
 """`CLPOTrainer` beside stock `GRPOTrainer`, on the same model and the same completions.
 
-Sampling is replaced by fixed completions, since it is the same work for both and would hide any difference. Each arm
-runs in a fresh process, the arms take turns, and a step's figures are the medians of the repeats.
+Sampling is replaced by fixed completions, since it is the same work for both and would hide any difference. The two
+trainers take turns step by step, so that a busy moment of the machine slows both. Memory is measured apart, with each
+trainer in a fresh process.
 """
 
 import argparse
@@ -14,21 +15,49 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 import transformers
 from datasets import Dataset
-from transformers import AutoTokenizer, PrinterCallback, Qwen3Config, Qwen3ForCausalLM, Trainer, TrainerCallback
+from transformers import AutoTokenizer, PrinterCallback, Qwen3Config, Qwen3ForCausalLM
 from trl import GRPOConfig, GRPOTrainer
 
-import clpo_trl._trainer
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-360M-Instruct"
-G, STEPS = 4, 3
+G, ROWS, SCALE = 4, 32, 32
 THOUGHT = "So $x^2 + 3x = 17$, and we check the case in which the second term is \\frac{1}{2}. Wait, that fails.\n"
-FEATURES_OFF = {"restructure": "none", "filter_groups": False, "hard_kl_scale": 1.0}
+THINKING = (
+    *(862, 1007, 1151, 1251, 1320, 1358, 1425, 1482, 1548, 1640, 1792, 1824, 1896, 1975, 2016, 2191),
+    *(2408, 2477, 2616, 2765, 3065, 3271, 3560, 4006, 4583, 4896, 5645, 7038, 8192, 8192, 8192, 8192),
+)
+"""Quantiles of the lengths of 156 thinking completions in tianyi-lab/MiP-Overthinking, capped at 8,192 tokens."""
+
+
+@dataclass(frozen=True)
+class Work:
+    name: str
+    uneven: bool
+    filtered: bool
+    target: float
+
+    def trainer(self, kind: Any, model: str) -> Any:
+        """One update of one full pass, for each call of `train()`. Half of the groups are uniform."""
+        lengths = [round((length if self.uneven else statistics.fmean(THINKING)) / SCALE) for length in THINKING]
+        # Neighbours in length go to a uniform and a mixed group, so that the filter drops half of the tokens too.
+        uniform, mixed = random.Random(0).sample(lengths[::2], ROWS // 2), random.Random(1).sample(lengths[1::2], 16)
+        ours = {"restructure": "none", "filter_groups": self.filtered, "hard_kl_scale": 1.0}
+        options = {"per_device_train_batch_size": ROWS, "max_steps": 1} | (ours if kind is CLPOTrainer else {})
+        return build(kind, model, uniform + mixed, [0, 4, 0, 4, 2, 1, 3, 2], beta=0.001, **options)
+
+
+WORKS = (
+    Work("Features off, rows of even length", False, False, 1.0),
+    Work("Features off, uneven lengths", True, False, 0.65),
+    Work("Uneven lengths, half of the groups filtered", True, True, 0.35),
+)
 
 
 def save_model(folder: str, hidden_size: int, layers: int) -> None:
@@ -40,35 +69,35 @@ def save_model(folder: str, hidden_size: int, layers: int) -> None:
     tokenizer.save_pretrained(folder)
 
 
-def build(kind: Any, model: str, problems: int, lengths: Callable[[int], int], right: list[int], **options: Any) -> Any:
-    """A trainer in whose rollouts `right[i % len(right)]` of group i's completions are right."""
+def build(kind: Any, model: str, lengths: list[int], right: list[int], **options: Any) -> Any:
+    """A trainer whose completions have these lengths, and of whose group i `right[i % len(right)]` are right."""
     tokenizer = AutoTokenizer.from_pretrained(model)
     thought = tokenizer.encode(THOUGHT) * 400
     endings = [[*tokenizer.encode(f"\n</think>\nAnswer: {n}"), tokenizer.eos_token_id] for n in (41, 42)]
     completions = []
-    for row in range(problems * G):
+    for row, length in enumerate(lengths):
         ending = endings[row % G < right[row // G % len(right)]]
-        completions.append(thought[: lengths(row) - len(ending)] + ending)
+        completions.append(thought[: length - len(ending)] + ending)
 
     class Replaying(kind):
         def _generate_single_turn(self, prompt_ids: Any, *args: Any, **kwargs: Any) -> Any:
             return completions[: len(prompt_ids)], None, None
 
     config = (CLPOConfig if kind is CLPOTrainer else GRPOConfig)(
-        output_dir=f"{model}/run",
+        output_dir=tempfile.mkdtemp(dir=model),
         use_cpu=True,
         bf16=False,
-        beta=0.001,
         use_bias_correction_kl=False,
         num_generations=G,
-        generation_batch_size=problems * G,
+        generation_batch_size=len(lengths),
         max_completion_length=8192,
         activation_checkpointing=False,
+        shuffle_dataset=False,
         save_strategy="no",
         disable_tqdm=True,
         **options,
     )
-    prompts = [[{"role": "user", "content": f"What is {n} + {42 - n}?"}] for n in range(1000, 1000 + problems * STEPS)]
+    prompts = [f"{n % 10}+x?" for n in range(len(lengths) // G)]  # the real ones have 91 tokens, or 3 at this scale
     data = Dataset.from_dict({"prompt": prompts, "solution": ["42"] * len(prompts)})
     extra = {"rewrite_func": lambda questions, **_: [f"Add: {q}" for q in questions]} if kind is CLPOTrainer else {}
     trainer = Replaying(model, math_reward, config, data, **extra)
@@ -76,55 +105,59 @@ def build(kind: Any, model: str, problems: int, lengths: Callable[[int], int], r
     return trainer
 
 
-def time_calls(owner: Any, name: str, seconds: Counter[str], key: str, when: Callable[[], bool] = lambda: True) -> None:
-    method = getattr(owner, name)
-
-    def timed(*args: Any, **kwargs: Any) -> Any:
-        start = time.perf_counter()
-        try:
-            return method(*args, **kwargs)
-        finally:
-            seconds[key] += (time.perf_counter() - start) * when()
-
-    setattr(owner, name, timed)
-
-
-def step_costs(model: str, kind: Any, right: list[int], options: dict[str, Any]) -> dict[str, float]:
-    """Seconds per step after the first, in all and in the reference and training passes, and the peak memory."""
-    sizes = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 16, "max_steps": STEPS}
-    trainer = build(kind, model, 4, lambda row: random.Random(row % G).randint(40, 120), right, **sizes, **options)
+def timed(trainer: Any, *names: str) -> Counter[str]:
+    """The seconds that this trainer will spend in each of these methods."""
     seconds: Counter[str] = Counter()
-    time_calls(trainer, "_get_per_token_logps_and_entropies", seconds, "passes", lambda: not torch.is_grad_enabled())
-    time_calls(trainer, "compute_loss", seconds, "passes")
-    time_calls(trainer.accelerator, "backward", seconds, "passes")
 
-    class Clock(TrainerCallback):
-        def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-            if state.global_step == 1:
-                seconds.clear()
-                self.start = time.perf_counter()
-            seconds["step"] = time.perf_counter() - self.start
+    def timing(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            start = time.process_time()
+            result = method(*args, **kwargs)
+            seconds[name] += time.process_time() - start
+            return result
 
-    trainer.add_callback(Clock())
+        return call
+
+    for name in names:
+        setattr(trainer, name, timing(name, getattr(trainer, name)))
+    return seconds
+
+
+def step_costs(trainer: Any) -> Callable[[], dict[str, float]]:
+    """A function that trains one step. Its seconds are those of `training_step`, less those of the rewards."""
+    seconds, counts = timed(trainer, "training_step", "_calculate_rewards"), Counter[str]()
+    embedding = trainer.model.get_input_embeddings()
+    embedding.register_forward_hook(lambda _, ids, out: counts.update(slots=ids[0].numel(), passes=1))
+
+    def step() -> dict[str, float]:
+        seconds.clear()
+        counts.clear()
+        trainer.train()
+        return {"seconds": seconds["training_step"] - seconds["_calculate_rewards"], **counts}
+
+    return step
+
+
+def compare(model: str, work: Work, repeats: int) -> list[list[dict[str, float]]]:
+    """For each repeat, stock's costs and ours. Who goes first alternates, and a first turn is not counted."""
+    steps = [step_costs(work.trainer(kind, model)) for kind in (GRPOTrainer, CLPOTrainer)]
+    return [[step() for step in steps[::order]][::order] for order in [(-1) ** n for n in range(repeats + 1)]][1:]
+
+
+def peak_gb(model: str, work: Work, kind: Any) -> float:
+    work.trainer(kind, model).train()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def bookkeeping(model: str, problems: int) -> tuple[float, float]:
+    """Seconds for a rollout in which every group is mixed and rewritten, with no model in its passes; and grading's."""
+    sizes = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": problems * G, "max_steps": 1}
+    trainer = build(CLPOTrainer, model, [8192] * problems * G, [1, 2], beta=0.0, hard_kl_scale=1.0, **sizes)
+    trainer.compute_loss = lambda *args, **kwargs: torch.zeros((), requires_grad=True)
+    seconds = timed(trainer, "training_step", "_calculate_rewards")
     trainer.train()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return {name: total / (STEPS - 1) for name, total in seconds.items()} | {"memory": peak}
-
-
-def bookkeeping(model: str, problems: int) -> dict[str, float]:
-    """One rollout in which every group is mixed and rewritten, less TRL's generation and the model's passes."""
-    sizes = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": problems * G // 8, "max_steps": 8}
-    trainer = build(CLPOTrainer, model, problems, lambda row: 8192, [1, 2], **sizes)
-    clpo_trl._trainer.add_log_probs = lambda *args: None
-    Trainer.training_step = lambda *args: torch.zeros(())
-    seconds: Counter[str] = Counter()
-    time_calls(trainer, "training_step", seconds, "all")
-    time_calls(trainer._recorder, "_close_rollout", seconds, "all")
-    time_calls(trainer, "_generate_and_score_completions", seconds, "trl")
-    time_calls(trainer, "_calculate_rewards", seconds, "grading")
-    trainer.train()
-    assert trainer._budget.generated == 2 * problems * G * 8192
-    return {"ours": seconds["all"] - seconds["trl"] + seconds["grading"], "grading": seconds["grading"]}
+    assert trainer.state.log_history[-1]["clpo/generated_tokens"] == 2 * problems * G * 8192
+    return seconds["training_step"], seconds["_calculate_rewards"]
 
 
 def quiet() -> None:
@@ -134,36 +167,31 @@ def quiet() -> None:
     transformers.logging.disable_progress_bar()
 
 
-def medians(arms: list[tuple[Any, ...]], repeats: int) -> list[dict[str, float]]:
-    with multiprocessing.get_context("spawn").Pool(1, quiet, maxtasksperchild=1) as pool:
-        runs = [[pool.apply(function, arguments) for function, *arguments in arms] for _ in range(repeats)]
-    return [{key: statistics.median(run[key] for run in arm) for key in arm[0]} for arm in zip(*runs, strict=True)]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=8)
     repeats = parser.parse_args().repeats
     quiet()
-    with tempfile.TemporaryDirectory() as model:
+    fresh = multiprocessing.get_context("spawn").Pool(1, quiet, maxtasksperchild=1)
+    with tempfile.TemporaryDirectory() as model, fresh:
         save_model(model, hidden_size=128, layers=8)
-        half_uniform = [0, 2, 4, 1]
-        arms = [(GRPOTrainer, {}), (CLPOTrainer, FEATURES_OFF), (CLPOTrainer, {"restructure": "none"})]
-        stock, off, filtered = medians([(step_costs, model, kind, half_uniform, more) for kind, more in arms], repeats)
-        paper, tenfold = medians([(bookkeeping, model, problems) for problems in (64, 640)], repeats=1)
-
-    print("| | `GRPOTrainer` | `CLPOTrainer` | Ratio | Target |\n|---|---:|---:|---:|---:|")
-    for name, key, unit, ours, target in (
-        ("Features off: a step", "step", "s", off, 1.05),
-        ("Features off: peak memory", "memory", "GB", off, 1.05),
-        ("Half of the groups uniform: reference and training passes", "passes", "s", filtered, 0.6),
-    ):
-        print(
-            f"| {name} | {stock[key]:.2f} {unit} | {ours[key]:.2f} {unit} | {ours[key] / stock[key]:.2f} | {target} |"
-        )
-    print("\n| Completions of 8,192 tokens | Our bookkeeping | Of which grading |\n|---:|---:|---:|")
-    for count, found in ((512, paper), (5120, tenfold)):
-        print(f"| {count:,} | {found['ours']:.2f} s | {found['grading']:.2f} s |")
+        print("| Work | Stock | Ours | Ratio (range) | Target | Ratio of slots | Our passes | Peak memory, GB |")
+        print("|---|---:|---:|---:|---:|---:|---:|---:|")
+        for work in WORKS:
+            turns = fresh.apply(compare, (model, work, repeats))
+            seconds = [statistics.median(costs["seconds"] for costs in arm) for arm in zip(*turns, strict=True)]
+            ratios, (stock, ours) = [b["seconds"] / a["seconds"] for a, b in turns], turns[0]
+            memory = [fresh.apply(peak_gb, (model, work, kind)) for kind in (GRPOTrainer, CLPOTrainer)]
+            print(
+                f"| {work.name} | {seconds[0]:.1f} s | {seconds[1]:.1f} s | {statistics.median(ratios):.2f} "
+                f"({min(ratios):.2f} to {max(ratios):.2f}) | {work.target} | {ours['slots'] / stock['slots']:.2f} | "
+                f"{ours['passes']} | {memory[1]:.2f} against {memory[0]:.2f} |",
+                flush=True,
+            )
+        print("\n| Completions of 8,192 tokens | Our bookkeeping | Of which rewards |\n|---:|---:|---:|")
+        for problems in (64, 640):
+            total, rewards = fresh.apply(bookkeeping, (model, problems))
+            print(f"| {2 * problems * G:,} | {total:.2f} s | {rewards:.2f} s |")
 
 
 if __name__ == "__main__":

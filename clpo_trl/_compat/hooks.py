@@ -14,6 +14,7 @@ TAGS = ["trl", "grpo", "clpo"]
 
 
 class Hooks(GRPOTrainer):
+    _name = "CLPO"
     _tag_names = TAGS
     _updater: Any
     _course: Any

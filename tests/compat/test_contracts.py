@@ -208,6 +208,12 @@ def test_only_a_checkpoint_or_a_users_own_save_pushes(stock, tmp_path):
     assert not trainer.push_to_hub.called and trainer.model.model_tags == ["mine"]
 
 
+@covers("_name")
+def test_trl_calls_a_trainer_by_its_name(stock, tmp_path):
+    stock(type("Named", (Stock,), {"_name": "Mine"})).create_model_card()
+    assert "trained with Mine" in (tmp_path / "README.md").read_text()
+
+
 @covers("_last_lr")
 def test_a_schedule_reports_the_rates_that_it_last_saw():
     schedule = torch.optim.lr_scheduler.LambdaLR(torch.optim.SGD([torch.zeros(1)], lr=1.0), lambda step: 1)
@@ -241,7 +247,8 @@ def private_names(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Attribute):
             own = isinstance(node.ctx, ast.Store) and getattr(node.value, "id", None) == "self"
-            (defined if own else used).add(node.attr)
+            if own or getattr(node.value, "id", None) != "self" or path.name in ("_trainer.py", "hooks.py"):
+                (defined if own else used).add(node.attr)
         elif isinstance(node, ast.keyword):
             used.add(node.arg or "")
         elif isinstance(node, ast.ImportFrom) and not node.module.startswith("clpo_trl"):
@@ -256,7 +263,7 @@ def private_names(path):
 def test_one_folder_names_private_members_and_each_has_its_contract(stock):
     found = {path: tuple(private_names(path)) for path in (ROOT / "clpo_trl").rglob("*.py")}
     inside = {path for path in found if path.parent.name == "_compat"}
-    ours = set().union(*(defined for path, (_, defined) in found.items() if path not in inside))
+    ours = set().union(*(defined for path, (_, defined) in found.items() if path not in inside)) - set(dir(stock()))
     documented = {"_exit", "_replace", "_asdict", "_fields"}  # os and named tuples
     assert {path.name: used - ours - documented for path, (used, _) in found.items() if path not in inside} == {
         path.name: set() for path in found.keys() - inside
