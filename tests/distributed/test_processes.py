@@ -101,7 +101,7 @@ def test_two_machines_train_alike_and_stop_together(tiny_model, alone, tmp_path)
 
     def machine(rank):
         layout = ("--num_machines", 2, "--machine_rank", rank)
-        return accelerate("ddp", 2, *layout, *SCRIPT, tiny_model, tmp_path, "full", *failures, port=port)
+        return accelerate("ddp", 2, *layout, *SCRIPT, tiny_model, tmp_path, "full", *failures, port=port, forked=False)
 
     with started(machine(1), tmp_path / "second.log") as second:
         run(machine(0), tmp_path / "first.log", succeeds=False)

@@ -86,7 +86,7 @@ class Machine:
 
     def launch(self, name, *words):
         out, backend = self.folder / f"{name}.json", "fsdp2" if self.processes > 1 else "ddp"
-        self.run(name, accelerate(backend, self.processes, "-m", "tests.gpu.launched", out, *words))
+        self.run(name, accelerate(backend, self.processes, "-m", "tests.gpu.launched", out, *words, forked=False))
         return json.loads(out.read_text())
 
     @cached_property

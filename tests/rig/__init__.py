@@ -46,12 +46,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def accelerate(backend, processes, *arguments, port=None):
+def accelerate(backend, processes, *arguments, port=None, forked=True):
     """The command that launches with one of the shipped accelerate configs, on fewer processes and in fp32."""
     if processes == 1 and backend == "ddp":
         return [sys.executable, *map(str, arguments)]
     return [
-        *(sys.executable, "-m", "accelerate.commands.launch"),
+        *(sys.executable, "-u", "-m", "tests.rig.forked" if forked else "accelerate.commands.launch"),
         *("--config_file", str(ROOT / "recipes" / "accelerate_configs" / f"{backend}.yaml")),
         *("--num_processes", str(processes), "--mixed_precision", "no"),
         *("--main_process_ip", "127.0.0.1", "--main_process_port", str(port or free_port())),
