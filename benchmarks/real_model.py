@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from clpo_trl._data import DataOptions, load_problems
-from clpo_trl._data.sameness import problem_key
 from clpo_trl._jobs.output_folder import is_finished
 from clpo_trl._jobs.recipes import read_recipe
 from clpo_trl._report.evaluations import Estimate, Scores, paired_difference, read_evaluation
@@ -23,6 +22,7 @@ from clpo_trl._report.sources import find_sources
 from clpo_trl._report.wording import points
 from clpo_trl._rewriting.numbers import numbers_in
 from clpo_trl._runs.log import FILE_NAME, read_records
+from clpo_trl._text import problem_key
 
 RECIPES = ("grpo", "clpo", "carry-back")
 LONG_RUN = {"generation_batch_size": 16, "gradient_accumulation_steps": 4, "max_steps": 100_000}

@@ -10,8 +10,8 @@ from clpo_trl._jobs.options import Options, parse_options
 from clpo_trl._jobs.output_folder import starting_point
 from clpo_trl._jobs.plan import Plan
 from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight
-from clpo_trl._jobs.problems import render
 from clpo_trl._methods.records import Difficulty, Request
+from clpo_trl._prompts import render
 from clpo_trl._rewriting.rewriter import NO_THINKING, rewrite_prompts
 
 

@@ -1,4 +1,4 @@
-"""Recognise which columns of a row hold its problem and its gold."""
+"""A row as its source holds it, and which of its columns are its problem and its gold."""
 
 import ast
 import json
@@ -9,12 +9,30 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from clpo_trl._data.rows import Row, excerpt
 from clpo_trl._errors import InputError
+from clpo_trl._text import excerpt
 
 logger = logging.getLogger(__name__)
+
+
+class SourceRow(NamedTuple):
+    """One row as its source holds it. A tuple, because DAPO's file makes 1.79 million of them."""
+
+    values: dict[str, Any]
+    source: str
+    number: int
+    """Counted from 1."""
+    unit: Literal["line", "row"] = "row"
+
+    @property
+    def location(self) -> str:
+        return f"{self.source}, {self.unit} {self.number}"
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.location}: {message}")
+
 
 # The first that a row has wins. `solution` is last because beside any of the others it is a worked text.
 PROBLEM_COLUMNS = ("problem", "question", "prompt", "input", "query")
@@ -46,7 +64,7 @@ class Columns:
     choices: str | None
     pictures: tuple[str, ...]
 
-    def problem_text(self, row: Row) -> str:
+    def problem_text(self, row: SourceRow) -> str:
         """The problem as the source words it, which may include an instruction."""
         text = _as_text(_follow(row, self.problem), row.source)
         if self.lead_in and isinstance(lead_in := row.values[self.lead_in], str) and lead_in.strip():
@@ -56,10 +74,10 @@ class Columns:
             text = _with_choices(text, choices, self.gold_value(row))
         return text
 
-    def gold_value(self, row: Row) -> Any:
+    def gold_value(self, row: SourceRow) -> Any:
         return _nested(_follow(row, self.gold))
 
-    def needs_picture(self, row: Row) -> bool:
+    def needs_picture(self, row: SourceRow) -> bool:
         return any(row.values[name] not in (None, "", "NONE", []) for name in self.pictures)
 
 
@@ -107,7 +125,7 @@ def _find(names: tuple[str, ...], named: str | None, usual: tuple[str, ...], wha
     )
 
 
-def _follow(row: Row, path: ColumnPath) -> Any:
+def _follow(row: SourceRow, path: ColumnPath) -> Any:
     value = row.values[path[0]]
     for key in path[1:]:
         value = _nested(value)

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from clpo_trl._data.columns import looks_like_header
+from clpo_trl._data.columns import SourceRow, looks_like_header
 from clpo_trl._data.encodings import detect_encoding
-from clpo_trl._data.rows import Row, excerpt
 from clpo_trl._errors import InputError
+from clpo_trl._text import excerpt
 
 # Not strict: a tab typed into a string is harmless.
 _DECODER = json.JSONDecoder(strict=False)
@@ -17,7 +17,7 @@ _BETWEEN_VALUES = re.compile(r"[\s,]*")
 _EXAMPLE = '{"problem": "...", "answer": "12"}'
 
 
-def read_json(path: Path, split: str) -> Iterator[Row]:
+def read_json(path: Path, split: str) -> Iterator[SourceRow]:
     encoding = detect_encoding(path)
     with path.open(encoding=encoding) as file:
         # Files joined with `cat` have a byte-order mark at each seam.
@@ -35,7 +35,7 @@ def read_json(path: Path, split: str) -> Iterator[Row]:
     yield from _read_document(path.read_text(encoding), path, split)
 
 
-def _read_document(text: str, path: Path, split: str) -> Iterator[Row]:
+def _read_document(text: str, path: Path, split: str) -> Iterator[SourceRow]:
     if text.lstrip().startswith("["):
         _decode(text, path, 1)  # The walk below forgives what JSON does not, such as a file cut off after a row.
         for line, value in _walk(text, text.index("[") + 1, text.rindex("]"), path):
@@ -43,7 +43,7 @@ def _read_document(text: str, path: Path, split: str) -> Iterator[Row]:
         return
     objects = [_row(value, path, line) for line, value in _walk(text, 0, len(text), path)]
     wrapped = _wrapped_rows(objects[0].values, path, split) if len(objects) == 1 else None
-    yield from objects if wrapped is None else (Row(values, str(path), n) for n, values in enumerate(wrapped, 1))
+    yield from objects if wrapped is None else (SourceRow(values, str(path), n) for n, values in enumerate(wrapped, 1))
 
 
 def _walk(text: str, position: int, end: int, path: Path) -> Iterator[tuple[int, Any]]:
@@ -89,10 +89,10 @@ def _rows_of_columns(document: dict[str, Any]) -> list[dict[str, Any]] | None:
     return [dict(zip(document, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def _row(value: Any, path: Path, line: int) -> Row:
+def _row(value: Any, path: Path, line: int) -> SourceRow:
     if not isinstance(value, dict):
         raise InputError(f"{path}, line {line}: {excerpt(value)} is not an object. Write each row like {_EXAMPLE}.")
-    return Row(value, str(path), line, "line")
+    return SourceRow(value, str(path), line, "line")
 
 
 def _decode(text: str, path: Path, first_line: int) -> Any:

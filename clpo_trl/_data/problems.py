@@ -2,23 +2,50 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from clpo_trl._data.columns import recognise
-from clpo_trl._data.golds import gold_text
-from clpo_trl._data.options import DataOptions
-from clpo_trl._data.prompts import Prompt, make_prompt, strip_instructions
-from clpo_trl._data.repairs import repair_latex, tidy
-from clpo_trl._data.rows import Row
-from clpo_trl._data.sameness import gold_key, problem_key
+from clpo_trl._data.columns import SourceRow, recognise
 from clpo_trl._data.sources import read_rows
+from clpo_trl._data.table_files import read_gold
 from clpo_trl._errors import InputError
+from clpo_trl._grading.golds import gold_key
+from clpo_trl._prompts import DEFAULT_INSTRUCTION, Messages, make_prompt, strip_instructions
+from clpo_trl._text import problem_key, repair_latex, tidy
 
 # What a spreadsheet has below its data or its header: a sum, or a unit such as "(text)".
 _NOT_A_PROBLEM = re.compile(
     r"(?:grand |sub)?totals?:?|sum:?|\(?text\)?|\[text\]|\([a-z]+\)|-+|nan|n/a|#[A-Z/0]+[!?]?", re.I
 )
+
+
+@dataclass
+class DataOptions:
+    """Where the problems are and how they are put to the model."""
+
+    dataset_name: str | None = field(
+        default=None, metadata={"help": "A Hub id, a folder, or a Parquet, JSONL, JSON, CSV or TSV file."}
+    )
+    dataset_config: str | None = field(
+        default=None, metadata={"help": "The configuration of a Hub data set, or the subfolder of a folder."}
+    )
+    dataset_train_split: str = field(
+        default="train", metadata={"help": "The split to train on. A single file is always read whole."}
+    )
+    problem_column: str | None = field(
+        default=None, metadata={"help": "The column with the problem, if it is not recognised. Dotted paths work."}
+    )
+    solution_column: str | None = field(
+        default=None,
+        metadata={"help": "The column with the gold answer, if it is not recognised: reward_model.ground_truth, say."},
+    )
+    instruction: str = field(
+        default=DEFAULT_INSTRUCTION, metadata={"help": "Put after each problem, following a blank line. '' for none."}
+    )
+    system_prompt: str | None = field(default=None, metadata={"help": "A system message for every prompt."})
+    max_prompt_length: int = field(
+        default=2048, metadata={"help": "Problems whose prompt has more tokens than this are dropped."}
+    )
 
 
 @dataclass(frozen=True)
@@ -58,14 +85,16 @@ class ProblemSet:
         return "\n".join([f"Data: {self.source}", *(f"  {count:>{width},} {label}" for count, label in lines)])
 
 
-class _Problem(NamedTuple):
+class _ParsedRow(NamedTuple):
     text: str
     gold: str
     repaired: bool
     location: str
 
 
-def load_problems(options: DataOptions, count_tokens: Callable[[list[Prompt]], list[int]] | None = None) -> ProblemSet:
+def load_problems(
+    options: DataOptions, count_tokens: Callable[[list[Messages]], list[int]] | None = None
+) -> ProblemSet:
     """Read and clean `options.dataset_name`. Without `count_tokens`, no prompt is dropped for its length."""
     source = options.dataset_name
     if not source:
@@ -113,9 +142,9 @@ def load_problems(options: DataOptions, count_tokens: Callable[[list[Prompt]], l
     return ProblemSet(rows, counts, source)
 
 
-def _parse(rows: Iterable[Row], options: DataOptions) -> tuple[list[_Problem], int, int]:
+def _parse(rows: Iterable[SourceRow], options: DataOptions) -> tuple[list[_ParsedRow], int, int]:
     """The problem of each row that is no exact copy, the number of rows, and the number that need a picture."""
-    problems: dict[tuple[str, str], _Problem] = {}
+    problems: dict[tuple[str, str], _ParsedRow] = {}
     read = pictures = 0
     for row in rows:
         read += 1
@@ -128,18 +157,19 @@ def _parse(rows: Iterable[Row], options: DataOptions) -> tuple[list[_Problem], i
             # 99 in 100 rows of DAPO's file stop at this look-up, before any cleaning.
             key = (text, repr(value))
             if key not in problems:
-                mark = row.decimal_marks[columns.gold[0]] if row.decimal_marks and len(columns.gold) == 1 else None
-                repaired = repair_latex(text)
-                bare = bare_problem(repaired, options.instruction)
-                mended = repaired != text or (isinstance(value, str) and repair_latex(value, is_formula=True) != value)
-                problems[key] = _Problem(bare, gold_text(value, mark), mended, row.location)
+                bare = bare_problem(text, options.instruction)
+                mended_gold = isinstance(value, str) and repair_latex(value, is_formula=True) != value
+                problems[key] = _ParsedRow(
+                    bare, read_gold(value), mended_gold or repair_latex(text) != text, row.location
+                )
         except InputError as error:
             raise row.error(str(error)) from None
     return list(problems.values()), read, pictures
 
 
-def bare_problem(text: str, instruction: str) -> str:
-    bare = strip_instructions(tidy(text), instruction)
+def bare_problem(text: str, instruction: str | None = None) -> str:
+    """The problem, mended and without any instruction."""
+    bare = strip_instructions(tidy(repair_latex(text)), instruction)
     if not bare:
         raise InputError("the problem is empty. Fill it in, or remove the row if it only holds units or notes.")
     if _NOT_A_PROBLEM.fullmatch(bare):
@@ -151,10 +181,10 @@ def bare_problem(text: str, instruction: str) -> str:
     return bare
 
 
-def _merge_repeats(problems: list[_Problem]) -> tuple[list[_Problem], list[tuple[_Problem, _Problem]]]:
+def _merge_repeats(problems: list[_ParsedRow]) -> tuple[list[_ParsedRow], list[tuple[_ParsedRow, _ParsedRow]]]:
     """The first copy of each problem whose copies agree, and two copies that disagree for each other problem."""
-    firsts: dict[str, _Problem] = {}
-    conflicts: dict[str, tuple[_Problem, _Problem]] = {}
+    firsts: dict[str, _ParsedRow] = {}
+    conflicts: dict[str, tuple[_ParsedRow, _ParsedRow]] = {}
     for problem in problems:
         key = problem_key(problem.text)
         first = firsts.setdefault(key, problem)

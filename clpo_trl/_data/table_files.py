@@ -1,19 +1,33 @@
 """Rows from CSV and TSV files, as spreadsheets save them. Every value stays text, so that no digit is lost."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
-from clpo_trl._data.columns import looks_like_header
+from clpo_trl._data.columns import SourceRow, looks_like_header
 from clpo_trl._data.encodings import detect_encoding
-from clpo_trl._data.rows import Row, excerpt
-from clpo_trl._data.spreadsheet_numbers import decimal_mark, mark_shown_by
 from clpo_trl._errors import InputError
+from clpo_trl._grading.golds import FULL_WIDTH, gold_text
+from clpo_trl._text import excerpt, tidy
 
 _HEADER_SEARCH_ROWS = 30
+
+# How a column writes numbers. A column that shows no mark of its own is PROBABLY_POINT or UNKNOWN.
+POINT, COMMA, PROBABLY_POINT, UNKNOWN = ".", ",", "probably .", "?"
+
+_WRITTEN_WITH = {
+    POINT: re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d{0,2}(?: \d{3})+)(?:\.\d+)?(?:[eE][-+]?\d+)?"),
+    COMMA: re.compile(r"[-+]?(?:\d+|[1-9]\d{0,2}(?:\.\d{3})+|[1-9]\d{0,2}(?: \d{3})+)(?:,\d+)?(?:[eE][-+]?\d+)?"),
+}
+_SPACES = str.maketrans("\u00a0\u202f\u2009−", "   -")
+_ACCOUNTING = re.compile(r"\(\d+(?:\.\d+)?\)|\(\d{1,3}(?:,\d{3})+\.\d+\)|\d[\d.,]*-")
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_DATE = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d")
+_ROUNDED = re.compile(r"-?\d[.,]\d{2,5}E\+(?:1[1-9]|[2-9]\d)")
 
 Record = tuple[int, list[str]]
 
@@ -48,7 +62,23 @@ class _Table:
                 ) from error
 
 
-def read_table(path: Path) -> Iterator[Row]:
+class _TableCell(str):
+    """A cell's text. Only its column shows whether 1,234 is more than a thousand, and only a gold needs to know."""
+
+    mark: str
+
+    def __new__(cls, text: str, mark: str = UNKNOWN) -> "_TableCell":
+        cell = super().__new__(cls, text)
+        cell.mark = mark
+        return cell
+
+
+def read_gold(value: object) -> str:
+    """The gold in a value of any source, with what a spreadsheet did to a number undone."""
+    return gold_text(_plain_cell(value) if isinstance(value, _TableCell) else value, strict=True)
+
+
+def read_table(path: Path) -> Iterator[SourceRow]:
     # The default of 131,072 characters is less than a long worked solution. There is no setting for one reader.
     csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
     found = _find_header(path, detect_encoding(path))
@@ -74,8 +104,8 @@ def read_table(path: Path) -> Iterator[Row]:
             continue  # Files joined with `cat` repeat the header.
         if cells == ["```"]:
             continue  # A table copied from a chat ends with its code fence. The opening one passes as a title.
-        values = {name: cells[index] if index < len(cells) else "" for index, name in enumerate(names) if name}
-        yield Row(values, str(path), line, "line", marks)
+        named = zip_longest(names, cells, fillvalue="")
+        yield SourceRow({name: _TableCell(cell, marks[name]) for name, cell in named if name}, str(path), line, "line")
 
 
 def _find_header(path: Path, encoding: str) -> tuple[_Table, Record] | None:
@@ -113,10 +143,53 @@ def _decimal_marks(table: _Table, names: list[str], header_line: int) -> dict[st
     shown: dict[str, set[str]] = {name: set() for name in names}
     for _, cells in table.records(after=header_line):
         for name, cell in zip(names, cells, strict=False):
-            if mark := mark_shown_by(cell):
-                shown[name].add(mark)
-    return {name: decimal_mark(marks, table.delimiter) for name, marks in shown.items()}
+            # 2.5 and 1,250,500 prove a point, and 1,250 proves nothing.
+            if len(possible := _possible_marks(cell.strip().translate(_SPACES))) == 1:
+                shown[name].update(possible)
+    # Spreadsheets separate by semicolons where the comma is the decimal mark. Elsewhere 3,5 may well be two answers.
+    if table.delimiter == ";":
+        return {name: marks.pop() if len(marks) == 1 else UNKNOWN for name, marks in shown.items()}
+    return {name: POINT if POINT in marks else PROBABLY_POINT for name, marks in shown.items()}
 
 
 def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
+
+
+def _plain_cell(cell: _TableCell) -> str:
+    """A number with a decimal point and no grouping, unless it could mean two things. Other text stays as it is."""
+    text, mark = tidy(cell).translate(FULL_WIDTH).translate(_SPACES), cell.mark
+    if _ACCOUNTING.fullmatch(text):
+        raise InputError(f"{cell!r} may be a negative number. Write {text.strip('()-')} or -{text.strip('()-')}.")
+    if _DATE.fullmatch(text):
+        raise InputError(f"{cell!r} looks like a fraction turned into a date. Format the column as text and retype it.")
+    if _ROUNDED.fullmatch(text):
+        raise InputError(
+            f"{cell!r} looks rounded by a spreadsheet. Format the column as text and write every digit, "
+            "or write a small e if it is exact."
+        )
+    marks = _possible_marks(text)
+    readings = {_plain(text, possible) for possible in marks}
+    if not marks or readings == {text} or (mark == POINT and re.fullmatch(r"[-+]?\d+,\d+", text) and marks == [COMMA]):
+        return cell  # No number, a plain one, or a pair of answers in a column that writes decimal points.
+    if mark in marks:
+        return _plain(text, mark)
+    if mark == PROBABLY_POINT and POINT in marks:
+        return _plain(text, POINT)
+    if len(readings) == 1 and not re.fullmatch(r"[-+]?\d+,\d+", text):
+        return readings.pop()
+    if marks == [COMMA]:
+        readings.add(text.replace(",", ", "))
+    raise InputError(
+        f"{cell!r} could mean {' or '.join(map(repr, sorted(readings)))}. Write the one that is meant, with a "
+        "decimal point and no thousands separator, and save the file with commas between its columns."
+    )
+
+
+def _possible_marks(text: str) -> list[str]:
+    return [mark for mark, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(text)]
+
+
+def _plain(text: str, mark: str) -> str:
+    grouping = COMMA if mark == POINT else POINT
+    return text.replace(" ", "").replace(grouping, "").replace(mark, ".")

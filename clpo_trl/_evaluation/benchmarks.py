@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from clpo_trl._data import DataOptions, Row, load_problems, read_rows
+from clpo_trl._data import DataOptions, SourceRow, load_problems, read_rows
+from clpo_trl._data.hub import offline_if_unreachable
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.catalogue import Entry, Spec
-from clpo_trl._evaluation.hub import offline_if_unreachable
-from clpo_trl._evaluation.problems import Problem, number_repeats, problem_id
+from clpo_trl._evaluation.problems import Problem, number_repeats
+from clpo_trl._text import problem_id
 
 
 class Unavailable(InputError):
@@ -83,7 +84,7 @@ def _load_own(spec: Spec, options: SourceOptions) -> Benchmark:
     return Benchmark(spec.name, spec.source, number_repeats(problems), {key: n for key, n in counts.items() if n})
 
 
-def _fetch(entry: Entry) -> list[Row]:
+def _fetch(entry: Entry) -> list[SourceRow]:
     import datasets  # noqa: F401  Imported inside the block below, it would stay offline for good.
 
     with offline_if_unreachable() as offline:
@@ -94,7 +95,7 @@ def _fetch(entry: Entry) -> list[Row]:
             raise Unavailable(entry, "the Hub is out of reach, and no copy is cached" if offline else cause) from None
 
 
-def _read_copy(source: str, entry: Entry, options: SourceOptions) -> list[Row]:
+def _read_copy(source: str, entry: Entry, options: SourceOptions) -> list[SourceRow]:
     has_config = entry.config and (Path(source).expanduser() / entry.config).is_dir()
     config = options.dataset_config or (entry.config if has_config else None)
     try:

@@ -4,20 +4,19 @@ import logging
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from clpo_trl._data import Row, read_rows
+from clpo_trl._data import SourceRow, read_gold, read_rows
 from clpo_trl._data.columns import fold_name
-from clpo_trl._data.golds import gold_text
 from clpo_trl._data.problems import bare_problem
-from clpo_trl._data.repairs import repair_latex
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.problems import Rule, problem_id
+from clpo_trl._evaluation.problems import Rule
 from clpo_trl._evaluation.samples import Header, Plan, Sample
+from clpo_trl._text import problem_id
 
 logger = logging.getLogger(__name__)
 
 
 def read_foreign(path: Path) -> tuple[Header, list[Sample]]:
-    rows = [_with_folded_names(row) for row in read_rows(path)]
+    rows = [row._replace(values={fold_name(k): v for k, v in row.values.items()}) for row in read_rows(path)]
     if not rows:
         raise InputError(f"{path} has no rows. Give a file with a completion and its gold in each row.")
     models = {str(row.values.get("model") or "") for row in rows}
@@ -44,14 +43,7 @@ def read_foreign(path: Path) -> tuple[Header, list[Sample]]:
     return Header((len(models) == 1 and models.pop()) or path.stem, {}, False, plans), samples
 
 
-def _with_folded_names(row: Row) -> Row:
-    return row._replace(
-        values={fold_name(name): value for name, value in row.values.items()},
-        decimal_marks={fold_name(name): mark for name, mark in (row.decimal_marks or {}).items()},
-    )
-
-
-def _fields(row: Row) -> tuple[str, str, str, str]:
+def _fields(row: SourceRow) -> tuple[str, str, str, str]:
     values = row.values
     text, given_id = values.get("problem"), values.get("problem_id")
     if not isinstance(values.get("completion"), str) or "gold" not in values or (not text and given_id is None):
@@ -60,9 +52,9 @@ def _fields(row: Row) -> tuple[str, str, str, str]:
             f"This row has: {', '.join(values)}."
         )
     try:
-        gold = gold_text(values["gold"], (row.decimal_marks or {}).get("gold"))
+        gold = read_gold(values["gold"])
         # Cleaned as a benchmark's problem is, so that it gets the same id and pairs with it in a report.
-        text = bare_problem(repair_latex(str(text)), "") if text else ""
+        text = bare_problem(str(text)) if text else ""
     except InputError as error:
         raise row.error(str(error)) from None
     return values["completion"], gold, text, problem_id(text) if text else str(given_id)

@@ -2,12 +2,11 @@
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from clpo_trl._data.hub import is_hub_id, offline_if_unreachable
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.hub import offline_if_unreachable
 from clpo_trl._runs import model_settings
 from clpo_trl._runs.model_settings import ModelSettings
 
@@ -73,7 +72,7 @@ def _folder(name: str, revision: str | None) -> Path:
     path = Path(name).expanduser()
     if name and path.is_dir():
         return path.absolute()
-    if path.exists() or not re.fullmatch(r"\w[\w.-]*(?:/\w[\w.-]*)?", name) or ("/" in name and path.parent.is_dir()):
+    if path.exists() or not is_hub_id(name) or ("/" in name and path.parent.is_dir()):
         raise InputError(f"'{name}' is not a folder or a Hub id. Give the folder that holds the model's config.json.")
     return _download(name, revision)
 

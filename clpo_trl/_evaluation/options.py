@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from clpo_trl._data.options import DEFAULT_INSTRUCTION
 from clpo_trl._evaluation.benchmarks import SourceOptions
+from clpo_trl._prompts import DEFAULT_INSTRUCTION
 from clpo_trl._runs.model_settings import ModelSettings
 
 DEFAULT_SAMPLES = 8

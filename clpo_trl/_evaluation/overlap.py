@@ -1,25 +1,16 @@
 """Find the training problems that also occur in a benchmark."""
 
-import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from clpo_trl._data.prompts import strip_instructions
 from clpo_trl._evaluation.benchmarks import Benchmark, Unavailable, load_benchmark
 from clpo_trl._evaluation.catalogue import parse_specs
+from clpo_trl._prompts import strip_instructions
+from clpo_trl._text import loose_key
 
 # A text shorter than this, such as "What is the value of x?", is inside many others by chance. It must match whole.
 _SHORTEST_PART = 40
-
-_DRESSING = re.compile(
-    r"\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|q?quad|text(?:bf|it|rm|normal)?|math(?:rm|bf|it|bb|cal)"
-    r"|mbox|emph|operatorname|[lc]?dots[bcm]?|(?:begin|end)\{[a-z]+\*?\})(?![a-zA-Z])|\\[\\\[\]()!,;:]"
-)
-_SPELLINGS = re.compile(r"\\[dt](?=frac|binom)|(?<=\\[lgn]e)q(?:slant)?(?![a-z])")
-# Operators and decimal points stay: x + 1 and x - 1 are different problems.
-_KEPT = re.compile(r"[^\W_]+|[-+=<>^/*!|()\[\]]|(?<=\d)\.(?=\d)")
 
 
 @dataclass(frozen=True)
@@ -68,14 +59,14 @@ def find_overlap(problems: Sequence[str], benchmarks: Sequence[str]) -> Overlap:
 
     training: dict[str, list[int]] = defaultdict(list)
     for index, text in enumerate(problems):
-        training[_key(strip_instructions(text, None))].append(index)
+        training[loose_key(strip_instructions(text, None))].append(index)
     tested: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for benchmark in loaded:
         for problem in benchmark.problems:
             # "Which of the following statements is true?" is nothing without its options.
-            generic = problem.rule.kind == "choice" and len(_key(problem.question)) < 2 * _SHORTEST_PART
+            generic = problem.rule.kind == "choice" and len(loose_key(problem.question)) < 2 * _SHORTEST_PART
             text = problem.text.rpartition("\n\n")[0] if generic else problem.question
-            tested[_key(text)].append((benchmark.name, problem.id))
+            tested[loose_key(text)].append((benchmark.name, problem.id))
 
     matches = {(key, key) for key in training.keys() & tested.keys() if key}
     matches.update(_inside(list(training), list(tested)))
@@ -85,12 +76,6 @@ def find_overlap(problems: Sequence[str], benchmarks: Sequence[str]) -> Overlap:
             shared[name].indices.update(training[training_key])
             shared[name].found.add(problem_id)
     return Overlap(shared, unavailable)
-
-
-def _key(text: str) -> str:
-    """The text without its spacing, case, punctuation and LaTeX dressing."""
-    plain = unicodedata.normalize("NFKC", text).replace("−", "-")
-    return "".join(_KEPT.findall(_SPELLINGS.sub("", _DRESSING.sub(" ", plain)).casefold()))
 
 
 def _inside(parts: list[str], wholes: list[str]) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,5 @@
 """A benchmark's problem, the rule that grades it, and the id that pairs it across runs."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -28,12 +27,6 @@ class Problem:
     """What the model is asked: the question, its options, and the form that the answer must take."""
     gold: str
     rule: Rule = Rule()
-
-
-def problem_id(question: str, options: Iterable[str] = ()) -> str:
-    """The same for every copy of a problem, whatever its spacing, its place or the order of its options."""
-    parts = ["".join(part.split()) for part in (question, *sorted(options))]
-    return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:16]
 
 
 def number_repeats(problems: Iterable[Problem]) -> list[Problem]:

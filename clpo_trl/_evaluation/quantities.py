@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from clpo_trl._grading import worker
 from clpo_trl._grading.normalisation import normalise
-from clpo_trl._grading.numerals import read_number, ungroup
+from clpo_trl._grading.numerals import read_number, ungroup, without_e_notation
 from clpo_trl._grading.structures import read_sequence, split_outside_brackets
 from clpo_trl._grading.units import PERCENT, split_unit
 from clpo_trl._grading.wording import HEDGE, QUALIFIER
@@ -26,7 +26,6 @@ _ABOUT = re.compile(r"^(?:\\sim(?:eq)?|~|approximately|about|roughly) ?")
 _NOT_A_VALUE = re.compile(r"[<>,;]|\\(?:le|ge|ne|pm|mp)(?![a-z])|\d \d")
 # Any other letter is a variable, a word or the imaginary unit, on which the worker would only waste its time.
 _NUMERICAL_NAME = re.compile(r"\\(?:frac|sqrt|cdot|pi|ln|log|exp|binom|(?:arc)?(?:sin|cos|tan)h?)(?![a-z])|(?<!\\)e")
-_E_NOTATION = re.compile(r"(?<=\d)[eE]([-+]?\d++)")
 
 
 def values_of(answer: str, near: Fraction) -> list[Fraction]:
@@ -83,7 +82,7 @@ def _plain(text: str) -> Fraction | None:
 
 
 def _evaluate(text: str, near: Fraction) -> Fraction | None:
-    expression = _E_NOTATION.sub(r"\\cdot 10^{\1}", text)
+    expression = without_e_notation(text)
     if (
         not text
         or len(text) > 200

@@ -6,17 +6,16 @@ from collections.abc import Callable
 from string import ascii_uppercase
 from typing import Any
 
-from clpo_trl._data import Row
+from clpo_trl._data import SourceRow, read_gold
 from clpo_trl._data.columns import Columns, recognise
-from clpo_trl._data.golds import gold_text
-from clpo_trl._data.prompts import strip_instructions
-from clpo_trl._data.repairs import repair_latex, tidy
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.problems import Problem, Rule, problem_id
+from clpo_trl._evaluation.problems import Problem, Rule
 from clpo_trl._grading import last_boxed
+from clpo_trl._prompts import strip_instructions
+from clpo_trl._text import problem_id, repair_latex, tidy
 
 # The integer is the evaluation's seed.
-Reader = Callable[[Row, int], Problem | None]
+Reader = Callable[[SourceRow, int], Problem | None]
 
 _LETTER = "Answer with the letter of the right option."
 _LIST = "Answer with a list of numbers, in square brackets."
@@ -30,11 +29,11 @@ _THEOREM_TYPES = {
 }
 
 
-def read_math(row: Row, seed: int) -> Problem:
+def read_math(row: SourceRow, seed: int) -> Problem:
     return _problem(_question(row), _gold(row))
 
 
-def read_minerva(row: Row, seed: int) -> Problem:
+def read_minerva(row: SourceRow, seed: int) -> Problem:
     value = _columns(row).gold_value(row)
     written = (last_boxed(value) or value).strip() if isinstance(value, str) else ""
     # A number stays as written, because the digits of 0.10 or 4.5e33 say how far it was rounded.
@@ -42,7 +41,7 @@ def read_minerva(row: Row, seed: int) -> Problem:
     return _problem(_question(row), gold, Rule("minerva"))
 
 
-def read_olympiad(row: Row, seed: int) -> Problem | None:
+def read_olympiad(row: SourceRow, seed: int) -> Problem | None:
     question = _question(row)
     if _columns(row).needs_picture(row) or re.search(r"<img_\d+>|<image_\d+>", question):
         return None
@@ -58,7 +57,7 @@ def read_olympiad(row: Row, seed: int) -> Problem | None:
     return _problem(question, _gold(row), Rule("olympiad", unit, error), " ".join(hints))
 
 
-def read_theorem(row: Row, seed: int) -> Problem | None:
+def read_theorem(row: SourceRow, seed: int) -> Problem | None:
     if _columns(row).needs_picture(row):
         return None
     answer_type = _cell(row, "Answer_type")
@@ -67,14 +66,14 @@ def read_theorem(row: Row, seed: int) -> Problem | None:
     return _problem(_question(row), _gold(row), *_THEOREM_TYPES[answer_type])
 
 
-def read_mmlu_pro(row: Row, seed: int) -> Problem:
+def read_mmlu_pro(row: SourceRow, seed: int) -> Problem:
     options, letter = _cell(row, "options"), _cell(row, "answer")
     if not isinstance(options, list) or letter not in list(ascii_uppercase[: len(options)]) or len(options) > 10:
         raise InputError("'options' must be a list of up to 10, and 'answer' the letter of one of them. Correct them.")
     return _choice(_clean(_cell(row, "question")), [tidy(str(option)) for option in options], letter)
 
 
-def read_gpqa(row: Row, seed: int) -> Problem:
+def read_gpqa(row: SourceRow, seed: int) -> Problem:
     question = _clean(_cell(row, "Question"))
     names = ("Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
     options = [tidy(str(_cell(row, name))) for name in names]
@@ -94,11 +93,11 @@ def _choice(question: str, options: list[str], letter: str) -> Problem:
     )
 
 
-def _columns(row: Row) -> Columns:
+def _columns(row: SourceRow) -> Columns:
     return recognise(tuple(row.values), None, None)
 
 
-def _question(row: Row) -> str:
+def _question(row: SourceRow) -> str:
     return _clean(_columns(row).problem_text(row))
 
 
@@ -109,12 +108,11 @@ def _clean(text: object) -> str:
     return question
 
 
-def _gold(row: Row) -> str:
-    columns = _columns(row)
-    return gold_text(columns.gold_value(row), (row.decimal_marks or {}).get(columns.gold[0]))
+def _gold(row: SourceRow) -> str:
+    return read_gold(_columns(row).gold_value(row))
 
 
-def _cell(row: Row, name: str) -> Any:
+def _cell(row: SourceRow, name: str) -> Any:
     value = row.values.get(name)
     if value is None or value == "":
         raise InputError(

@@ -10,13 +10,21 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from clpo_trl._grading import worker
-from clpo_trl._grading.chains import INEQUALITY, is_constant, is_name, read_chain
 from clpo_trl._grading.declarations import LONGEST_ANSWER
-from clpo_trl._grading.direct import match_truth, match_words, read_option
 from clpo_trl._grading.normalisation import normalise, squeeze
-from clpo_trl._grading.numerals import Number, is_integer, numbers_match, read_number, ungroup
-from clpo_trl._grading.structures import read_collection, read_matrix, read_sequence, split_outside_brackets
+from clpo_trl._grading.numerals import Number, is_integer, numbers_match, read_number, ungroup, without_e_notation
+from clpo_trl._grading.structures import (
+    INEQUALITY,
+    is_constant,
+    is_name,
+    read_chain,
+    read_collection,
+    read_matrix,
+    read_sequence,
+    split_outside_brackets,
+)
 from clpo_trl._grading.units import PERCENT, Quantity, mentions_percent, split_unit, units_agree
+from clpo_trl._grading.wording import match_truth, match_words, read_option
 
 # Deeper than any real answer, and far from the recursion limit.
 _DEEPEST = 12
@@ -26,7 +34,6 @@ _GOLD_OPTION = re.compile(r"\( ?[A-Ja-j] ?\)|[A-J]")
 _LABELLED_VALUE = re.compile(r"\([A-E]\) (?=-?\d|\\(?!cdot))")
 _ABOUT = re.compile(r"^(?:\\approx|approximately|about|exactly|=) ?")
 _CAN_BE_HUGE = re.compile(r"[!^]|\\binom")
-_E_NOTATION = re.compile(r"(?<=\d)[eE]([-+]?\d++)")
 
 
 class _Scope(NamedTuple):
@@ -34,16 +41,8 @@ class _Scope(NamedTuple):
     depth: int = 0
 
 
-def answers_match(answer: str, gold: str) -> bool:
-    """Whether an extracted answer has the gold's value. One that exhausts the worker does not."""
-    try:
-        return compare(answer, gold)
-    except worker.NoVerdict:
-        return False
-
-
 def compare(answer: str, gold: str) -> bool:
-    """As `answers_match`, but raises `worker.NoVerdict` when the worker runs out of time or fails."""
+    """Whether an extracted answer has the gold's value. Raises `worker.NoVerdict` if the worker times out or fails."""
     answer, gold = normalise(answer), normalise(gold)
     readings = (False, True) if mentions_percent(answer) or mentions_percent(gold) else (False,)
     return bool(answer and gold) and any(_match(answer, gold, _Scope(hundredths)) for hundredths in readings)
@@ -228,7 +227,7 @@ def _match_values(answer: str, gold: str) -> bool:
         # The gold is evaluated once, however many integers are tried against it.
         return given == worker.integer_value(gold)
     if wanted is not None:
-        gold = _E_NOTATION.sub(r"\\cdot 10^{\1}", gold)
+        gold = without_e_notation(gold)
     if given is not None:
-        answer = _E_NOTATION.sub(r"\\cdot 10^{\1}", answer)
+        answer = without_e_notation(answer)
     return worker.equivalent(answer, gold)

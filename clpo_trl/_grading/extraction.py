@@ -4,12 +4,12 @@ import re
 
 from clpo_trl._grading.declarations import Declaration, Form, find_declarations
 from clpo_trl._grading.normalisation import normalise
-from clpo_trl._grading.thinking import strip_thinking
 from clpo_trl._grading.wording import CORRECTION, HEDGE, WITHDRAWAL, count_words
 
 # How far from a declaration a hedge or a denial is looked for, in characters.
 _REACH = 200
 
+_THINKING_TAG = re.compile(r"<(/?)think(?:ing)?>")
 _SENTENCE_END = re.compile(r"[.!?]\s|[。！？]|\n\n")
 _FILLER = re.compile(r"\b(?:and|answer|option|candidate|guess|possibility)\b|[和与及]|答案", re.IGNORECASE)
 _OR_NEXT = re.compile(r"[\W_]*+or\b(?!,? (?:rather|actually|equivalently))", re.IGNORECASE)
@@ -64,6 +64,17 @@ def extract_answer(text: str, *, lenient: bool = False) -> str | None:
     if lenient and last.form is not Form.BOX and count_words(last.value[:_REACH]) >= 4:
         return last_number(reply[last.end :]) or last.value
     return _final_answer(reply, declarations)
+
+
+def strip_thinking(text: str) -> str | None:
+    """The text after the last closing tag, or None if the thinking never closes.
+
+    No opening tag is required, because chat templates often put it in the prompt.
+    """
+    tags = list(_THINKING_TAG.finditer(text))
+    if not tags:
+        return text
+    return text[tags[-1].end() :] if tags[-1][1] else None
 
 
 def last_number(text: str) -> str | None:

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 from clpo_trl._grading.normalisation import squeeze
 from clpo_trl._grading.wording import NUMBER_WORDS
+from clpo_trl._text import without_thousands
 
 # Decimal reads any number of digits in linear time and never expands 1e9999999; int does neither.
 Number = Decimal | Fraction
@@ -24,7 +25,6 @@ _MIXED = re.compile(
 _REPEATING = re.compile(r"(-?)([0-9]{0,200}+)\.([0-9]{0,200}+)\\overline\{([0-9]{1,200}+)\}")
 _SCALED = re.compile(rf"({_DECIMAL})(thousand|million|billion|万|亿)")
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "万": 4, "亿": 8}
-_GROUPED = re.compile(r"(?<![\d.,])[1-9]\d{0,2}+(?:,\d{3})++(?!\d)")
 
 
 def read_number(text: str) -> Number | None:
@@ -50,8 +50,13 @@ def ungroup(text: str) -> str:
     """Remove thousands separators, unless a bracket or another comma shows that the commas make a list."""
     if "," not in text or text.startswith(("(", "[", "{", r"\{")):
         return text
-    joined = _GROUPED.sub(lambda number: number[0].replace(",", ""), text)
+    joined = without_thousands(text)
     return text if "," in joined else joined
+
+
+def without_e_notation(text: str) -> str:
+    """For the LaTeX parser, which takes the e of 1e5 for a letter."""
+    return re.sub(r"(?<=\d)[eE]([-+]?\d++)", r"\\cdot 10^{\1}", text)
 
 
 def is_integer(number: Number) -> bool:

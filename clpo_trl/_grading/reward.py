@@ -1,17 +1,58 @@
-"""The verifier as a TRL reward function."""
+"""Grade a completion against its gold, alone or as a TRL reward function."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
 from typing import Any
 
-from clpo_trl._grading.grades import Outcome, grade
+from clpo_trl._grading.comparison import compare
+from clpo_trl._grading.extraction import extract_answer
+from clpo_trl._grading.golds import usable_gold
+from clpo_trl._grading.worker import DeadlineExceeded, NoVerdict
 
-Completion = str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
+
+class Outcome(Enum):
+    RIGHT = "right"
+    WRONG = "wrong"
+    UNANSWERED = "unanswered"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+    BAD_GOLD = "bad_gold"
+
+
+@dataclass(frozen=True)
+class Grade:
+    outcome: Outcome
+    answer: str | None = None  # The extracted span, as written.
+
+    @property
+    def right(self) -> bool:
+        return self.outcome is Outcome.RIGHT
+
+
+def grade(text: str, gold: object, *, lenient: bool = False, truncated: bool = False) -> Grade:
+    """Grade a completion. One that was cut off has not given its final answer, whatever it holds."""
+    wanted = usable_gold(gold)
+    if wanted is None:
+        return Grade(Outcome.BAD_GOLD)
+    answer = None if truncated else extract_answer(text, lenient=lenient)
+    if answer is None:
+        return Grade(Outcome.UNANSWERED)
+    try:
+        return Grade(Outcome.RIGHT if compare(answer, wanted) else Outcome.WRONG, answer)
+    except DeadlineExceeded:
+        return Grade(Outcome.TIMEOUT, answer)
+    except NoVerdict:
+        return Grade(Outcome.ERROR, answer)
+
+
+TextOrMessages = str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
 
 _LOGGED = (Outcome.TIMEOUT, Outcome.ERROR, Outcome.UNANSWERED)
 
 
 def math_reward(
-    completions: Sequence[Completion], solution: Sequence[object] | None, *, lenient: bool = False, **kwargs: Any
+    completions: Sequence[TextOrMessages], solution: Sequence[object] | None, *, lenient: bool = False, **kwargs: Any
 ) -> list[float | None]:
     r"""Reward +1 for a completion whose declared answer equals the gold, and -1 for any other.
 
@@ -46,7 +87,7 @@ def math_reward(
     return [None if outcome is Outcome.BAD_GOLD else 1.0 if outcome is Outcome.RIGHT else -1.0 for outcome in outcomes]
 
 
-def _reply_text(completion: Completion) -> str:
+def _reply_text(completion: TextOrMessages) -> str:
     """What the model said last. A tool's output and `reasoning_content` are not its answer."""
     if completion is None or isinstance(completion, str):
         return completion or ""

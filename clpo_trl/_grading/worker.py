@@ -1,4 +1,4 @@
-"""Run the algebra in a subprocess that has a deadline and a memory cap, and replace it when it dies."""
+"""Start `worker_main.py`, which does the algebra under a deadline and a memory cap, and replace it when it dies."""
 
 import atexit
 import contextlib
@@ -16,7 +16,7 @@ from typing import Any
 
 from clpo_trl._errors import VerifierUnavailable
 
-_SCRIPT = Path(__file__).with_name("serve.py")
+_SCRIPT = Path(__file__).with_name("worker_main.py")
 _REMEMBERED = 20_000
 
 

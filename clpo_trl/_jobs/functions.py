@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 from trl.rewards import get_soft_overlong_punishment
@@ -13,15 +13,14 @@ from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
 from clpo_trl._jobs.options import Options
 
+VERIFIER_NAMES = ("math_reward", "clpo_trl.math_reward", "clpo_trl:math_reward")
+
 
 def trainer_functions(options: Options) -> dict[str, Any]:
     """The trainer's `reward_funcs`, `rewrite_func` and `rewrite_checks`."""
     run, limit = options.run, options.config.max_completion_length
     verifier = partial(math_reward, lenient=run.lenient_grading)
-    rewards = [
-        verifier if name in ("math_reward", "clpo_trl.math_reward") else _imported(name, "reward_funcs")
-        for name in run.reward_funcs
-    ]
+    rewards = [verifier if name in VERIFIER_NAMES else _imported(name, "reward_funcs") for name in run.reward_funcs]
     if run.overlong_buffer:
         if not 0 < run.overlong_buffer <= (limit or 0):
             raise InputError(
@@ -36,11 +35,11 @@ def trainer_functions(options: Options) -> dict[str, Any]:
 
 
 def _imported(path: str, option: str) -> Callable[..., Any]:
-    module, _, name = path.rpartition(".")
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())  # as `python -m` does, and a console script does not
     try:
-        function = getattr(import_module(module), name)
+        # Without a colon, an ImportError inside the module would be reported as a missing attribute.
+        function = resolve_name(path if ":" in path else ":".join(path.rsplit(".", 1)))
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"{option}: cannot import {path!r} ({error}). Write it as module.function.") from None
     if not callable(function):

@@ -8,7 +8,9 @@ from typing import Any
 from clpo_trl._data import load_problems
 from clpo_trl._errors import InputError
 from clpo_trl._grading import Outcome, grade
+from clpo_trl._jobs.functions import VERIFIER_NAMES
 from clpo_trl._jobs.options import Options
+from clpo_trl._prompts import for_model, token_ids
 
 
 @dataclass(frozen=True)
@@ -19,37 +21,24 @@ class Problems:
     summary: str
 
 
-def render(tokenizer: Any, prompt: Any, template_kwargs: dict[str, Any] | None) -> str:
-    """A prompt as the model sees it."""
-    if isinstance(prompt, str):
-        return prompt
-    return str(
-        tokenizer.apply_chat_template(prompt, add_generation_prompt=True, tokenize=False, **(template_kwargs or {}))
-    )
-
-
 def count_tokens(tokenizer: Any, prompts: list[Any], template_kwargs: dict[str, Any] | None) -> list[int]:
-    texts = [render(tokenizer, prompt, template_kwargs) for prompt in prompts]
-    plain = isinstance(prompts[0], str)
-    return [len(ids) for ids in tokenizer(texts, add_special_tokens=plain, verbose=False)["input_ids"]]
+    return [len(ids) for ids in token_ids(tokenizer, prompts, template_kwargs)]
 
 
 def prepare_problems(options: Options, tokenizer: Any, report_overlap: bool) -> Problems:
     run, config = options.run, options.config
     lengths: list[int] = []
 
-    def for_model(messages: Any) -> Any:
-        return messages if tokenizer.chat_template else "".join(f"{message['content']}\n\n" for message in messages)
-
     def measure(prompts: list[Any]) -> list[int]:
-        lengths.extend(count_tokens(tokenizer, [for_model(prompt) for prompt in prompts], config.chat_template_kwargs))
+        prompts = [for_model(tokenizer, prompt) for prompt in prompts]
+        lengths.extend(count_tokens(tokenizer, prompts, config.chat_template_kwargs))
         return lengths
 
     loaded = load_problems(options.data, measure)
-    rows = [row | {"prompt": for_model(row["prompt"])} for row in loaded.rows]
+    rows = [row | {"prompt": for_model(tokenizer, row["prompt"])} for row in loaded.rows]
     lines = [loaded.summary()]
 
-    if any(name.endswith("math_reward") for name in run.reward_funcs):
+    if any(name in VERIFIER_NAMES for name in run.reward_funcs):
         bad = [row for row in rows if grade(f"\\boxed{{{row['solution']}}}", row["solution"]).outcome != Outcome.RIGHT]
         if bad:
             lines.append(

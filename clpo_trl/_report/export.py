@@ -6,16 +6,15 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from clpo_trl._data.golds import gold_text
-from clpo_trl._data.options import DEFAULT_INSTRUCTION
+from clpo_trl._data import read_gold
 from clpo_trl._data.problems import bare_problem
-from clpo_trl._data.repairs import repair_latex
-from clpo_trl._data.sameness import gold_key, problem_key
 from clpo_trl._errors import InputError
+from clpo_trl._grading.golds import gold_key
 from clpo_trl._methods.records import ACCEPTED
 from clpo_trl._report.output import replacing
 from clpo_trl._report.runs import LoggedRewrite, read_run
 from clpo_trl._report.sources import find_sources
+from clpo_trl._text import problem_key
 
 Rows = list[dict[str, Any]]
 
@@ -57,8 +56,8 @@ class _Selection:
             self._counts["rejected in training"] += 1
             return
         try:
-            key = problem_key(bare_problem(repair_latex(rewrite.text), DEFAULT_INSTRUCTION))
-            gold = gold_key(gold_text(rewrite.solution))
+            key = problem_key(bare_problem(rewrite.text))
+            gold = gold_key(read_gold(rewrite.solution))
         except InputError:
             self._counts["without a usable problem or answer"] += 1
             return

@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from clpo_trl._grading import usable_gold
 from clpo_trl._methods.records import ACCEPTED, Draft, Request
-from clpo_trl._rewriting.numbers import as_magnitude, numbers_in, ungrouped
+from clpo_trl._rewriting.numbers import as_magnitude, numbers_in
 from clpo_trl._rewriting.relations import changes_relations
 from clpo_trl._rewriting.roles import changes_roles
+from clpo_trl._text import problem_key, without_thousands
 from clpo_trl._waiting import waiting_for
 
 REASONS = (
@@ -80,12 +82,12 @@ def leaks(question: str, rewrite: str, solution: Any) -> bool:
 
     Only a new mention counts, since many questions hold their own answer by chance.
     """
-    question, rewrite = ungrouped(question), ungrouped(rewrite)
+    question, rewrite = without_thousands(question), without_thousands(rewrite)
     if any(len(sign.findall(rewrite)) > len(sign.findall(question)) for sign in (_DECLARATION, _WORKED_STEP)):
         return True
-    if solution is None:
+    if (gold := usable_gold(solution)) is None:
         return False
-    gold = ungrouped(str(solution))
+    gold = without_thousands(gold)
     magnitude = as_magnitude(gold)
     if magnitude is None:
         return _mentions(gold, rewrite) > _mentions(gold, question)
@@ -114,4 +116,4 @@ def _plain_maths(text: str) -> str:
 
 
 def _squashed(text: str) -> str:
-    return "".join(text.casefold().split()).rstrip(".?。？")
+    return problem_key(text.casefold()).rstrip(".?。？")

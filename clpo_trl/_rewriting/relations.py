@@ -8,7 +8,8 @@ from collections import defaultdict
 from decimal import Decimal
 from typing import NamedTuple
 
-from clpo_trl._rewriting.numbers import DIGITS, ungrouped
+from clpo_trl._rewriting.numbers import DIGITS
+from clpo_trl._text import without_thousands
 
 
 def _any_of(words: str) -> re.Pattern[str]:
@@ -171,7 +172,7 @@ def _turns_a_gift(before: _Problem, after: _Problem) -> bool:
 
 
 def _parse(text: str) -> _Problem:
-    text = " ".join(ungrouped(text.lower()).split())
+    text = " ".join(without_thousands(text.lower()).split())
     sentences = [sentence for sentence in _SENTENCE_END.split(text) if sentence.strip()]
     asked = ""
     if sentences and (start := _QUESTION_START.search(sentences[-1])):

@@ -6,7 +6,8 @@ from decimal import Decimal
 from itertools import takewhile
 from typing import NamedTuple
 
-from clpo_trl._rewriting.numbers import DIGITS, numbers_in, ungrouped
+from clpo_trl._rewriting.numbers import DIGITS, numbers_in
+from clpo_trl._text import without_thousands
 
 _FILLERS = "more fewer less other new extra additional total of the his her their those these ones"
 _GRAMMAR = (
@@ -26,7 +27,7 @@ class _Mention(NamedTuple):
 
 def changes_roles(question: str, rewrite: str) -> bool:
     checks = (_swaps_things, _counts_another_thing, _reuses_a_number, _drops_a_use, _asks_for_another_thing)
-    question, rewrite = ungrouped(question.lower()), ungrouped(rewrite.lower())
+    question, rewrite = without_thousands(question.lower()), without_thousands(rewrite.lower())
     return any(check(question, rewrite) for check in checks)
 
 

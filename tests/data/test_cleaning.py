@@ -2,8 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clpo_trl._data import Counts, DataOptions, load_problems, make_prompt
+from clpo_trl._data import Counts, DataOptions, load_problems
 from clpo_trl._errors import InputError
+from clpo_trl._prompts import make_prompt
 
 DAPO = (
     "Solve the following math problem step by step. The last line of your response should be of the form Answer: "

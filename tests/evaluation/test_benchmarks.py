@@ -7,8 +7,8 @@ import datasets
 import pytest
 from huggingface_hub import constants
 
+from clpo_trl._data import hub
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation import hub
 from clpo_trl._evaluation.benchmarks import SourceOptions, load_benchmark
 from clpo_trl._evaluation.catalogue import parse_specs
 from clpo_trl._evaluation.overlap import find_overlap

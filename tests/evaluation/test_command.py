@@ -12,8 +12,8 @@ import pytest
 from clpo_trl._cli.eval import main
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.folder import claim
-from clpo_trl._evaluation.problems import problem_id
 from clpo_trl._runs.model_settings import ModelSettings
+from clpo_trl._text import problem_id
 from tests.evaluation.outputs import completions, results, sample_rows
 
 

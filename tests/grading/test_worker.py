@@ -10,11 +10,15 @@ from pathlib import Path
 import pytest
 
 from clpo_trl._errors import VerifierUnavailable
-from clpo_trl._grading import Outcome, answers_match, grade, math_reward, self_check, worker
+from clpo_trl._grading import Outcome, grade, math_reward, self_check, worker
 
 pytestmark = [pytest.mark.timeout(300), pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")]
 
 TOWER = "9^{9^{9^{9}}}"
+
+
+def answers_match(answer, gold):
+    return grade(f"\\boxed{{{answer}}}", gold).right
 
 
 @pytest.fixture

@@ -6,10 +6,11 @@ from typing import NamedTuple
 from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer
 
-from clpo_trl._data import DataOptions, make_prompt
+from clpo_trl._data import DataOptions
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.models import ModelFiles
 from clpo_trl._evaluation.options import Settings
+from clpo_trl._prompts import make_prompt
 
 _THINKING_TAGS = ("<think>", "</think>")
 

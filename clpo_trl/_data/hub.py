@@ -1,4 +1,4 @@
-"""Ask once whether the Hub answers, because its clients retry for minutes before they look in their cache."""
+"""Tell a Hub id from a path, and ask once whether the Hub answers."""
 
 import sys
 from collections.abc import Iterator
@@ -8,9 +8,19 @@ from functools import cache
 _PATIENCE_SECONDS = 5
 
 
+def is_hub_id(name: str) -> bool:
+    from huggingface_hub.utils import validate_repo_id
+
+    try:
+        validate_repo_id(name)
+    except ValueError:
+        return False
+    return True
+
+
 @contextmanager
 def offline_if_unreachable() -> Iterator[bool]:
-    """Yields whether the Hub is out of reach. If so, its clients read only their cache inside the block."""
+    """Yields whether the Hub is out of reach. If so, its clients read their cache at once, not after minutes."""
     from huggingface_hub import constants
 
     if not constants.HF_HUB_OFFLINE and _answers(constants.ENDPOINT):

@@ -1,8 +1,11 @@
-"""Take a source's instruction off a problem, and put the recipe's on."""
+"""From a problem to the text that the model sees. Training and evaluation both build their prompts here."""
 
-from clpo_trl._data.options import DEFAULT_INSTRUCTION, DataOptions
+from typing import Any, Protocol
 
-Prompt = list[dict[str, str]]
+Messages = list[dict[str, str]]
+
+DEFAULT_INSTRUCTION = "Reason step by step, then end with a line of the form\nAnswer: <answer>"
+PLAIN_ENDING = "\n\n"
 
 # They must match their sources to the letter: DAPO's opening and closing, Qwen's line, and verl's two.
 _SOURCE_INSTRUCTIONS = (
@@ -14,6 +17,13 @@ _SOURCE_INSTRUCTIONS = (
     'Let\'s think step by step and output the final answer after "####".',
     DEFAULT_INSTRUCTION,
 )
+
+
+class Wording(Protocol):
+    @property
+    def instruction(self) -> str | None: ...
+    @property
+    def system_prompt(self) -> str | None: ...
 
 
 def strip_instructions(text: str, instruction: str | None) -> str:
@@ -32,7 +42,7 @@ def strip_instructions(text: str, instruction: str | None) -> str:
             return text if bare == text.strip() else bare
 
 
-def make_prompt(problem: str, options: DataOptions) -> Prompt:
+def make_prompt(problem: str, options: Wording) -> Messages:
     """Chat messages that hold the bare problem verbatim, and the instruction once."""
     instruction = (options.instruction or "").strip()  # A recipe's bare `instruction:` is None.
     content = strip_instructions(problem, instruction)
@@ -40,3 +50,25 @@ def make_prompt(problem: str, options: DataOptions) -> Prompt:
         content = f"{content}\n\n{instruction}"
     system = [{"role": "system", "content": options.system_prompt}] if options.system_prompt else []
     return [*system, {"role": "user", "content": content}]
+
+
+def for_model(tokenizer: Any, messages: Messages, chat: bool = True) -> Messages | str:
+    """The messages, or else their text. A base model has no template to open its turn, so a blank line does that."""
+    if chat and tokenizer.chat_template:
+        return messages
+    return "\n\n".join(message["content"] for message in messages) + ("" if tokenizer.chat_template else PLAIN_ENDING)
+
+
+def render(tokenizer: Any, prompt: Any, template_kwargs: dict[str, Any] | None) -> str:
+    """A prompt as the model sees it."""
+    if isinstance(prompt, str):
+        return prompt
+    return str(
+        tokenizer.apply_chat_template(prompt, add_generation_prompt=True, tokenize=False, **(template_kwargs or {}))
+    )
+
+
+def token_ids(tokenizer: Any, prompts: list[Any], template_kwargs: dict[str, Any] | None) -> list[list[int]]:
+    """Of prompts that are all chats or all plain. A chat template writes its special tokens itself."""
+    texts = [render(tokenizer, prompt, template_kwargs) for prompt in prompts]
+    return tokenizer(texts, add_special_tokens=isinstance(prompts[0], str), verbose=False)["input_ids"]

@@ -1,0 +1,126 @@
+"""The gold as text, from whatever a column holds. The loader, the verifier and the leak check all read it here."""
+
+import math
+import re
+from decimal import Decimal
+from fractions import Fraction
+from numbers import Integral, Real
+
+from clpo_trl._errors import InputError
+from clpo_trl._grading.declarations import LONGEST_ANSWER, last_boxed
+from clpo_trl._grading.normalisation import normalise
+from clpo_trl._grading.numerals import read_number
+from clpo_trl._grading.wording import count_words
+from clpo_trl._text import excerpt, problem_key, repair_latex, tidy, without_thousands
+
+_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4})?", re.ASCII)
+FULL_WIDTH = str.maketrans("０１２３４５６７８９．－−", "0123456789.--")
+_GSM8K_ENDING = re.compile(r"(?:(?:^|\s)####|#### )[ \t]*+([^\n#]++)$")
+_NO_VALUE = re.compile(r"nan|n/a|null|<na>|-|#(?:N/A|NAME\?|[A-Z/0]+!)|#+", re.IGNORECASE)
+_PROSE_WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
+_FLOAT_DIGITS = 15
+# A gold with more prose than this is a worked solution, which no answer could match.
+_MOST_GOLD_WORDS = 20
+_RATIONAL = re.compile(r"-?\d{1,1000}(?:\.\d{1,1000}|/[1-9]\d{0,1000})?")
+_FRACTION = re.compile(r"^(-?)\\frac\{(\d+)\}\{(\d+)\}$")
+
+
+def gold_text(value: object, *, strict: bool = False) -> str:
+    """The gold in a value, or an `InputError` that says why it holds none.
+
+    `strict` is for files, which can be corrected before a run. It also refuses what is more often a slip than a gold.
+    """
+    if isinstance(value, str):
+        return _from_text(value, strict)
+    if isinstance(value, bool):
+        return str(value)
+    if isinstance(value, Integral):
+        return str(Decimal(int(value)))  # `str` refuses an int of more than 4,300 digits.
+    if isinstance(value, Decimal) and value.is_finite():
+        return _plain_number(str(value))
+    if isinstance(value, Real | Decimal):
+        return _from_float(float(value), strict)
+    if value is None or (isinstance(value, list) and not value):
+        raise InputError("the answer is empty. Fill it in, or remove the row.")
+    if isinstance(value, list) and len(value) == 1:
+        return gold_text(value[0], strict=strict)
+    if isinstance(value, list) and all(isinstance(item, int | float) for item in value):
+        return f"[{', '.join(gold_text(item, strict=strict) for item in value)}]"
+    raise InputError(
+        f"the answer {excerpt(value)} is not one text or number. Write it as one, or point at the part that is "
+        "meant with --solution_column (such as answer.0 or answer.value)."
+    )
+
+
+def usable_gold(value: object) -> str | None:
+    """The gold's text, or None if there is none that an answer could match."""
+    try:
+        text = gold_text(value)
+    except InputError:
+        return None
+    plain = normalise(text)
+    if len(plain) > LONGEST_ANSWER:
+        return None if read_number(plain) is None else text
+    return text if plain and count_words(plain) <= _MOST_GOLD_WORDS else None
+
+
+def gold_key(gold: str) -> Fraction | str:
+    """Equal for golds that are one number, or one text. No algebra: a doubt only costs a dropped problem."""
+    text = re.sub(r"\\[dt]frac", r"\\frac", problem_key(gold.strip("$")))
+    text = _FRACTION.sub(r"\1\2/\3", _ungrouped_number(text))
+    return Fraction(text) if _RATIONAL.fullmatch(text) else text
+
+
+def _from_float(value: float, strict: bool) -> str:
+    if not math.isfinite(value):
+        raise InputError(f"the answer is {value}, not a number. Fill it in, or remove the row.")
+    if value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    # Rounding removes the noise of arithmetic such as 0.1 + 0.2.
+    rounded = f"{value:.{_FLOAT_DIGITS}g}"
+    if strict and value.is_integer() and float(rounded) != value:
+        raise InputError(f"the answer {value!r} is a float too large to hold all its digits. Store answers as text.")
+    return _plain_number(repr(value) if value.is_integer() else rounded)
+
+
+def _from_text(raw: str, strict: bool) -> str:
+    if raw.encode(errors="replace").isdigit():  # Most golds, and the verifier reads one for each completion.
+        return raw
+    text = tidy(repair_latex(raw, is_formula=True)).translate(FULL_WIDTH)
+    # In many data sets `solution` is a worked text that ends in a box or, as in GSM8K, in "#### n".
+    if ending := _GSM8K_ENDING.search(text) if "\\boxed" not in text else None:
+        text = _ungrouped_number(ending[1].strip())
+    elif (boxed := last_boxed(text)) is not None:
+        text = boxed.strip()
+    elif strict and _is_worked(text):
+        raise InputError(
+            f"the answer {excerpt(text)} reads as a worked solution with no \\boxed{{}} or '#### n'. "
+            "Put its final answer in \\boxed{}, or choose the column of answers with --solution_column."
+        )
+    if not text:
+        raise InputError("the answer is empty. Fill it in, or remove the row.")
+    if _NO_VALUE.fullmatch(text):
+        raise InputError(f"the answer {text!r} stands for a missing value. Fill it in, or remove the row.")
+    if strict and text.lower().lstrip("+-") == "inf":
+        raise InputError(f"the answer {text!r} is what a division by zero leaves. Correct it, or write \\infty.")
+    return _plain_number(text) if _NUMBER.fullmatch(text) else text
+
+
+def _ungrouped_number(text: str) -> str:
+    return plain if _NUMBER.fullmatch(plain := without_thousands(text)) else text
+
+
+def _is_worked(text: str) -> bool:
+    words = len(_PROSE_WORD.findall(re.sub(r"\\[a-z]+\{[^{}]*\}", "", text)))
+    return "\\boxed" in text or words >= 8 or (words >= 3 and text.endswith(".")) or (words >= 3 and "\n" in text)
+
+
+def _plain_number(text: str) -> str:
+    """27.0 and 2.7E+01 become 27. Plain digits stay as they are: a leading zero may be part of the answer."""
+    if text.removeprefix("-").isdigit():
+        return text
+    number = Decimal(text)
+    if "e" in text.lower() and number and abs(number.adjusted()) > _FLOAT_DIGITS:
+        return text.lower().replace("e+", "e")
+    digits = f"{number:f}" if number else "0"
+    return digits.rstrip("0").removesuffix(".") if "." in digits else digits
