@@ -17,9 +17,9 @@ from typing import Any
 from clpo_trl._data import DataOptions, load_problems
 from clpo_trl._jobs.output_folder import is_finished
 from clpo_trl._jobs.recipes import read_recipe
-from clpo_trl._report.evaluations import Estimate, Scores, paired_difference, read_evaluation
+from clpo_trl._report.charts import points
+from clpo_trl._report.evaluations import BenchmarkScore, Estimate, paired_difference, read_evaluation
 from clpo_trl._report.sources import find_sources
-from clpo_trl._report.wording import points
 from clpo_trl._rewriting.numbers import numbers_in
 from clpo_trl._runs.log import FILE_NAME, read_records
 from clpo_trl._text import problem_key
@@ -78,7 +78,7 @@ def train(model: str, recipe: str, problems: Path, run: Path, tokens: int) -> st
     return f"{last['rollout']} | {last['metrics']['generated_tokens']:,.0f}"
 
 
-def evaluate(model: str | Path, name: str, folder: Path, samples: int) -> Scores:
+def evaluate(model: str | Path, name: str, folder: Path, samples: int) -> BenchmarkScore:
     recipe, output = read_recipe("demo/clpo"), folder / f"eval-{name}"
     options = {key: recipe[key] for key in ("instruction", "system_prompt", "max_completion_length", "temperature")}
     benchmark = f"mawps={folder / 'held_out.jsonl'}"
@@ -90,7 +90,7 @@ def with_interval(estimate: Estimate, signed: bool = False) -> str:
     return "{} ({} to {})".format(*(points(fraction, signed) for fraction in estimate))
 
 
-def gain(scores: Scores, baseline: Scores) -> str:
+def gain(scores: BenchmarkScore, baseline: BenchmarkScore) -> str:
     paired = paired_difference(scores, baseline)
     assert paired is not None
     return "" if scores is baseline else with_interval(paired[0], signed=True)

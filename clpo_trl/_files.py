@@ -1,10 +1,12 @@
-"""Write to a run's folder safely: one run at a time, and with a clear word when the disk is full."""
+"""Files that last: one writer for a folder, a file replaced whole or not at all, and a clear word when that fails."""
 
+import errno
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -14,20 +16,55 @@ GB = 2**30
 
 
 @contextmanager
-def locked(folder: str | Path) -> Iterator[None]:
-    """Hold the folder's lock, which the system releases if this process dies. A thread may take it more than once."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    held = FileLock(Path(folder).resolve() / "_lock", is_singleton=True)
+def locked(
+    folder: str | Path, holder: str = "Another run is using", name: str = "_lock", reentrant: bool = True
+) -> Iterator[None]:
+    """Make the folder and hold its lock, which the system releases if this process dies.
+
+    If `reentrant`, a thread may take it more than once.
+    """
+    folder = Path(folder)
     try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder.resolve() / name, is_singleton=reentrant)
         held.acquire(blocking=False)
     except Timeout:
-        raise InputError(
-            f"Another run is using {folder}. Wait for it, stop it, or choose another output_dir."
-        ) from None
+        raise InputError(f"{holder} {folder}. Wait for it, stop it, or choose another output_dir.") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):  # Some cluster file systems have no locks.
+            raise InputError(f"{folder} cannot be written to: {error.strerror}. Choose another output_dir.") from None
     try:
         yield
     finally:
         held.release()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A draft that takes the place of `path` if the block ends well. A kill leaves the old file or the new one."""
+    # The folder may be a running run's, and its pushes to the Hub leave out names that start with `_`.
+    draft = path.with_name(f"_{path.name[:40]}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            flush(file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def flush(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+@contextmanager
+def reading(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"{error.filename or path} cannot be read: {error.strerror or error}"
+        raise InputError(f"{cause}. Check the path and its permissions.") from error
 
 
 def free_bytes(path: Path) -> int:

@@ -56,7 +56,11 @@ def for_model(tokenizer: Any, messages: Messages, chat: bool = True) -> Messages
     """The messages, or else their text. A base model has no template to open its turn, so a blank line does that."""
     if chat and tokenizer.chat_template:
         return messages
-    return "\n\n".join(message["content"] for message in messages) + ("" if tokenizer.chat_template else PLAIN_ENDING)
+    return plain_text(messages) + ("" if tokenizer.chat_template else PLAIN_ENDING)
+
+
+def plain_text(messages: Messages) -> str:
+    return "\n\n".join(message["content"] for message in messages)
 
 
 def render(tokenizer: Any, prompt: Any, template_kwargs: dict[str, Any] | None) -> str:

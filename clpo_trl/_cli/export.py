@@ -13,11 +13,11 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--output", type=Path, metavar="FILE", required=True, help="a .jsonl, .json or .parquet file")
     args = parser.parse_intermixed_args(argv)
 
-    from clpo_trl._report.export import export_rewrites  # not before --help has had its turn
+    from clpo_trl._report.export import export  # not before --help has had its turn
 
-    counts = export_rewrites([run.expanduser() for run in args.runs], args.output.expanduser())
-    total = f"{counts.total():,}"
+    counts = export(*args.runs, output=args.output)
+    total = f"{sum(counts.values()):,}"
     print(f"{total} rewrites read")
-    for outcome, count in (+counts).items():
+    for outcome, count in counts.items():
         print(f"{count:>{len(total)},} {outcome}")
     print(args.output)

@@ -19,6 +19,6 @@ def main(argv: list[str]) -> None:
     parser.add_argument("--output", type=Path, metavar="FILE", help="default: report.html in the first run's folder")
     args = parser.parse_intermixed_args(argv)
 
-    from clpo_trl._report.page import write_report  # not before --help has had its turn
+    from clpo_trl._report.page import report  # not before --help has had its turn
 
-    print(write_report([run.expanduser() for run in args.runs], args.output and args.output.expanduser()))
+    print(report(*args.runs, output=args.output).path)

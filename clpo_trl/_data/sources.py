@@ -13,6 +13,7 @@ from clpo_trl._data.hub import is_hub_id
 from clpo_trl._data.json_files import read_json
 from clpo_trl._data.table_files import read_table
 from clpo_trl._errors import InputError
+from clpo_trl._files import reading
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def read_rows(
     if not name.strip():
         raise InputError(f"The data set's name is empty. Give a Hub id, a folder, or a {_FORMATS} file.")
     path = Path(os.path.expanduser(name))
-    try:
+    with reading(name):
         if path.is_dir():
             yield from _read_folder(path, config, split)
         elif path.exists():
@@ -38,10 +39,6 @@ def read_rows(
             yield from _read_hub(name.removeprefix(_HUB_PREFIX), config, split)
         else:
             raise InputError(_not_found(name, path))
-    except OSError as error:
-        raise InputError(
-            f"{error.filename or name} cannot be read: {error.strerror or error}. Check the path and its permissions."
-        ) from error
 
 
 def _read_folder(folder: Path, config: str | None, split: str) -> Iterator[SourceRow]:

@@ -4,8 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from clpo_trl._evaluation.benchmarks import Benchmark, Unavailable, load_benchmark
-from clpo_trl._evaluation.catalogue import parse_specs
+from clpo_trl._evaluation.benchmarks import Benchmark, Unavailable, load_benchmark, parse_specs
 from clpo_trl._prompts import strip_instructions
 from clpo_trl._text import loose_key
 

@@ -1,20 +1,28 @@
-"""`results.json`: from the verdicts on a benchmark's samples to its figures."""
+"""From the verdicts on a benchmark's samples to its figures and their intervals: in `results.json`, and as a table."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from pathlib import Path
-from statistics import fmean
+from statistics import NormalDist, fmean
 from typing import Any
 
-from clpo_trl._evaluation.files import replacing
-from clpo_trl._evaluation.intervals import interval
+from clpo_trl._files import replacing
 from clpo_trl._statistics import ks_up_to, pass_at_k
 
 FILE_NAME = "results.json"
 FORMAT = "clpo-eval"
 VERSION = 1
+
+_Z = NormalDist().inv_cdf(0.975)
+_REASONS = {
+    "pictures": "that need a picture",
+    "repeats": "that repeat another",
+    "conflicting": "with conflicting answers",
+    "unfinished": "that lack samples",
+}
 
 
 class Verdict(Enum):
@@ -53,3 +61,71 @@ def write_results(results: Mapping[str, Any], folder: Path) -> Path:
     with replacing(folder / FILE_NAME) as file:
         file.write(json.dumps(results, indent=2).encode() + b"\n")
     return folder / FILE_NAME
+
+
+def interval(scores: Sequence[float]) -> tuple[float, float]:
+    """A 95% interval for the mean of one score per problem.
+
+    It is the normal interval after adding z²/2 (about two) imaginary problems at each end of the scale. On scores of
+    0 and 1 that is the Agresti-Coull interval. Unlike a bootstrap, it keeps a width when every problem scores the same.
+    """
+    return _padded_interval(scores, {0.0: _Z**2 / 2, 1.0: _Z**2 / 2})
+
+
+def gain_interval(gains: Sequence[float]) -> tuple[float, float]:
+    """The same for paired differences. With one sample a problem, it is Agresti and Min's interval."""
+    return _padded_interval(gains, {-1.0: 0.5, 0.0: 1.0, 1.0: 0.5})
+
+
+def _padded_interval(scores: Sequence[float], imaginary: dict[float, float]) -> tuple[float, float]:
+    """`imaginary` gives the number of problems to add at each score, the ends of the scale among them."""
+    weighted = [*((score, 1.0) for score in scores), *imaginary.items()]
+    count = len(scores) + sum(imaginary.values())
+    centre = sum(score * weight for score, weight in weighted) / count
+    variance = sum((score - centre) ** 2 * weight for score, weight in weighted) / count
+    margin = _Z * math.sqrt(variance / count)
+    return max(min(imaginary), centre - margin), min(max(imaginary), centre + margin)
+
+
+def format_table(results: Mapping[str, Any]) -> str:
+    benchmarks = results["benchmarks"]
+    keys = [f"pass@{k}" for k in sorted({k for entry in benchmarks.values() for k in ks_up_to(entry["samples"])})]
+    rows = [["benchmark", "problems", "n", *keys, "cut off", "unanswered"]]
+    notes = ["Percentages, with 95% intervals over problems."]
+    for name, entry in benchmarks.items():
+        shares = [_percent(entry[key]) for key in ("cut_off", "unanswered")]
+        rows.append(
+            [name, f"{entry['problems']:,}", str(entry["samples"]), *(_cell(entry, key) for key in keys), *shares]
+        )
+        if left_out := {reason: count for reason, count in entry["left_out"].items() if reason != "limit"}:
+            reasons = (f"{count:,} {_REASONS.get(reason, reason)}" for reason, count in left_out.items())
+            notes.append(f"{name} leaves out {', '.join(reasons)}.")
+        if entry["ungraded"]:
+            notes.append(
+                f"{name}: the verifier gave up on {_percent(entry['ungraded'])}% of samples. They count as wrong."
+            )
+    if limited := [name for name, entry in benchmarks.items() if "limit" in entry["left_out"]]:
+        notes.append(f"Only a part, because of --limit: {', '.join(limited)}.")
+    if len(benchmarks) > 1:
+        entries = benchmarks.values()
+        means = [_percent(fmean(e[key] for e in entries)) if all(key in e for e in entries) else "" for key in keys]
+        rows.append(["mean", "", "", *means, "", ""])
+    if any(entry["unanswered"] > 0.25 for entry in benchmarks.values()) and not results["settings"]["lenient"]:
+        notes.append("Many replies declare no answer. --lenient takes their last number, and needs no new samples.")
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+    return "\n".join([*lines, "", *notes])
+
+
+def _cell(entry: Mapping[str, Any], key: str) -> str:
+    if key not in entry:
+        return ""
+    # The other intervals are in results.json; here they would make the table too wide.
+    if key not in ("pass@1", f"pass@{entry['samples']}"):
+        return _percent(entry[key])
+    low, high = entry["intervals"][key]
+    return f"{_percent(entry[key])} [{_percent(low)}, {_percent(high)}]"
+
+
+def _percent(fraction: float) -> str:
+    return f"{100 * fraction:.1f}"

@@ -1,35 +1,59 @@
 """One evaluation: check everything, draw the samples that are missing, and score them."""
 
 import logging
-import time
-from collections.abc import Iterator
+import os
+import sys
 from contextlib import closing
 from dataclasses import asdict, replace
 from typing import Any
 
+from tqdm import tqdm
+
 from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import samples
-from clpo_trl._evaluation.benchmarks import Benchmark, load_benchmark
-from clpo_trl._evaluation.catalogue import parse_specs, resembles
-from clpo_trl._evaluation.folder import SampleKey, claim, earlier_work, refuse_other_settings
+from clpo_trl._evaluation.benchmarks import Benchmark, load_benchmark, parse_specs, resembles
 from clpo_trl._evaluation.models import find_model
-from clpo_trl._evaluation.options import EvalOptions, resolve_settings
-from clpo_trl._evaluation.problems import choose
-from clpo_trl._evaluation.readers import read_math
-from clpo_trl._evaluation.samples import Header, Plan, Sample
-from clpo_trl._evaluation.sampling.adapters import place_adapter
-from clpo_trl._evaluation.sampling.hardware import resolve_engine, visible_gpus, worker_devices
-from clpo_trl._evaluation.scoring import score
+from clpo_trl._evaluation.options import EvalOptions, checked_options, resolve_settings
+from clpo_trl._evaluation.problems import choose, read_math
+from clpo_trl._evaluation.samples import (
+    BenchmarkPlan,
+    Header,
+    SampleKey,
+    SavedSample,
+    claim,
+    earlier_work,
+    refuse_other_settings,
+)
+from clpo_trl._evaluation.sampling.placement import place_adapter, resolve_engine, visible_gpus, worker_devices
+from clpo_trl._evaluation.sampling.workers import Job
+from clpo_trl._evaluation.scoring import regrade, score
 from clpo_trl._grading import self_check
+from clpo_trl._prompts import PLAIN_ENDING
 from clpo_trl._runs.model_settings import ModelSettings
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_BETWEEN_REPORTS = 30
+_SECONDS_BETWEEN_REPORTS = 30  # In a log file.
 
 
-def evaluate(options: EvalOptions) -> dict[str, Any]:
+def evaluate(model: str | os.PathLike[str] | None = None, **options: Any) -> dict[str, Any]:
+    """Score a model on benchmarks, as `clpo eval` does, and return what `results.json` holds.
+
+    Args:
+        model: A Hub id, a checkpoint or a LoRA adapter. Leave it out to regrade a file of `samples`.
+        **options: The flags of `clpo eval --help`, by name. `benchmarks` and `output_dir` are required with a model.
+
+    Raises:
+        InputError: If an option, the model or the data is wrong.
+    """
+    asked = checked_options({"model": model, **options})
+    if asked.samples is not None:
+        return regrade(asked.samples, asked.output_dir or None, asked.lenient)
+    return _sample_and_score(asked)
+
+
+def _sample_and_score(options: EvalOptions) -> dict[str, Any]:
     benchmarks = _load_benchmarks(options)
     model = find_model(options.model, options.revision)
     trained = model.settings() or ModelSettings()
@@ -46,21 +70,26 @@ def evaluate(options: EvalOptions) -> dict[str, Any]:
         if fault := driver_fault():
             raise InputError(fault)
         gpus = visible_gpus()
-        engine = place_adapter(resolve_engine(options.engine, gpus), model, options.engine.dtype)
+        engine = place_adapter(resolve_engine(options, gpus), model, options.dtype)
         recorded |= {"backend": engine.backend, "dtype": engine.dtype}
         if model.adapter and engine.backend == "vllm":
             recorded["adapter"] = "merged" if engine.merge_adapter else "unmerged"
+        from clpo_trl._evaluation.sampling.draw import Codec, draw
+
+        codec = Codec(model, settings, engine.trust_remote_code)
+        if codec.is_base_model:
+            recorded["prompt_ending"] = PLAIN_ENDING
         refuse_other_settings(path, earlier, recorded)
         self_check()  # Not after hours of sampling.
-        from clpo_trl._evaluation.sampling.draw import Wanted, draw
 
         lenient = bool(trained.lenient) if options.lenient is None else options.lenient
         plans = {
-            b.name: Plan(b.source, options.num_samples, [p.id for p in b.problems], b.left_out) for b in benchmarks
+            b.name: BenchmarkPlan(b.source, options.num_samples, [p.id for p in b.problems], b.left_out)
+            for b in benchmarks
         }
         header = Header(options.model, recorded, lenient, {**(earlier.benchmarks if earlier else {}), **plans})
         wanted = [
-            Wanted(benchmark.name, problem, index)
+            SavedSample(benchmark.name, problem.id, index, problem.text, problem.gold, problem.rule, "", False)
             for benchmark in benchmarks
             for problem in benchmark.problems
             for index in range(options.num_samples)
@@ -71,9 +100,11 @@ def evaluate(options: EvalOptions) -> dict[str, Any]:
         logger.info("%d of %d samples are already saved in %s.", total - len(wanted), total, path)
         with samples.open_for_samples(path, header) as file:
             if wanted:
-                drawn = draw(wanted, model, settings, engine, worker_devices(engine, gpus), folder / ".merged")
+                job = Job(model, settings, engine, codec.end_tokens)
+                drawn = draw(wanted, codec, job, worker_devices(engine, gpus), folder / ".merged")
+                pause = 0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_REPORTS
                 with closing(drawn):  # Stops the workers after Ctrl-C or a full disk.
-                    for sample in _with_progress(drawn, total - len(wanted), total):
+                    for sample in tqdm(drawn, total=total, initial=total - len(wanted), mininterval=pause):
                         samples.append(file, sample)
                         done.add(sample.key)
         return score(_finished(header, done), samples.read_samples(path), folder)
@@ -84,7 +115,7 @@ def _load_benchmarks(options: EvalOptions) -> list[Benchmark]:
     benchmarks, faults = [], []
     for spec in parse_specs(options.benchmarks):
         try:
-            benchmark = load_benchmark(spec, options.source, options.seed)
+            benchmark = load_benchmark(spec, options, options.seed)
         except InputError as error:
             faults.append(str(error))
             continue
@@ -113,12 +144,3 @@ def _finished(header: Header, done: set[SampleKey]) -> Header:
         else:
             logger.warning("%s is unfinished, and not in the results. Name it in --benchmarks to finish it.", name)
     return replace(header, benchmarks=finished)
-
-
-def _with_progress(drawn: Iterator[Sample], saved: int, total: int) -> Iterator[Sample]:
-    reported = time.monotonic()
-    for count, sample in enumerate(drawn, start=saved + 1):
-        yield sample
-        if count == total or time.monotonic() - reported > _SECONDS_BETWEEN_REPORTS:
-            reported = time.monotonic()
-            logger.info("%d of %d samples saved (%s).", count, total, sample.benchmark)

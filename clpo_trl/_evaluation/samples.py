@@ -1,23 +1,26 @@
-"""`samples.jsonl`: a header that says what is sampled and how, then one line for each completion."""
+"""`samples.jsonl`: a header, then a line for each completion. One run writes it at a time, and all sample alike."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.files import replacing
+from clpo_trl._evaluation.benchmarks import Benchmark
 from clpo_trl._evaluation.problems import Rule, RuleKind
-from clpo_trl._files import require_known_version
+from clpo_trl._files import locked, reading, replacing, require_known_version
 
 FILE_NAME = "samples.jsonl"
 FORMAT = "clpo-samples"
 VERSION = 1
 
+SampleKey = tuple[str, str, int]
+
 
 @dataclass(frozen=True)
-class Plan:
+class BenchmarkPlan:
     """The samples that one benchmark's score is made of. The file may hold more, from a run with a higher limit."""
 
     source: str
@@ -32,11 +35,11 @@ class Header:
     settings: dict[str, Any]
     """Whatever shapes a completion. Samples made under different settings never share a file."""
     lenient: bool
-    benchmarks: dict[str, Plan]
+    benchmarks: dict[str, BenchmarkPlan]
 
 
 @dataclass(frozen=True)
-class Sample:
+class SavedSample:
     benchmark: str
     problem_id: str
     sample: int
@@ -48,13 +51,13 @@ class Sample:
     tokens: int | None = None
 
     @property
-    def key(self) -> tuple[str, str, int]:
+    def key(self) -> SampleKey:
         return self.benchmark, self.problem_id, self.sample
 
 
 def read_header(path: Path) -> Header | None:
     """None if the file is not one of ours."""
-    with path.open("rb") as file:
+    with reading(path), path.open("rb") as file:
         line = file.readline()
     try:
         stored = json.loads(line)
@@ -64,19 +67,22 @@ def read_header(path: Path) -> Header | None:
         return None
     require_known_version(stored, VERSION, path)
     try:
-        plans = {name: Plan(**plan | {"samples": int(plan["samples"])}) for name, plan in stored["benchmarks"].items()}
+        plans = {
+            name: BenchmarkPlan(**plan | {"samples": int(plan["samples"])})
+            for name, plan in stored["benchmarks"].items()
+        }
         return Header(stored["model"], dict(stored["settings"]), stored["lenient"], plans)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{path}, line 1: the header is damaged ({error!r}). Restore the file.") from None
 
 
-def read_samples(path: Path) -> Iterator[Sample]:
+def read_samples(path: Path) -> Iterator[SavedSample]:
     for number, line in enumerate(_sample_lines(path), start=2):
         if line.isspace():
             continue
         try:
             stored = json.loads(line)
-            sample = Sample(**{**stored, "rule": Rule(**stored["rule"])})
+            sample = SavedSample(**{**stored, "rule": Rule(**stored["rule"])})
             texts = (sample.benchmark, sample.problem_id, sample.problem, sample.gold, sample.completion)
             if sample.rule.kind not in get_args(RuleKind) or not all(isinstance(text, str) for text in texts):
                 raise ValueError("a field has the wrong type")
@@ -96,7 +102,7 @@ def open_for_samples(path: Path, header: Header) -> BinaryIO:
     return path.open("ab")
 
 
-def append(file: BinaryIO, sample: Sample) -> None:
+def append(file: BinaryIO, sample: SavedSample) -> None:
     file.write(_line(asdict(sample)))
     file.flush()
 
@@ -120,3 +126,49 @@ def _is_json(line: bytes) -> bool:
     except ValueError:
         return False
     return True
+
+
+@contextmanager
+def claim(output_dir: str) -> Iterator[Path]:
+    """Not a run's lock, because a running run's folder may take an evaluation too."""
+    folder = Path(output_dir).expanduser()
+    with locked(folder, "Another evaluation is running in", ".lock", reentrant=False):
+        yield folder
+
+
+def earlier_work(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[Header | None, set[SampleKey]]:
+    """The header and the samples that `path` already has. A file with no samples binds nothing."""
+    if not path.exists():
+        return None, set()
+    header = read_header(path)
+    if header is None:
+        raise InputError(f"{path} was not written by clpo eval. Move it away, or change --output_dir.")
+    problems = {(benchmark.name, problem.id): problem for benchmark in benchmarks for problem in benchmark.problems}
+    done = set()
+    for sample in read_samples(path):
+        now = problems.get((sample.benchmark, sample.problem_id))
+        if now and (now.text, now.gold, now.rule) != (sample.problem, sample.gold, sample.rule):
+            raise InputError(
+                f"{path} has samples of {sample.benchmark}'s problem {now.id} with another wording, order of options "
+                "or gold. Use the same data and --seed as before, or change --output_dir."
+            )
+        done.add(sample.key)
+    return (header if done else None), done
+
+
+def refuse_other_settings(path: Path, earlier: Header | None, settings: Mapping[str, Any]) -> None:
+    if earlier is None:
+        return
+    before = {"adapter": "merged", "prompt_ending": "", **earlier.settings}  # As they were before being recorded.
+    changes = [
+        f"  the model's files are not those of {earlier.model} when it was sampled"
+        if key == "model_fingerprint"
+        else f"  {key} was {before.get(key)!r}, and is now {value!r}"
+        for key, value in settings.items()
+        if before.get(key) != value
+    ]
+    if changes:
+        advice = "Go back to the earlier settings to resume, or change --output_dir."
+        if before["prompt_ending"] != settings.get("prompt_ending", before["prompt_ending"]):
+            advice = "A base model's prompt now ends as it does in training. Change --output_dir, or use --samples."
+        raise InputError("\n".join([f"{path} holds samples made with different settings:", *changes, advice]))

@@ -1,23 +1,28 @@
-"""Grade saved samples. An evaluation ends with this too, so regrading its file gives the same figures."""
+"""Grade saved samples, ours or another tool's. An evaluation ends with this too, so regrading gives its figures."""
 
 import json
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from clpo_trl._data import SourceRow, read_gold, read_rows
+from clpo_trl._data.columns import fold_name
+from clpo_trl._data.problems import bare_problem
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import results, samples
-from clpo_trl._evaluation.files import replacing
-from clpo_trl._evaluation.folder import claim
-from clpo_trl._evaluation.foreign import read_foreign
+from clpo_trl._evaluation.problems import Rule
 from clpo_trl._evaluation.results import Verdict
 from clpo_trl._evaluation.rules import judge
-from clpo_trl._evaluation.samples import Header, Sample
+from clpo_trl._evaluation.samples import BenchmarkPlan, Header, SavedSample, claim
+from clpo_trl._files import replacing
+from clpo_trl._text import problem_id
 
 logger = logging.getLogger(__name__)
+
 
 GRADES_FILE_NAME = "grades.jsonl"
 
@@ -30,11 +35,8 @@ def regrade(source: str, output_dir: str | None, lenient: bool | None) -> dict[s
     path = path / samples.FILE_NAME if path.is_dir() else path
     if not path.is_file():
         raise InputError(f"{path}: no such file. Give --samples an evaluation's {samples.FILE_NAME}, or its folder.")
-    try:
-        ours = samples.read_header(path)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check its permissions.") from None
-    header, saved = (ours, samples.read_samples(path)) if ours else read_foreign(path)
+    ours = samples.read_header(path)
+    header, saved = (ours, samples.read_samples(path)) if ours else _read_foreign(path)
     header = header if lenient is None else replace(header, lenient=lenient)
     if output_dir is None:
         return score(header, saved, None)
@@ -45,7 +47,7 @@ def regrade(source: str, output_dir: str | None, lenient: bool | None) -> dict[s
         return score(header, saved, folder)
 
 
-def score(header: Header, saved: Iterable[Sample], folder: Path | None) -> dict[str, Any]:
+def score(header: Header, saved: Iterable[SavedSample], folder: Path | None) -> dict[str, Any]:
     """Grade the samples that `header` plans. In `folder`, write the results and the grade of each sample."""
     with replacing(folder / GRADES_FILE_NAME) if folder else nullcontext() as grades:
         verdicts = _grade(header, saved, grades)
@@ -70,7 +72,7 @@ def score(header: Header, saved: Iterable[Sample], folder: Path | None) -> dict[
     return found
 
 
-def _grade(header: Header, saved: Iterable[Sample], grades: BinaryIO | None) -> _Verdicts:
+def _grade(header: Header, saved: Iterable[SavedSample], grades: BinaryIO | None) -> _Verdicts:
     verdicts: _Verdicts = {name: {key: {} for key in plan.problem_ids} for name, plan in header.benchmarks.items()}
     for sample in saved:
         group = verdicts.get(sample.benchmark, {}).get(sample.problem_id)
@@ -94,3 +96,49 @@ def _grade(header: Header, saved: Iterable[Sample], grades: BinaryIO | None) -> 
             line = json.dumps({**where, "gold": sample.gold, "answer": answer, "verdict": verdict.value})
             grades.write(line.encode() + b"\n")
     return verdicts
+
+
+def _read_foreign(path: Path) -> tuple[Header, list[SavedSample]]:
+    """Another tool's completions: one row each, with `completion`, `gold`, and `problem` or `problem_id`."""
+    rows = [row._replace(values={fold_name(k): v for k, v in row.values.items()}) for row in read_rows(path)]
+    if not rows:
+        raise InputError(f"{path} has no rows. Give a file with a completion and its gold in each row.")
+    models = {str(row.values.get("model") or "") for row in rows}
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    golds: dict[tuple[str, str], str] = {}
+    samples = []
+    for row in rows:
+        completion, gold, text, identity = _fields(row)
+        name = str(row.values.get("benchmark") or path.stem)
+        if len(models) > 1:  # Several models' completions are not samples of one policy.
+            name = f"{name}/{row.values.get('model')}"
+        if golds.setdefault((name, identity), gold) != gold:
+            raise row.error(f"an earlier row gives this problem the gold {golds[name, identity]!r}. Make them agree.")
+        flagged = str(row.values.get("truncated")).strip().lower() in ("true", "yes", "1", "1.0")
+        truncated = flagged or row.values.get("finish_reason") == "length"
+        samples.append(SavedSample(name, identity, counts[name][identity], text, gold, Rule(), completion, truncated))
+        counts[name][identity] += 1
+    plans = {name: BenchmarkPlan(str(path), min(found.values()), list(found)) for name, found in counts.items()}
+    for name, plan in plans.items():
+        if max(counts[name].values()) > plan.samples:
+            logger.warning(
+                "%s: problems have unequal numbers of samples. The first %d of each count.", name, plan.samples
+            )
+    return Header((len(models) == 1 and models.pop()) or path.stem, {}, False, plans), samples
+
+
+def _fields(row: SourceRow) -> tuple[str, str, str, str]:
+    values = row.values
+    text, given_id = values.get("problem"), values.get("problem_id")
+    if not isinstance(values.get("completion"), str) or "gold" not in values or (not text and given_id is None):
+        raise row.error(
+            "a sample needs 'completion' (text), 'gold', and 'problem' or 'problem_id'. "
+            f"This row has: {', '.join(values)}."
+        )
+    try:
+        gold = read_gold(values["gold"])
+        # Cleaned as a benchmark's problem is, so that it gets the same id and pairs with it in a report.
+        text = bare_problem(str(text)) if text else ""
+    except InputError as error:
+        raise row.error(str(error)) from None
+    return values["completion"], gold, text, problem_id(text) if text else str(given_id)

@@ -1,4 +1,4 @@
-"""Line and bar charts as Plotly's JSON. Colour always stands for a run, never for anything else."""
+"""Line and bar charts as Plotly's JSON, and numbers as a reader wants them. Colour only ever stands for a run."""
 
 import html
 import math
@@ -113,7 +113,7 @@ def bar_figure(
     """Horizontal bars, from each run's value and its label by category."""
     traces = []
     for key, values in bars.items():
-        # Rows are numbered, since two long categories may be cut to the same text.
+        # _Exported are numbered, since two long categories may be cut to the same text.
         shown = [(row, *values[category]) for row, category in enumerate(categories) if category in values]
         traces.append(
             {
@@ -123,7 +123,7 @@ def bar_figure(
                 "y": [row for row, _, _ in shown],
                 "x": [value for _, value, _ in shown],
                 "text": [label for _, _, label in shown],
-                "customdata": [_plain(categories[row]) for row, _, _ in shown],
+                "customdata": [_escaped(categories[row]) for row, _, _ in shown],
                 "textposition": "outside",
                 "textfont": {"size": 11},
                 "constraintext": "none",
@@ -168,14 +168,14 @@ def _tick_label(name: str) -> str:
         first, rest = name[:cut].rstrip(), name[cut:]
     if len(rest) > _LABEL_WIDTH:
         rest = rest[: _LABEL_WIDTH - 1] + "…"
-    return "<br>".join(_plain(line) for line in (first, rest) if line)
+    return "<br>".join(_escaped(line) for line in (first, rest) if line)
 
 
 def _identity(key: Key) -> dict[str, str]:
-    return {"name": _plain(key.name), "meta": _plain(key.name)}
+    return {"name": _escaped(key.name), "meta": _escaped(key.name)}
 
 
-def _plain(text: str) -> str:
+def _escaped(text: str) -> str:
     """Plotly reads tags, links among them, in every label."""
     return html.escape(text, quote=False)
 
@@ -190,3 +190,26 @@ def _layout(x: dict[str, Any], y: dict[str, Any], height: int) -> dict[str, Any]
         "hovermode": "closest",
         "showlegend": False,  # the page's own legend wraps long names, where Plotly's covers the plot
     }
+
+
+def count(value: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if value >= max(0.9995 * size, 1e4):
+            return f"{value / size:.3g}{suffix}"
+    return f"{value:,.0f}"
+
+
+def time_unit(seconds: float) -> tuple[float, str]:
+    """The unit in which a time of this size reads best: its length in seconds, and its symbol."""
+    return (3600, "h") if seconds >= 7200 else (60, "min") if seconds >= 120 else (1, "s")
+
+
+def duration(seconds: float) -> str:
+    size, symbol = time_unit(seconds)
+    return f"{seconds / size:,.1f} {symbol}"
+
+
+def points(fraction: float, signed: bool = False) -> str:
+    """A fraction in percentage points."""
+    value = round(100 * fraction, 1) + 0.0  # adding turns -0.0 into 0.0
+    return (f"{value:+.1f}" if signed and value else f"{value:.1f}").replace("-", "−")

@@ -1,17 +1,23 @@
-"""Read `results.json`, and compare two evaluations problem by problem."""
+"""Read `results.json`, compare evaluations problem by problem, and draw their tables and curves."""
 
+import itertools
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.intervals import gain_interval
-from clpo_trl._evaluation.results import FORMAT, VERSION
-from clpo_trl._files import require_known_version
+from clpo_trl._evaluation.results import FORMAT, VERSION, gain_interval
+from clpo_trl._files import reading, require_known_version
+from clpo_trl._report.charts import Chart, Key, Line, axis, line_figure, percent_axis, points
 from clpo_trl._report.sources import Source
+from clpo_trl._report.tables import ABSENT, Cell, Table
+from clpo_trl._statistics import ks_up_to
+
+ALL_PAIRS_UP_TO = 4
+"""With more evaluations than this, each is compared with the first alone."""
 
 
 class Estimate(NamedTuple):
@@ -23,7 +29,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Scores:
+class BenchmarkScore:
     """One model on one benchmark."""
 
     pass_at: dict[int, Estimate]
@@ -41,14 +47,14 @@ class Evaluation:
     source: Source
     model: str
     settings: dict[str, Any]
-    benchmarks: dict[str, Scores]
+    benchmarks: dict[str, BenchmarkScore]
 
 
 def read_evaluation(source: Source) -> Evaluation:
+    with reading(source.file):
+        stored = source.file.read_bytes()
     try:
-        results = json.loads(source.file.read_bytes())
-    except OSError as error:
-        raise InputError(f"{source.file} cannot be read: {error.strerror}. Check its permissions.") from error
+        results = json.loads(stored)
     except ValueError:
         raise InputError(f"{source.file} is not valid JSON. Run `clpo eval` again to write it anew.") from None
     if not isinstance(results, dict) or results.get("format") != FORMAT:
@@ -62,7 +68,7 @@ def read_evaluation(source: Source) -> Evaluation:
         raise InputError(f"{source.file} is damaged: {cause}. Run `clpo eval` again to write it anew.") from None
 
 
-def paired_difference(scores: Scores, baseline: Scores) -> tuple[Estimate, int] | None:
+def paired_difference(scores: BenchmarkScore, baseline: BenchmarkScore) -> tuple[Estimate, int] | None:
     """The gain in pass@1 on the problems that both have, and their number. None if they share none."""
     gains = [
         right / scores.samples - baseline.right_by_problem[problem] / baseline.samples
@@ -86,11 +92,11 @@ def _fraction(value: Any) -> float:
     return float(value)
 
 
-def _scores(entry: dict[str, Any]) -> Scores:
+def _scores(entry: dict[str, Any]) -> BenchmarkScore:
     ks = sorted({1} | {int(name.removeprefix("pass@")) for name in entry if name.startswith("pass@")})
     if int(entry["samples"]) < 1:
         raise ValueError("a benchmark has no samples")
-    return Scores(
+    return BenchmarkScore(
         pass_at={k: Estimate(*map(_fraction, [entry[f"pass@{k}"], *entry["intervals"][f"pass@{k}"]])) for k in ks},
         samples=int(entry["samples"]),
         cut_off=_fraction(entry.get("cut_off") or 0),
@@ -99,3 +105,92 @@ def _scores(entry: dict[str, Any]) -> Scores:
         partial=not {"limit", "unfinished"}.isdisjoint(entry.get("left_out") or ()),
         right_by_problem={problem: int(right) for problem, right in entry["right_by_problem"].items()},
     )
+
+
+Evaluations = Mapping[Key, Evaluation]
+
+
+def score_table(evaluations: Evaluations) -> Table:
+    rows = [
+        [Cell(name), *(_score_cell(one.benchmarks.get(name)) for one in evaluations.values())]
+        for name in _names(evaluations)
+    ]
+    shared = [name for name in _names(evaluations) if all(name in one.benchmarks for one in evaluations.values())]
+    if len(shared) > 1:
+        means = [mean_of([one.benchmarks[name].pass_at[1] for name in shared]) for one in evaluations.values()]
+        label = Cell("Mean", [f"of {len(shared)} benchmarks" + (" that all have" if len(shared) < len(rows) else "")])
+        rows.append([label, *(Cell(points(mean.value), [_span(mean)]) for mean in means)])
+    head = [Cell("Benchmark"), *(Cell(key.name, [one.model], key) for key, one in evaluations.items())]
+    note = "pass@1 in percent, its 95% interval over problems, and the number of problems × samples of each."
+    return Table("scores", head, rows, [note])
+
+
+def difference_table(evaluations: Evaluations) -> Table | None:
+    pairs = list(itertools.combinations(evaluations, 2))
+    if len(evaluations) > ALL_PAIRS_UP_TO:
+        pairs = pairs[: len(evaluations) - 1]
+    names = _names(evaluations)
+    columns = [_differences(evaluations[key], evaluations[baseline], names) for baseline, key in pairs]
+    if all(cell == ABSENT for column in columns for cell in column):
+        return None
+    rows = [[Cell(name), *cells] for name, *cells in zip([*names, "Mean"], *columns, strict=True)]
+    head = [Cell("Benchmark"), *(Cell(key.name, [f"minus {baseline.name}"], key) for baseline, key in pairs)]
+    note = (
+        "Points of pass@1 on the problems that both were given, with a 95% interval; bold where it leaves out zero. "
+        "The interval covers the choice of problems and samples, not the luck of one training run."
+    )
+    return Table("differences", head, rows[:-1] if set(rows[-1][1:]) == {ABSENT} else rows, [note])
+
+
+def pass_at_k_charts(evaluations: Evaluations) -> list[Chart]:
+    charts = []
+    for number, name in enumerate(_names(evaluations)):
+        curves = {key: one.benchmarks[name].pass_at for key, one in evaluations.items() if name in one.benchmarks}
+        largest = max(max(curve) for curve in curves.values())
+        if largest == 1:
+            continue
+        lines = [
+            Line(key, list(curve), [at.value for at in curve.values()], [(at.low, at.high) for at in curve.values()])
+            for key, curve in curves.items()
+        ]
+        x = axis("k (samples per problem)", type="log", tickvals=ks_up_to(largest))
+        figure = line_figure(lines, x, percent_axis("pass@k", range=[-0.03, 1.03]))
+        charts.append(Chart(f"pass-at-k-{number}", name, "Bars are 95% intervals.", list(curves), figure))
+    return charts
+
+
+def _names(evaluations: Evaluations) -> list[str]:
+    return list(dict.fromkeys(name for one in evaluations.values() for name in one.benchmarks))
+
+
+def _span(estimate: Estimate, signed: bool = False) -> str:
+    return f"{points(estimate.low, signed)} to {points(estimate.high, signed)}"
+
+
+def _score_cell(scores: BenchmarkScore | None) -> Cell:
+    if scores is None:
+        return ABSENT
+    size = f"{len(scores.right_by_problem):,} problems × {scores.samples}" + (", only a part" if scores.partial else "")
+    shares = {"cut off": scores.cut_off, "unanswered": scores.unanswered, "ungraded": scores.ungraded}
+    lost = [f"{points(share)}% {name}" for name, share in shares.items() if share]
+    return Cell(points(scores.pass_at[1].value), [_span(scores.pass_at[1]), size, *lost])
+
+
+def _differences(evaluation: Evaluation, baseline: Evaluation, names: list[str]) -> list[Cell]:
+    """A cell for each benchmark, and one for their mean."""
+    cells, estimates = [], []
+    for name in names:
+        ours, theirs = evaluation.benchmarks.get(name), baseline.benchmarks.get(name)
+        if ours is None or theirs is None:
+            cells.append(ABSENT)
+        elif paired := paired_difference(ours, theirs):
+            estimates.append(paired[0])
+            cells.append(_difference_cell(paired[0], f"{paired[1]:,} problems"))
+        else:
+            cells.append(Cell("–", ["no problem in common"]))
+    return [*cells, _difference_cell(mean_of(estimates), f"{len(estimates)} benchmarks") if estimates[1:] else ABSENT]
+
+
+def _difference_cell(estimate: Estimate, size: str) -> Cell:
+    clear = estimate.low > 0 or estimate.high < 0
+    return Cell(points(estimate.value, signed=True), (f"{_span(estimate, signed=True)}, {size}",), strong=clear)

@@ -2,79 +2,72 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, Never
 
 from clpo_trl._data import read_gold
 from clpo_trl._data.problems import bare_problem
 from clpo_trl._errors import InputError
 from clpo_trl._grading.golds import gold_key
 from clpo_trl._methods.records import ACCEPTED
-from clpo_trl._report.output import replacing
 from clpo_trl._report.runs import LoggedRewrite, read_run
-from clpo_trl._report.sources import find_sources
+from clpo_trl._report.sources import AnyPath, Source, as_path, find_sources, output_file, refuse_unknown
 from clpo_trl._text import problem_key
 
-Rows = list[dict[str, Any]]
+# No CSV: its cells have no types, so the answer "1,000" or "1,2" could come back as another number.
+_SUFFIXES = (".jsonl", ".json", ".parquet")
 
 
-def export_rewrites(paths: Sequence[Path], output: Path) -> Counter[str]:
-    """Write the file. Returns how many rewrites were `written`, and how many were left out for each reason."""
-    sources = find_sources(paths)
-    for path in paths:
-        if not find_sources([path]).logs:
-            raise InputError(f"{path} is an evaluation, which has no rewrites. Give the output_dir of `clpo train`.")
-    with replacing(output, sources.files) as draft:
-        write = _WRITERS.get(output.suffix.lower())
-        if write is None:
-            raise InputError(f"{output} has no format that export writes. End --output in {', '.join(_WRITERS)}.")
-        selection = _Selection()
-        for source in sources.logs:
-            read_run(source, selection.add)
-        rows, counts = selection.finish()
+def export(*runs: AnyPath, output: AnyPath, **unknown: Never) -> dict[str, int]:
+    """Write the accepted rewrites as a data set, as `clpo export` does. A bad input raises `InputError`.
+
+    Args:
+        *runs: The `output_dir` of each run, finished or not.
+        output: A `.jsonl`, `.json` or `.parquet` file.
+
+    Returns:
+        How many rewrites were `written`, and how many were left out for each reason that occurred.
+    """
+    refuse_unknown(unknown)
+    sources, path = find_sources(runs), as_path(output)
+    for run in runs:
+        if not find_sources([run]).logs:
+            raise InputError(f"{run} is an evaluation, which has no rewrites. Give the output_dir of `clpo train`.")
+    with output_file(path, sources) as file:
+        if path.suffix.lower() not in _SUFFIXES:
+            raise InputError(f"{path} has no format that export writes. End --output in {', '.join(_SUFFIXES)}.")
+        rows, counts = _select(sources.logs)
         if not rows:
-            found = ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)
+            found = ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
             raise InputError(
-                f"There is no rewrite to export ({found or 'the logs hold none'}), so {output} was not written. "
+                f"There is no rewrite to export ({found or 'the logs hold none'}), so {path} was not written. "
                 "Give a CLPO run that has accepted a rewrite; `clpo report` shows what became of them."
             )
-        write(rows, draft)
-    return counts
+        _write(rows, path.suffix.lower(), file)
+    return counts | {"written": len(rows)}
 
 
-class _Selection:
-    """Applies the loader's own rules, so that it neither refuses the file nor drops a row of it."""
+def _select(logs: list[Source]) -> tuple[list[dict[str, Any]], dict[str, int]]:
+    """By the loader's own rules, so that it neither refuses the file nor drops a row. Counts what is left out."""
+    counts: Counter[str] = Counter()
+    problems: dict[str, tuple[LoggedRewrite, Counter[object]]] = {}  # The first copy, and the golds of all.
 
-    def __init__(self) -> None:
-        self._counts: Counter[str] = Counter()
-        self._by_problem: dict[str, LoggedRewrite] = {}
-        self._golds: dict[str, Counter[object]] = {}
-
-    def add(self, rewrite: LoggedRewrite) -> None:
+    def add(rewrite: LoggedRewrite) -> None:
         if rewrite.verdict != ACCEPTED:
-            self._counts["rejected in training"] += 1
+            counts["rejected in training"] += 1
             return
         try:
-            key = problem_key(bare_problem(rewrite.text))
-            gold = gold_key(read_gold(rewrite.solution))
+            key, gold = problem_key(bare_problem(rewrite.text)), gold_key(read_gold(rewrite.solution))
+            problems.setdefault(key, (rewrite, Counter()))[1][gold] += 1
         except InputError:
-            self._counts["without a usable problem or answer"] += 1
-            return
-        self._by_problem.setdefault(key, rewrite)
-        self._golds.setdefault(key, Counter())[gold] += 1
+            counts["without a usable problem or answer"] += 1
 
-    def finish(self) -> tuple[Rows, Counter[str]]:
-        rows, counts = [], self._counts.copy()
-        for key, rewrite in self._by_problem.items():
-            golds = self._golds[key]
-            if len(golds) > 1:
-                counts["with conflicting answers"] += golds.total()
-            else:
-                counts["repeated"] += golds.total() - 1
-                rows.append(_row(rewrite))
-        counts["written"] = len(rows)
-        return rows, counts
+    for log in logs:
+        read_run(log, add)
+    for _, golds in problems.values():
+        counts.update(
+            {"with conflicting answers": golds.total()} if len(golds) > 1 else {"repeated": golds.total() - 1}
+        )
+    return [_row(rewrite) for rewrite, golds in problems.values() if len(golds) == 1], dict(+counts)
 
 
 def _row(rewrite: LoggedRewrite) -> dict[str, Any]:
@@ -92,26 +85,13 @@ def _row(rewrite: LoggedRewrite) -> dict[str, Any]:
     }
 
 
-def _write_jsonl(rows: Rows, path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+def _write(rows: list[dict[str, Any]], suffix: str, file: BinaryIO) -> None:
+    if suffix == ".jsonl":
+        file.writelines(json.dumps(row, ensure_ascii=False).encode() + b"\n" for row in rows)
+    elif suffix == ".json":
+        file.write(json.dumps(rows, ensure_ascii=False, indent=1).encode())
+    else:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
 
-
-def _write_json(rows: Rows, path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        json.dump(rows, file, ensure_ascii=False, indent=1)
-
-
-def _write_parquet(rows: Rows, path: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    pq.write_table(pa.Table.from_pylist(rows), path)
-
-
-# No CSV: its cells have no types, so the answer "1,000" or "1,2" could come back as another number.
-_WRITERS: dict[str, Callable[[Rows, Path], None]] = {
-    ".jsonl": _write_jsonl,
-    ".json": _write_json,
-    ".parquet": _write_parquet,
-}
+        pq.write_table(pa.Table.from_pylist(rows), file)

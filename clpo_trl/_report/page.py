@@ -2,27 +2,85 @@
 
 import base64
 import hashlib
+import json
+import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Never
 
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from clpo_trl._report import benchmarks, tables, training_charts
+from clpo_trl._report import tables, training_charts
 from clpo_trl._report.charts import DASHES, SMOOTH_FROM, SMOOTH_RADIUS, Chart, Key, key_for
-from clpo_trl._report.evaluations import Evaluation, read_evaluation
-from clpo_trl._report.output import replacing
-from clpo_trl._report.packing import Block, Packer
-from clpo_trl._report.runs import Run, read_run
-from clpo_trl._report.sources import find_sources
+from clpo_trl._report.evaluations import Evaluation, difference_table, pass_at_k_charts, read_evaluation, score_table
+from clpo_trl._report.formulas import split_formulas, to_mathml
+from clpo_trl._report.runs import LoggedRewrite, Run, read_run
+from clpo_trl._report.sources import AnyPath, as_path, find_sources, output_file, refuse_unknown
 
 DEFAULT_NAME = "report.html"
+BLOCK_SIZE = 256
+
+
+class Block(NamedTuple):
+    rows: str
+    """Unpacked when the page opens, for search and filters."""
+    formulas: str
+    """Each formula's MathML. Unpacked only when one of the rows is shown."""
+
+
+class CardBlocks:
+    """The rewrites in compressed blocks, so that neither we nor the browser hold every formula at once."""
+
+    def __init__(self) -> None:
+        self._blocks: list[Block] = []
+        self._rows: list[dict[str, Any]] = []
+        self._formulas: dict[str, Any] = {}
+
+    def add(self, run: int, rewrite: LoggedRewrite) -> None:
+        """`assets/rewrites.js` reads these names."""
+        self._rows.append(
+            {
+                "run": run,
+                "rollout": rewrite.rollout,
+                "difficulty": rewrite.difficulty,
+                "fate": rewrite.fate,
+                "before": rewrite.accuracy,
+                "after": rewrite.rewrite_accuracy,
+                "original": self._pieces(rewrite.question),
+                "rewrite": self._pieces(rewrite.text),
+                "solution": None if rewrite.solution is None else self._answer_pieces(rewrite.solution),
+            }
+        )
+        if len(self._rows) == BLOCK_SIZE:
+            self._close_block()
+
+    def finish(self) -> list[Block]:
+        if self._rows:
+            self._close_block()
+        return self._blocks
+
+    def _pieces(self, text: str) -> list[str]:
+        pieces = split_formulas(text)
+        for formula in pieces[1::2]:
+            if formula not in self._formulas:
+                self._formulas[formula] = to_mathml(formula)
+        return pieces
+
+    def _answer_pieces(self, answer: str) -> list[str]:
+        """An answer is LaTeX with no delimiters."""
+        is_bare_latex = any(sign in answer for sign in "\\^") and len(split_formulas(answer)) == 1
+        return self._pieces(rf"\({answer}\)" if is_bare_latex else answer)
+
+    def _close_block(self) -> None:
+        self._blocks.append(Block(_packed(self._rows), _packed(self._formulas)))
+        self._rows, self._formulas = [], {}
 
 
 class Section(NamedTuple):
@@ -31,23 +89,33 @@ class Section(NamedTuple):
     charts: list[Chart]
 
 
-def write_report(paths: Sequence[Path], output: Path | None = None) -> Path:
-    """Returns where the page is: by default, beside the first run's log."""
-    sources = find_sources(paths)
-    output = output or sources.files[0].parent / DEFAULT_NAME
-    with replacing(output, sources.files) as draft:
+@dataclass(frozen=True)
+class Report:
+    path: Path
+
+
+def report(*runs: AnyPath, output: AnyPath | None = None, **unknown: Never) -> Report:
+    """Draw one HTML page, as `clpo report` does. A bad run, output or option raises `InputError`.
+
+    Args:
+        *runs: The `output_dir` of each run or evaluation, the baseline first.
+        output: The file to write. By default it is `report.html` in the first run's folder.
+    """
+    refuse_unknown(unknown)
+    sources = find_sources(runs)
+    path = sources.files[0].parent / DEFAULT_NAME if output is None else as_path(output)
+    with output_file(path, sources) as file:
         evaluations = [read_evaluation(source) for source in sources.results]
-        packer = Packer()
-        runs = {
-            key_for(source.name, index): read_run(source, partial(packer.add, index))
+        cards = CardBlocks()
+        logs = {
+            key_for(source.name, index): read_run(source, partial(cards.add, index))
             for index, source in enumerate(sources.logs)
         }
-        contents = _contents(runs, _keyed(evaluations, runs), packer.finish())
+        contents = _contents(logs, _keyed(evaluations, logs), cards.finish())
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
         # A folder's name may hold bytes that are no UTF-8.
-        with draft.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
-            file.writelines(environment.from_string(_asset("page.html")).generate(contents))
-    return output
+        environment.from_string(_asset("page.html")).stream(contents).dump(file, "utf-8", errors="replace")
+    return Report(path)
 
 
 def _keyed(evaluations: Sequence[Evaluation], runs: Mapping[Key, Run]) -> dict[Key, Evaluation]:
@@ -84,7 +152,7 @@ def _sections(runs: Mapping[Key, Run]) -> list[Section]:
 
 def _contents(runs: Mapping[Key, Run], evaluations: Mapping[Key, Evaluation], blocks: list[Block]) -> dict[str, Any]:
     sections = _sections(runs)
-    curves = benchmarks.pass_at_k_charts(evaluations)
+    curves = pass_at_k_charts(evaluations)
     charts = [*(chart for section in sections for chart in section.charts), *curves]
     scripts = [get_plotlyjs(), _asset("charts.js")]
     if blocks:
@@ -98,8 +166,8 @@ def _contents(runs: Mapping[Key, Run], evaluations: Mapping[Key, Evaluation], bl
         "sections": sections,
         "figures": {f"chart-{chart.id}": chart.figure for chart in charts if chart.figure},
         "smoothed": any(len(run.rollouts) >= SMOOTH_FROM for run in runs.values()) and 2 * SMOOTH_RADIUS + 1,
-        "scores": benchmarks.score_table(evaluations) if evaluations else None,
-        "differences": benchmarks.difference_table(evaluations),
+        "scores": score_table(evaluations) if evaluations else None,
+        "differences": difference_table(evaluations),
         "evaluation_settings": tables.differing_settings(
             "evaluation-settings", {key: evaluation.settings for key, evaluation in evaluations.items()}
         ),
@@ -121,3 +189,7 @@ def _asset(name: str) -> str:
 
 def _hash(script: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+
+
+def _packed(value: Any) -> str:
+    return base64.b64encode(zlib.compress(json.dumps(value, separators=(",", ":")).encode())).decode()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from clpo_trl._errors import InputError
+from clpo_trl._files import reading
 from clpo_trl._methods.records import ACCEPTED
 from clpo_trl._report.sources import Source
 from clpo_trl._rewriting.checks import REASONS
@@ -77,7 +78,12 @@ class Run:
         return self.source.name
 
     def total(self, prefix: str) -> float:
-        return sum(value for one in self.rollouts for name, value in one.metrics.items() if name.startswith(prefix))
+        return sum(self.totals(prefix).values())
+
+    def totals(self, prefix: str) -> dict[str, float]:
+        """The sum of each metric that starts with `prefix`, by the rest of its name."""
+        names = dict.fromkeys(name for one in self.rollouts for name in one.metrics if name.startswith(prefix))
+        return {name.removeprefix(prefix): sum(one.metrics.get(name, 0) for one in self.rollouts) for name in names}
 
 
 def read_run(source: Source, take: Callable[[LoggedRewrite], None]) -> Run:
@@ -99,10 +105,8 @@ def read_run(source: Source, take: Callable[[LoggedRewrite], None]) -> Run:
 
 
 def _records(source: Source) -> Iterator[dict[str, Any]]:
-    try:
+    with reading(source.file):
         yield from read_records(source.file)
-    except OSError as error:
-        raise InputError(f"{source.file} cannot be read: {error.strerror}. Check its permissions.") from error
 
 
 def _add(run: Run, record: dict[str, Any]) -> list[LoggedRewrite]:

@@ -4,8 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from clpo_trl._report import wording
-from clpo_trl._report.charts import Key
+from clpo_trl._report.charts import Key, count, duration
 from clpo_trl._report.runs import ACCEPTED_FATES, CARRIED, TRAINED, Run
 
 # They only say which run or model this is, and so always differ.
@@ -36,8 +35,8 @@ def overview(runs: Mapping[Key, Run]) -> Table:
             Cell(run.name, [run.model], key),
             _progress(run),
             _best_validation(run),
-            Cell(wording.count(run.total("tokens/"))),
-            Cell(wording.duration(run.total("seconds/"))),
+            Cell(count(run.total("tokens/"))),
+            Cell(duration(run.total("seconds/"))),
             _rewrites(run),
         ]
         for key, run in runs.items()

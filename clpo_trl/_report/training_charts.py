@@ -5,8 +5,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from clpo_trl._report import wording
-from clpo_trl._report.charts import Chart, Key, Line, axis, bar_figure, line_figure, percent_axis
+from clpo_trl._report.charts import Chart, Key, Line, axis, bar_figure, count, line_figure, percent_axis, time_unit
 from clpo_trl._report.runs import ACCEPTED_FATES, Measurement, Run
 
 Runs = Mapping[Key, Run]
@@ -47,14 +46,14 @@ def accuracy(runs: Runs) -> list[Chart]:
 
 
 def cost(runs: Runs) -> list[Chart]:
-    unit, symbol = wording.time_unit(max(run.total("seconds/") for run in runs.values()))
+    unit, symbol = time_unit(max(run.total("seconds/") for run in runs.values()))
     tokens = _from_zero("Generated tokens")
 
     def in_unit(seconds: float) -> str:
         return f"{seconds / unit:,.1f} {symbol}"
 
     return [
-        _by_phase(runs, "tokens", "Where the tokens went", axis("Generated tokens"), 1, wording.count),
+        _by_phase(runs, "tokens", "Where the tokens went", axis("Generated tokens"), 1, count),
         _by_phase(runs, "seconds", "Where the time went", axis(f"Time ({symbol})"), unit, in_unit),
         _over_rollouts(
             runs, "rollout-tokens", "Tokens per rollout", "In all three rounds.", tokens, derive=lambda one: one.tokens
@@ -194,13 +193,7 @@ def _by_phase(
 ) -> Chart:
     bars: dict[Key, dict[str, tuple[float, str]]] = {}
     for key, run in runs.items():
-        totals: dict[str, float] = {}
-        for one in run.rollouts:
-            for name, value in one.metrics.items():
-                if name.startswith(f"{kind}/"):
-                    phase = name.partition("/")[2]
-                    totals[phase] = totals.get(phase, 0) + value
-        if totals:
+        if totals := run.totals(f"{kind}/"):
             bars[key] = {_PHASES.get(phase, phase): (total / unit, worded(total)) for phase, total in totals.items()}
     if not bars:
         return _empty(runs, kind, title, "Not in the log.")
@@ -211,7 +204,7 @@ def _by_phase(
 def _fates(runs: Runs) -> Chart:
     title = "What became of the rewrites"
     bars = {
-        key: {fate: (count / run.fates.total(), f"{count:,}") for fate, count in run.fates.most_common()}
+        key: {fate: (n / run.fates.total(), f"{n:,}") for fate, n in run.fates.most_common()}
         for key, run in runs.items()
         if run.fates
     }
@@ -223,7 +216,7 @@ def _fates(runs: Runs) -> Chart:
 
 def _accuracy_change(runs: Runs) -> Chart:
     def bar(total: float, pairs: float) -> tuple[float, str]:
-        return total / pairs, f"{total / pairs:.0%} ({wording.count(pairs)})"
+        return total / pairs, f"{total / pairs:.0%} ({count(pairs)})"
 
     title = "Accuracy before and after"
     bars = {

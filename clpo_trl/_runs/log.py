@@ -3,14 +3,14 @@
 import itertools
 import json
 import math
-import os
+import shutil
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from clpo_trl._errors import InputError
-from clpo_trl._files import require_known_version, writing
+from clpo_trl._files import flush, replacing, require_known_version, writing
 from clpo_trl._methods.records import Rewrite
 
 FILE_NAME = "_run_log.jsonl"
@@ -26,9 +26,8 @@ class RunLog:
     def start(self, header: Mapping[str, Any], step: int, rollouts_done: int) -> None:
         """Begin a run at this step. Lines that it will write again, or cannot read, move to a numbered copy."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        draft = self.path.with_suffix(".tmp")
         superseded = damaged = False
-        with writing(self.path), draft.open("w", encoding="utf-8") as file:
+        with writing(self.path), replacing(self.path) as file:
             file.write(_line({"type": "run", "format": FORMAT, "version": VERSION, **header}))
             for record in self._salvaged():
                 if record is None:
@@ -41,20 +40,16 @@ class RunLog:
                     file.write(_line(record))
                 else:
                     superseded = True
-            _flush(file)
-        if superseded or damaged:
-            copy = next(path for n in itertools.count(1) if not (path := self.path.with_suffix(f".{n}.jsonl")).exists())
-            self.path.replace(copy)
-            if damaged:
-                warnings.warn(
-                    f"{self.path} was damaged, and is now {copy.name}. Its whole lines are kept.", stacklevel=2
-                )
-        draft.replace(self.path)
+            if superseded or damaged:
+                names = (self.path.with_suffix(f".{number}.jsonl") for number in itertools.count(1))
+                copy = shutil.copyfile(self.path, next(name for name in names if not name.exists()))
+        if damaged:
+            warnings.warn(f"{self.path} was damaged, and is now {copy.name}. Its whole lines are kept.", stacklevel=2)
 
     def append(self, kind: str, **values: Any) -> None:
-        with writing(self.path), self.path.open("a", encoding="utf-8") as file:
+        with writing(self.path), self.path.open("ab") as file:
             file.write(_line({"type": kind, **values}))
-            _flush(file)
+            flush(file)
 
     def _salvaged(self) -> Iterator[dict[str, Any] | None]:
         """The rollouts and validations of the log so far, with None for each line that is damaged."""
@@ -111,8 +106,8 @@ def rewrite_record(rewrite: Rewrite) -> dict[str, Any]:
     }
 
 
-def _line(record: Mapping[str, Any]) -> str:
-    return json.dumps(_strict(record), default=str) + "\n"
+def _line(record: Mapping[str, Any]) -> bytes:
+    return json.dumps(_strict(record), default=str).encode() + b"\n"
 
 
 def _strict(value: Any) -> Any:
@@ -122,8 +117,3 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _flush(file: Any) -> None:
-    file.flush()
-    os.fsync(file.fileno())

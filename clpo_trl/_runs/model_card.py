@@ -8,6 +8,8 @@ from typing import Any
 
 from huggingface_hub import ModelCard, ModelCardData
 
+from clpo_trl._data.hub import is_hub_id
+from clpo_trl._prompts import PLAIN_ENDING, make_prompt, plain_text
 from clpo_trl._runs.model_settings import ModelSettings
 
 PAPER = {
@@ -26,6 +28,39 @@ _SHOWN = (
     "medium_threshold beta hard_kl_scale non_hard_kl_scale loss_type epsilon num_generations generation_batch_size "
     "max_completion_length temperature learning_rate seed"
 )
+_TEMPLATE = """\
+---
+{{ card_data }}
+---
+
+# {{ title }}
+
+{{ "A LoRA adapter for" if library_name == "peft" else "A fine-tuned version of" }} {{ base }}, trained\
+{{ " on " ~ data if data }} with clpo-trl, which implements [CLPO](https://huggingface.co/papers/{{ paper.id }}) on \
+[TRL](https://github.com/huggingface/trl). In CLPO the model measures which problems it finds hard, rewrites them, and \
+trains on those it sometimes gets right.{{ " This run had rewriting switched off." if args.restructure == "none" }}
+
+## Use
+
+{{ usage }}
+{% if validation %}
+## Validation
+
+These weights, on the run's own validation problems.
+
+{{ validation }}
+{% endif %}
+## Training
+
+{{ training }}
+
+## Citation
+
+```bibtex
+{{ paper.citation }}
+```
+
+"""
 
 
 def model_card(
@@ -40,10 +75,8 @@ def model_card(
     steps: int,
     validation: Mapping[str, Any] | None,
 ) -> ModelCard:
-    base_id = base_model if _is_hub_id(base_model) else None
-    data_id = settings.dataset_name if _is_hub_id(settings.dataset_name) else None
-    base = f"[{_code(base_id)}](https://huggingface.co/{base_id})" if base_id else _code(os.path.basename(base_model))
-    data = f"[{_code(data_id)}](https://huggingface.co/datasets/{data_id})" if data_id else _code(settings.dataset_name)
+    base_id = base_model if _is_on_the_hub(base_model) else None
+    data_id = settings.dataset_name if _is_on_the_hub(settings.dataset_name) else None
     metadata = ModelCardData(
         base_model=base_id,
         datasets=[data_id] if data_id else None,
@@ -55,24 +88,23 @@ def model_card(
     rows = {"rollouts": steps // args._steps_per_rollout, "updates": steps}
     rows |= {key: getattr(args, key) for key in _SHOWN.split()}
     rows |= {package: version(package) for package in ("clpo-trl", "trl", "transformers", "torch")}
-    sections = [
-        f"# {_code(name)}",
-        f"{'A LoRA adapter for' if is_adapter else 'A fine-tuned version of'} {base}, trained"
-        f"{f' on {data}' if settings.dataset_name else ''} with clpo-trl, which implements "
-        f"[CLPO](https://huggingface.co/papers/{PAPER['id']}) on [TRL](https://github.com/huggingface/trl). In CLPO "
-        "the model measures which problems it finds hard, rewrites them, and trains on those it sometimes gets right."
-        + (" This run had rewriting switched off." if args.restructure == "none" else ""),
-        "## Use",
-        _fenced("python", _usage(location, settings)),
-    ]
-    if validation:
-        sections += ["## Validation", "These weights, on the run's own validation problems.", _table(validation)]
-    sections += ["## Training", _table(rows), "## Citation", _fenced("bibtex", PAPER["citation"])]
-    return ModelCard(f"---\n{metadata.to_yaml()}\n---\n\n" + "\n\n".join(sections) + "\n")
+    return ModelCard.from_template(
+        metadata,
+        template_str=_TEMPLATE,
+        base=_link(base_id, "") if base_id else _code(os.path.basename(base_model)),
+        data=_link(data_id, "datasets/") if data_id else settings.dataset_name and _code(settings.dataset_name),
+        usage=_fenced("python", _usage(location, settings)),
+        validation=validation and _table(validation),
+        training=_table(rows),
+        title=_code(name),
+        args=args,
+        paper=PAPER,
+    )
 
 
 def _usage(location: str, settings: ModelSettings) -> str:
-    question = "\n\n".join(filter(None, ["What is the sum of the first 20 odd numbers?", settings.instruction]))
+    question = "What is the sum of the first 20 odd numbers?"
+    messages = make_prompt(question, settings)
     lines = [
         "from transformers import AutoModelForCausalLM, AutoTokenizer",
         "",
@@ -80,14 +112,15 @@ def _usage(location: str, settings: ModelSettings) -> str:
         f'model = AutoModelForCausalLM.from_pretrained({location!r}, device_map="auto")',
     ]
     if settings.chat:
-        turns = [("system", settings.system_prompt), ("user", question)]
         extra = "".join(f", {key}={value!r}" for key, value in settings.chat_template_kwargs.items())
         lines += [
-            f"messages = {[{'role': role, 'content': text} for role, text in turns if text]!r}",
+            f"messages = {messages!r}",
             f'inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt"{extra})',
         ]
     else:
-        lines.append(f'inputs = tokenizer({question!r}, return_tensors="pt")')
+        # `clpo train` wrote the prompts if it recorded an instruction.
+        prompt = question if settings.instruction is None else plain_text(messages) + PLAIN_ENDING
+        lines.append(f'inputs = tokenizer({prompt!r}, return_tensors="pt")')
     lines += [
         f"output = model.generate(**inputs.to(model.device), max_new_tokens={settings.max_completion_length or 1024})",
         'print(tokenizer.decode(output[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True))',
@@ -95,8 +128,12 @@ def _usage(location: str, settings: ModelSettings) -> str:
     return "\n".join(lines)
 
 
-def _is_hub_id(name: str | None) -> bool:
-    return name is not None and re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) is not None and not os.path.exists(name)
+def _is_on_the_hub(name: str | None) -> bool:
+    return name is not None and "/" in name and is_hub_id(name) and not os.path.exists(name)
+
+
+def _link(hub_id: str, section: str) -> str:
+    return f"[{_code(hub_id)}](https://huggingface.co/{section}{hub_id})"
 
 
 def _table(rows: Mapping[str, Any]) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from clpo_trl._errors import InputError
+from clpo_trl._files import require_known_version
 
 FILE_NAME = "clpo_settings.json"
 VERSION = 1
@@ -32,9 +33,7 @@ class ModelSettings:
     def load(cls, path: str | Path) -> "ModelSettings":
         try:
             stored = json.loads(Path(path).read_bytes())
-            newer = stored["version"] > VERSION
-        except (ValueError, KeyError, TypeError) as error:
+        except ValueError as error:
             raise InputError(f"{path} is damaged ({error!r}). Restore it, or delete it to use the defaults.") from None
-        if newer:
-            raise InputError(f"{path} has format version {stored['version']}. Upgrade clpo-trl to read it.")
+        require_known_version(stored, VERSION, path)
         return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})

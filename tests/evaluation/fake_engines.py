@@ -4,26 +4,26 @@ import os
 import subprocess
 import sys
 
-from clpo_trl._evaluation.sampling.requests import Reply
+from clpo_trl._evaluation.sampling.workers import EngineReply
 
 
 def report_devices(job, requests):
     for request in requests:
-        yield Reply(request.number, [int(gpu) for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",")])
+        yield EngineReply(request.number, [int(gpu) for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",")])
 
 
 def stall_with_a_child(job, requests):
     """As vLLM does with tensor parallelism, while it loads. The reply names both processes."""
     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(900)"])
-    yield Reply(0, [os.getpid(), child.pid])
+    yield EngineReply(0, [os.getpid(), child.pid])
     child.wait()
 
 
 def raise_after_one(job, requests):
-    yield Reply(requests[0].number, [])
+    yield EngineReply(requests[0].number, [])
     raise RuntimeError("out of luck")
 
 
 def exit_after_one(job, requests):
-    yield Reply(requests[0].number, [])
+    yield EngineReply(requests[0].number, [])
     os._exit(3)

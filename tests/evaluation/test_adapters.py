@@ -15,8 +15,8 @@ from transformers import AutoModelForCausalLM
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.models import ModelFiles, find_model
 from clpo_trl._evaluation.options import EngineOptions
-from clpo_trl._evaluation.sampling import adapters, draw, hardware, transformers_engine, vllm_engine
-from clpo_trl._evaluation.sampling.requests import Job, Request
+from clpo_trl._evaluation.sampling import draw, placement, transformers_engine, vllm_engine
+from clpo_trl._evaluation.sampling.workers import EngineRequest, Job
 from tests.evaluation.outputs import completions, results
 from tests.evaluation.test_workers import NO_GPU, command
 from tests.rig import requires_vllm, run
@@ -51,7 +51,7 @@ def save_adapter(base, folder, **options):
 @pytest.fixture
 def on_a_gpu(monkeypatch):
     """The command chooses as it would with vLLM and a GPU, and transformers samples from what vLLM would be given."""
-    monkeypatch.setattr(hardware, "find_spec", lambda name: object())
+    monkeypatch.setattr(placement, "find_spec", lambda name: object())
     monkeypatch.setattr("clpo_trl._evaluation.run.visible_gpus", lambda: ["0"])
     monkeypatch.setattr(
         draw, "generate_in_workers", lambda _, job, requests, devices: transformers_engine.generate(job, requests)
@@ -78,7 +78,7 @@ def test_a_tensor_parallel_vllm_and_transformers_agree_on_an_adapter(coarse_base
 def test_vllms_own_limits_are_asked(tiny, tmp_path, caplog):
     engine = EngineOptions(backend="vllm", dtype="bfloat16")
     model = find_model(save_adapter(tiny, tmp_path, r=513))
-    assert adapters.place_adapter(engine, model, "auto").merge_adapter
+    assert placement.place_adapter(engine, model, "auto").merge_adapter
     assert "rank 513" in caplog.text
 
 
@@ -98,7 +98,7 @@ def test_an_adapter_that_vllm_cannot_take_is_merged_in_float32(options, tiny, ru
 
 
 def test_samples_of_a_merged_adapter_are_not_mixed_with_unmerged_ones(run_eval, on_a_gpu, adapter, monkeypatch):
-    monkeypatch.setattr(adapters, "_obstacle", lambda *_: None)
+    monkeypatch.setattr(placement, "_obstacle", lambda *_: None)
     usual = ("--model", adapter, "--backend", "vllm")
     path = run_eval(*usual) / "samples.jsonl"
     run_eval(*usual, "-n", 3)
@@ -127,4 +127,4 @@ def test_flashinfers_sampler_is_off_unless_asked_for(given, expected, monkeypatc
     for name in ("vllm.lora.request", "vllm.sampling_params"):
         monkeypatch.setitem(sys.modules, name, MagicMock())
     with pytest.raises(RuntimeError, match=f"started with {expected}"):
-        next(vllm_engine.generate(Job(ModelFiles(tmp_path), None, EngineOptions(), []), [Request(0, [1], 1, 0)]))
+        next(vllm_engine.generate(Job(ModelFiles(tmp_path), None, EngineOptions(), []), [EngineRequest(0, [1], 1, 0)]))

@@ -9,8 +9,8 @@ from huggingface_hub import constants
 
 from clpo_trl._data import hub
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.benchmarks import SourceOptions, load_benchmark
-from clpo_trl._evaluation.catalogue import parse_specs
+from clpo_trl._evaluation.benchmarks import load_benchmark, parse_specs
+from clpo_trl._evaluation.options import SourceOptions
 from clpo_trl._evaluation.overlap import find_overlap
 from clpo_trl._evaluation.problems import choose
 from clpo_trl._evaluation.results import Verdict

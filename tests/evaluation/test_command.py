@@ -1,17 +1,20 @@
 """The command in this process, on the tiny model with transformers, or on a script in place of the engine."""
 
+import errno
 import json
 import re
 import shutil
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from clpo_trl._cli.eval import main
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.folder import claim
+from clpo_trl._evaluation.run import evaluate
+from clpo_trl._evaluation.samples import claim
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._text import problem_id
 from tests.evaluation.outputs import completions, results, sample_rows
@@ -21,7 +24,7 @@ from tests.evaluation.outputs import completions, results, sample_rows
 def script(monkeypatch):
     """Replaces the engine by `script.reply(right_answer, call)`, and keeps the prompts and limits it was sent."""
     from clpo_trl._evaluation.sampling import transformers_engine
-    from clpo_trl._evaluation.sampling.requests import Reply
+    from clpo_trl._evaluation.sampling.workers import EngineReply
     from tests.tiny import tiny_tokenizer
 
     tokenizer = tiny_tokenizer()
@@ -31,7 +34,7 @@ def script(monkeypatch):
             prompt = tokenizer.decode(request.prompt)
             text = generate.reply(int(re.search(r"(\d+) \+ 1", prompt)[1]) + 1, len(generate.calls))
             generate.calls.append((prompt, request.max_tokens))
-            yield Reply(request.number, tokenizer.encode(text))
+            yield EngineReply(request.number, tokenizer.encode(text))
 
     generate.calls, generate.reply = [], lambda answer, call: f"Answer: {answer}<|im_end|>"
     monkeypatch.setattr(transformers_engine, "generate", generate)
@@ -107,7 +110,52 @@ def test_a_model_without_a_chat_template(run_eval, script, model_copy):
     with pytest.raises(InputError, match="--no-chat"):
         run_eval("--model", model_copy)
     run_eval("--model", model_copy, "--no-chat", "--instruction", "Answer:")
-    assert script.calls[0][0] == "What is 1 + 1?\n\nAnswer:"
+    assert script.calls[0][0] == "What is 1 + 1?\n\nAnswer:\n\n"  # as `clpo train` writes it
+
+
+def test_a_base_models_samples_are_not_mixed_with_those_of_the_earlier_prompt(run_eval, script, model_copy):
+    (model_copy / "chat_template.jinja").unlink()
+    path = run_eval("--model", model_copy, "--no-chat") / "samples.jsonl"
+    run_eval("--model", model_copy, "--no-chat", "-n", 3)
+    path.write_text(path.read_text().replace(', "prompt_ending": "\\n\\n"', ""))
+    with pytest.raises(InputError, match=r"(?s)prompt_ending was ''.*as it does in training"):
+        run_eval("--model", model_copy, "--no-chat")
+    assert evaluate(samples=path)["benchmarks"]["sums"]["pass@1"] == 1
+
+
+def test_python_can_do_what_the_command_does(run_eval, script, tiny, sums, tmp_path, capsys):
+    options = {"backend": "transformers", "num_samples": 2, "max_completion_length": 8, "limit": None}
+    found = evaluate(Path(tiny), benchmarks=Path(sums), output_dir=tmp_path / "python", **options)
+    assert not capsys.readouterr().out
+    assert found == results(tmp_path / "python") == results(run_eval()) == evaluate(samples=tmp_path / "python")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"num_sample": 2}, "no option num_sample. .*num_samples"),
+        ({"merge_adapter": True}, "no option merge_adapter"),
+        ({"num_samples": "2"}, "whole number above 0, not '2'"),
+        ({"limit": True}, "whole number above 0"),
+        ({"chat": "no"}, "True or False"),
+        ({"backend": "tgi"}, "one of auto, vllm, transformers"),
+        ({"benchmarks": [24]}, "list of names or paths"),
+        ({"chat_template_kwargs": {"tools": {1}}}, "JSON object"),
+        ({"output_dir": None}, "Give --output_dir"),
+        ({"output_dir": Path(__file__) / "out"}, "cannot be written"),
+    ],
+)
+def test_bad_options_in_python(options, message, tiny, sums, tmp_path):
+    with pytest.raises(InputError, match=message):
+        evaluate(tiny, **{"benchmarks": [sums], "output_dir": tmp_path / "out"} | options)
+
+
+def test_a_file_system_without_locks_is_used(run_eval, script, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    assert results(run_eval())["benchmarks"]
 
 
 def test_thinking_that_the_template_opens_must_be_closed(run_eval, script, model_copy):
@@ -246,10 +294,10 @@ def test_greedy_completions_are_those_of_the_model_and_of_its_adapter(run_eval, 
 def test_the_seeded_draw_follows_the_distribution(temperature, top_p, top_k, expected):
     import torch
 
-    from clpo_trl._evaluation.options import Settings
+    from clpo_trl._evaluation.options import CompletionSettings
     from clpo_trl._evaluation.sampling.transformers_engine import SeededDraw
 
-    draw = SeededDraw(Settings("", None, True, {}, 1, temperature, top_p, top_k, 0), list(range(4000)))
+    draw = SeededDraw(CompletionSettings("", None, True, {}, 1, temperature, top_p, top_k, 0), list(range(4000)))
     counts = Counter(draw(None, torch.tensor([[0.6, 0.3, 0.1]]).log().repeat(4000, 1)).argmax(-1).tolist())
     assert [counts[token] / 4000 for token in range(3)] == pytest.approx(expected, abs=0.025)
 

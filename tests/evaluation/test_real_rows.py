@@ -8,8 +8,7 @@ from functools import cache
 import pytest
 
 from clpo_trl._data import DataOptions, load_problems
-from clpo_trl._evaluation.benchmarks import load_benchmark
-from clpo_trl._evaluation.catalogue import parse_specs
+from clpo_trl._evaluation.benchmarks import load_benchmark, parse_specs
 from clpo_trl._evaluation.overlap import find_overlap
 from clpo_trl._evaluation.results import Verdict
 from clpo_trl._evaluation.rules import judge

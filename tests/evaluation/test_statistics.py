@@ -4,8 +4,7 @@ from statistics import fmean
 
 import pytest
 
-from clpo_trl._evaluation.intervals import gain_interval, interval
-from clpo_trl._evaluation.results import Verdict, reported_ks, summarise
+from clpo_trl._evaluation.results import Verdict, gain_interval, interval, reported_ks, summarise
 
 
 def test_pass_at_k_is_the_mean_over_all_subsets():

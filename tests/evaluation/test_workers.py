@@ -8,34 +8,33 @@ import pytest
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import EngineOptions
-from clpo_trl._evaluation.sampling import hardware
-from clpo_trl._evaluation.sampling.requests import Request
-from clpo_trl._evaluation.sampling.workers import generate_in_workers
+from clpo_trl._evaluation.sampling import placement
+from clpo_trl._evaluation.sampling.workers import EngineRequest, generate_in_workers
 from tests.evaluation import fake_engines
 from tests.evaluation.outputs import completions, results, sample_rows
 from tests.rig import requires_vllm, run, started
 
 # Not the empty string, from which vLLM concludes that GPUs will come later.
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
-REQUESTS = [Request(number, [1], 1, 0) for number in range(5)]
+REQUESTS = [EngineRequest(number, [1], 1, 0) for number in range(5)]
 
 
 def test_gpus_are_shared_among_vllm_workers(monkeypatch):
-    monkeypatch.setattr(hardware, "find_spec", lambda name: object())
-    monkeypatch.setattr(hardware, "version", lambda name: "0.35.0")
+    monkeypatch.setattr(placement, "find_spec", lambda name: object())
+    monkeypatch.setattr(placement, "version", lambda name: "0.35.0")
     monkeypatch.delenv("VLLM_TARGET_DEVICE", raising=False)
     gpus, before = ["4", "5", "6", "7"], os.environ.get("CUDA_VISIBLE_DEVICES")
-    engine = hardware.resolve_engine(EngineOptions(tensor_parallel_size=2), gpus)
+    engine = placement.resolve_engine(EngineOptions(tensor_parallel_size=2), gpus)
     assert (engine.backend, engine.dtype) == ("vllm", "bfloat16")
-    replies = generate_in_workers(fake_engines.report_devices, None, REQUESTS, hardware.worker_devices(engine, gpus))
+    replies = generate_in_workers(fake_engines.report_devices, None, REQUESTS, placement.worker_devices(engine, gpus))
     assert sorted(replies) == [(0, [4, 5]), (1, [6, 7]), (2, [4, 5]), (3, [6, 7]), (4, [4, 5])]
     assert os.environ.get("CUDA_VISIBLE_DEVICES") == before
 
-    assert hardware.resolve_engine(EngineOptions(), []).backend == "transformers"
+    assert placement.resolve_engine(EngineOptions(), []).backend == "transformers"
     with pytest.raises(InputError, match="sees no GPU"):
-        hardware.resolve_engine(EngineOptions(backend="vllm"), [])
+        placement.resolve_engine(EngineOptions(backend="vllm"), [])
     with pytest.raises(InputError, match="need 6 GPUs"):
-        hardware.resolve_engine(EngineOptions(data_parallel_size=3, tensor_parallel_size=2), gpus)
+        placement.resolve_engine(EngineOptions(data_parallel_size=3, tensor_parallel_size=2), gpus)
 
 
 @pytest.mark.parametrize(

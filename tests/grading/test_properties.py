@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clpo_trl._grading import Outcome, grade, worker
+from clpo_trl._grading.declarations import LONGEST_ANSWER
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -167,6 +168,11 @@ def test_floods_are_not_accepted(requests, piece):
     flood = piece * (60_000 // len(piece))
     for text in (flood, f"Answer: 2{flood}x", f"\\boxed{{2{flood}x}}"):
         assert not grade(text, "7", lenient=True).right
+    # No flood holds a 7, so the gold that one could win is the 2 that it starts with.
+    assert not grade(f"\\boxed{{2{flood}+1}}", "2").right
+    assert not grade(f"Answer: 2\n{flood}\nAnswer: 7", "2").right
+    assert grade(f"{flood}\n</think>\nAnswer: 7", "7").right, "a grader that refuses all long text proves nothing"
+    assert all(len(argument) <= LONGEST_ANSWER for request in requests for argument in request)
 
 
 @pytest.mark.parametrize("digits", ["42", "-042", "1,024", "9" * 30_000], ids=["plain", "padded", "grouped", "long"])

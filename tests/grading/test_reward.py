@@ -42,6 +42,10 @@ def test_completion_formats(completion, reward):
         (7e-19, "7 \\times 10^{-19}", "2e-20"),
         (Decimal("2.50"), "5/2", "2"),
         (False, "False", "0"),
+        (["24"], "24", "2"),
+        ("inf", "\\infty", "0"),
+        (float(2**70), "1.1805916207174113e21", "1e21"),
+        ("There are no real solutions.", "there are no real solutions", "0"),
         pytest.param(10**5000, "1" + "0" * 5000, "1" + "0" * 4999, id="huge"),
         ("We add 2 and 3 to get $\\boxed{5}$.", "5", "3"),
         ("2 + 3 = 5\n#### 5", "5", "2"),
@@ -51,7 +55,10 @@ def test_gold_types(gold, right, wrong):
     assert math_reward([f"Answer: {right}", f"Answer: {wrong}"], [gold, gold]) == [1.0, -1.0]
 
 
-@pytest.mark.parametrize("gold", [None, "", " ", "$$", float("nan"), float("inf"), {"a": 1}, "First we think. " * 20])
+@pytest.mark.parametrize(
+    "gold",
+    [None, "", " ", "$$", "nan", Decimal("nan"), [], float("nan"), float("inf"), {"a": 1}, "First we think. " * 20],
+)
 def test_an_unusable_gold_gives_none(gold):
     assert math_reward(["Answer: 1", ""], [gold, gold], completion_truncated=[False, True]) == [None, None]
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from clpo_trl._report.page import write_report
+from clpo_trl._report.page import report
 from tests.report.logs import rewrite, write_evaluation, write_run
 
 pytestmark = pytest.mark.slow
@@ -32,7 +32,7 @@ def open_report(chromium, tmp_path):
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))
 
     def open_page(*folders):
-        write_report(folders, tmp_path / "page.html")
+        report(*folders, output=tmp_path / "page.html")
         page.goto(address)
         page.wait_for_selector("[data-charts=ready]")
         settle(page)

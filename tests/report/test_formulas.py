@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clpo_trl._report.formulas import split_formulas
-from clpo_trl._report.mathml import to_mathml
+from clpo_trl._report.formulas import split_formulas, to_mathml
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from clpo_trl._cli.report import main
 from clpo_trl._errors import InputError
 from clpo_trl._report.charts import moving_average
 from clpo_trl._report.evaluations import Estimate, mean_of
-from clpo_trl._report.packing import BLOCK_SIZE
+from clpo_trl._report.page import BLOCK_SIZE
 from clpo_trl._runs.log import FILE_NAME
 from tests.report.logs import METRICS, figures_of, rewrite, rows_of, write_evaluation, write_run
 

@@ -3,6 +3,7 @@
 import random
 import sys
 from collections.abc import Iterator
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,11 @@ from transformers import AutoModelForCausalLM, GenerationConfig, TopKLogitsWarpe
 from transformers.utils.logging import disable_progress_bar
 
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.options import Settings
-from clpo_trl._evaluation.sampling.requests import Job, Reply, Request
+from clpo_trl._evaluation.options import CompletionSettings
+from clpo_trl._evaluation.sampling.workers import EngineReply, EngineRequest, Job
 
 
-def generate(job: Job, requests: list[Request]) -> Iterator[Reply]:
+def generate(job: Job, requests: list[EngineRequest]) -> Iterator[EngineReply]:
     model = load_model(job, "cuda" if torch.cuda.is_available() else "cpu")
     for batch in _batches(requests, job.engine.batch_size):
         try:
@@ -47,19 +48,14 @@ def save_merged(job: Job, folder: Path) -> None:
     load_model(job, "cpu").merge_and_unload().save_pretrained(folder)
 
 
-def _batches(requests: list[Request], size: int) -> Iterator[list[Request]]:
+def _batches(requests: list[EngineRequest], size: int) -> Iterator[list[EngineRequest]]:
     """Rows of a batch share a length limit. They differ only where a long prompt meets the end of the context."""
-    batch: list[Request] = []
-    for request in requests:
-        if batch and (len(batch) == size or request.max_tokens != batch[0].max_tokens):
+    for _, alike in groupby(requests, lambda request: request.max_tokens):
+        while batch := list(islice(alike, size)):
             yield batch
-            batch = []
-        batch.append(request)
-    if batch:
-        yield batch
 
 
-def _generate_batch(model: Any, job: Job, batch: list[Request]) -> list[Reply]:
+def _generate_batch(model: Any, job: Job, batch: list[EngineRequest]) -> list[EngineReply]:
     width = max(len(request.prompt) for request in batch)
     padding = job.end_tokens[0] if job.end_tokens else 0
     prompts = [[padding] * (width - len(request.prompt)) + request.prompt for request in batch]
@@ -80,7 +76,7 @@ def _generate_batch(model: Any, job: Job, batch: list[Request]) -> list[Reply]:
     replies = []
     for request, tokens in zip(batch, output[:, width:].tolist(), strict=True):
         end = next((index for index, token in enumerate(tokens) if token in job.end_tokens), len(tokens))
-        replies.append(Reply(request.number, tokens[: end + 1]))
+        replies.append(EngineReply(request.number, tokens[: end + 1]))
     return replies
 
 
@@ -90,7 +86,7 @@ class SeededDraw:
     `generate` has one generator for the whole batch, which would tie a sample to its neighbours.
     """
 
-    def __init__(self, settings: Settings, seeds: list[int]) -> None:
+    def __init__(self, settings: CompletionSettings, seeds: list[int]) -> None:
         self._temperature = settings.temperature
         self._generators = [random.Random(seed) for seed in seeds]
         self._filters = [TopKLogitsWarper(settings.top_k)] if settings.top_k else []

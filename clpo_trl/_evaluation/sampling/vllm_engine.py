@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterator
 from itertools import islice
 
-from clpo_trl._evaluation.sampling.adapters import lora_options
-from clpo_trl._evaluation.sampling.requests import Job, Reply, Request
+from clpo_trl._evaluation.sampling.placement import lora_options
+from clpo_trl._evaluation.sampling.workers import EngineReply, EngineRequest, Job
 
 # More than vLLM runs at once, so it never idles. MMLU-Pro's 100,000 requests need not all wait inside it.
 _QUEUED = 2048
 
 
-def generate(job: Job, requests: list[Request]) -> Iterator[Reply]:
+def generate(job: Job, requests: list[EngineRequest]) -> Iterator[EngineReply]:
     # The engine stays in this process, which is already one of its own.
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
@@ -56,4 +56,4 @@ def generate(job: Job, requests: list[Request]) -> Iterator[Reply]:
         for output in engine.step():
             if output.finished:
                 running -= 1
-                yield Reply(int(output.request_id), list(output.outputs[0].token_ids))
+                yield EngineReply(int(output.request_id), list(output.outputs[0].token_ids))

@@ -1,23 +1,54 @@
-"""Run one engine on each group of GPUs. Workers only sample: the parent alone writes."""
+"""What an engine is given and gives back, and one engine on each group of GPUs. Only the parent writes."""
 
 import contextlib
+import hashlib
 import multiprocessing
 import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
-from typing import Any
+from typing import Any, NamedTuple
 
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.sampling.requests import Job, Reply, Request
+from clpo_trl._evaluation.models import ModelFiles
+from clpo_trl._evaluation.options import CompletionSettings, EngineOptions
 
-Engine = Callable[[Job, list[Request]], Iterator[Reply]]
+
+class EngineRequest(NamedTuple):
+    number: int
+    prompt: list[int]
+    max_tokens: int
+    seed: int
+
+
+class EngineReply(NamedTuple):
+    number: int
+    tokens: list[int]
+
+
+@dataclass(frozen=True)
+class Job:
+    """`engine` has no "auto" left in it."""
+
+    model: ModelFiles
+    settings: CompletionSettings
+    engine: EngineOptions
+    end_tokens: list[int]
+
+
+def sample_seed(seed: int, problem_id: str, sample: int) -> int:
+    """Each sample has its own, so that it does not depend on its batch, its worker or an interruption."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {problem_id} {sample}".encode()).digest()[:7])
+
+
+Engine = Callable[[Job, list[EngineRequest]], Iterator[EngineReply]]
 
 
 def generate_in_workers(
-    engine: Engine, job: Job, requests: list[Request], devices: list[str | None]
-) -> Iterator[Reply]:
+    engine: Engine, job: Job, requests: list[EngineRequest], devices: list[str | None]
+) -> Iterator[EngineReply]:
     """`devices` has each worker's CUDA_VISIBLE_DEVICES, or None for a worker on the CPU."""
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
     workers: dict[Any, Any] = {}
@@ -49,11 +80,11 @@ def generate_in_workers(
             pipe.close()
 
 
-def _receive(pipe: Connection, process: Any) -> Reply:
+def _receive(pipe: Connection, process: Any) -> EngineReply:
     message = None
     with contextlib.suppress(EOFError, OSError):
         message = pipe.recv() if pipe.poll() else None
-    if isinstance(message, Reply):
+    if isinstance(message, EngineReply):
         return message
     process.join(timeout=5)
     cause = message or f"it ended with code {process.exitcode}"
