@@ -45,7 +45,7 @@ def test_completion_formats(completion, reward):
         (["24"], "24", "2"),
         ("inf", "\\infty", "0"),
         (float(2**70), "1.1805916207174113e21", "1e21"),
-        ("There are no real solutions.", "there are no real solutions", "0"),
+        ("No such number exists.", "no such number exists", "0"),
         pytest.param(10**5000, "1" + "0" * 5000, "1" + "0" * 4999, id="huge"),
         ("We add 2 and 3 to get $\\boxed{5}$.", "5", "3"),
         ("2 + 3 = 5\n#### 5", "5", "2"),
