@@ -49,7 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         group = parser.add_argument_group(kind.__doc__)
         for name in filter(OPTIONS.__contains__, get_annotations(kind)):
             default, about = OPTIONS[name].default, OPTIONS[name].metadata
-            how: dict[str, Any] = {"type": about["takes"].parse}
+            how: dict[str, Any] = {"type": about["takes"].parse, "choices": about["takes"].choices}
             if about["takes"] is SWITCH:
                 how = {"action": argparse.BooleanOptionalAction if default is None else "store_true"}
             elif about["takes"] is WORDS:

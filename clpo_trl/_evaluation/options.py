@@ -20,6 +20,7 @@ class Takes(NamedTuple):
     wording: str
     parse: Callable[[str], Any]
     allows: Callable[[Any], bool]
+    choices: tuple[str, ...] | None = None
 
 
 _TEXT = Takes("text", str, lambda value: isinstance(value, str))
@@ -39,8 +40,7 @@ _OBJECT = Takes(
 
 def _option(default: Any, takes: Takes | tuple[str, ...], help: str, *aliases: str) -> Any:
     if not isinstance(takes, Takes):
-        takes = Takes(f"one of {', '.join(takes)}", str, takes.__contains__)
-        help = f"{takes.wording}; {help}"
+        takes = Takes(f"one of {', '.join(takes)}", str, takes.__contains__, takes)
     return field(default=default, metadata={"takes": takes, "help": help, "aliases": aliases})
 
 
