@@ -9,8 +9,8 @@ from clpo_trl._jobs.options import Options, parse_options
 from clpo_trl._jobs.output_folder import starting_point
 from clpo_trl._jobs.plan import Plan
 from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight
-from clpo_trl._jobs.problems import render
 from clpo_trl._methods.records import Difficulty, RewriteRequest
+from clpo_trl._prompts import render
 from clpo_trl._rewriting.rewriter import rewrite_prompts
 from clpo_trl._sampling.sampler import NO_THINKING
 

@@ -1,6 +1,6 @@
 """`accelerate launch ... -m MODULE`, with its processes forked once the libraries are imported.
 
-A process spends ten seconds on its imports, which is most of a launch. All else is accelerate's and torch's own launcher.
+A process spends ten seconds on its imports, which is most of a launch. All else is the real launcher's.
 """
 
 import gc
