@@ -65,6 +65,8 @@ def reading(path: str | Path) -> Iterator[None]:
     except OSError as error:
         cause = f"{error.filename or path} cannot be read: {error.strerror or error}"
         raise InputError(f"{cause}. Check the path and its permissions.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not valid {error.encoding}: {error.reason}. Save the file as UTF-8.") from None
 
 
 def free_bytes(path: Path) -> int:

@@ -41,16 +41,22 @@ def test_line_ends(write, pairs, name, line_end):
 @pytest.mark.parametrize(
     "text",
     ["Сколько яблок?".encode("cp1251"), "有多少个苹果".encode("gbk"), "りんごは何個".encode("shift_jis"),
-     "Un café?".encode("mac_roman"), "é or ".encode() + "é?".encode("cp1252")],
+     "Un café?".encode("mac_roman"), b"x\x81y"],
 )  # fmt: skip
 def test_other_encodings_are_refused_not_garbled(write, pairs, text):
-    with pytest.raises(InputError, match=r"a\.csv, line 3: .*Save the file as UTF-8"):
+    with pytest.raises(InputError, match=r"a\.csv: .*Save the file as UTF-8"):
         pairs(write(b"problem,answer\nOne?,1\n" + text + b",2\n", "a.csv"))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_that_ends_inside_a_character_is_refused(write, pairs, encoding):
+    with pytest.raises(InputError, match=r"a\.csv.*Save the file as UTF-8"):
+        pairs(write("answer,problem\n1,有多少个苹果".encode(encoding)[:-1], "a.csv"))
 
 
 def test_a_guessed_encoding_is_announced(write, pairs, caplog):
     pairs(write(table().encode("cp1252"), "a.csv"))
-    assert "line 2: not UTF-8, so read as Windows-1252" in caplog.text
+    assert "a.csv: not UTF-8, so read as Windows-1252" in caplog.text
 
 
 @pytest.mark.parametrize(
