@@ -15,7 +15,7 @@ from pathlib import Path
 
 from transformers import AutoTokenizer
 
-from clpo_trl._training.planning import deal_passes, deal_updates, token_slots
+from clpo_trl._training.passes import deal_passes, deal_updates, token_slots
 
 RANKS, GROUP, CAP, ROLLOUTS = 8, 4, 8192, 200
 

@@ -16,18 +16,8 @@ if TYPE_CHECKING:
 
     __version__: str
 
-__all__ = [
-    "CLPOConfig",
-    "CLPOTrainer",
-    "InputError",
-    "__version__",
-    "check",
-    "evaluate",
-    "export",
-    "math_reward",
-    "report",
-    "train",
-]
+__all__ = ["CLPOConfig", "CLPOTrainer", "InputError", "__version__", "math_reward"]
+__all__ += ["check", "evaluate", "export", "report", "train"]  # the commands
 
 # Imported on first use, so that `clpo --help` and the grading worker do not wait for torch.
 _MODULES = {

@@ -22,10 +22,9 @@ from clpo_trl._methods.records import Problem
 from clpo_trl._methods.refill import FurtherProblems, with_refills
 from clpo_trl._methods.rounds import Rounds
 from clpo_trl._rewriting.rewriter import CheckedRewriter, RewriteFunc
-from clpo_trl._runs.checkpointer import Checkpointer
-from clpo_trl._runs.hub import with_retries
+from clpo_trl._runs.checkpoints import Checkpointer
 from clpo_trl._runs.model_settings import ModelSettings
-from clpo_trl._runs.publisher import Publisher
+from clpo_trl._runs.publisher import Publisher, with_retries
 from clpo_trl._runs.recorder import Recorder
 from clpo_trl._sampling.adapter_rounding import AdapterRounding
 from clpo_trl._sampling.sampler import PolicySampler

@@ -1,7 +1,7 @@
 """Private members of TRL, transformers, accelerate, torch and argparse, each behind a name of ours."""
 
 import argparse
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -43,10 +43,9 @@ def put_to_sleep(engine: Any) -> None:
     engine._llm_weights_sleeping = True
 
 
-def call_rewards(trainer: Any, functions: Sequence[Callable[..., Any]], rows: Any, replies: Any, ids: Any) -> Any:
+def call_rewards(trainer: Any, rows: Any, replies: Any, ids: Any) -> Any:
     """A (completions, functions) tensor for all processes, with NaN for None. Each process must bring as many rows."""
-    with swapped(trainer, reward_funcs=functions):
-        return trainer._calculate_rewards(rows, [row["prompt"] for row in rows], replies, ids)
+    return trainer._calculate_rewards(rows, [row["prompt"] for row in rows], replies, ids)
 
 
 def take_reward_notes(trainer: Any) -> tuple[dict[str, list[Any]], dict[str, list[float]]]:

@@ -2,6 +2,7 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import chardet
 
@@ -16,7 +17,7 @@ _REFUSED = ("cp1251", "gb18030", "cp932")
 
 def detect_encoding(path: Path) -> str:
     data = path.read_bytes()
-    options = {"include_encodings": _READ + _REFUSED, "no_match_encoding": None, "compat_names": False}
+    options: dict[str, Any] = {"include_encodings": _READ + _REFUSED, "no_match_encoding": None, "compat_names": False}
     encoding = chardet.detect(data, max_bytes=len(data) + 1, **options)["encoding"]
     if encoding not in _READ:
         raise InputError(f"{path}: its encoding is not clear. Save the file as UTF-8 (in Excel, 'CSV UTF-8').")

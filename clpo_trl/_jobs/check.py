@@ -3,11 +3,10 @@
 import warnings
 
 from clpo_trl._driver import driver_fault
-from clpo_trl._jobs.hours import hours_report
 from clpo_trl._jobs.memory import memory_cautions, memory_report
 from clpo_trl._jobs.options import Options, parse_options
 from clpo_trl._jobs.output_folder import starting_point
-from clpo_trl._jobs.plan import Plan
+from clpo_trl._jobs.plan import Plan, hours_report
 from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight
 from clpo_trl._methods.records import Difficulty, RewriteRequest
 from clpo_trl._prompts import render

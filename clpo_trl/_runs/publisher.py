@@ -1,28 +1,38 @@
 """Save a trainer's model with its card, and push those files, and no others, to the Hub."""
 
 import copy
+import glob
+import shlex
 import shutil
+import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import transformers.trainer
 from accelerate.utils import is_peft_model
+from huggingface_hub.errors import HfHubHTTPError
 from transformers.utils import PushInProgress
 from trl import GRPOTrainer
 from trl.trainer.utils import get_config_model_id
 
 from clpo_trl._compat.members import save_without_pushing
 from clpo_trl._files import writing
-from clpo_trl._runs.hub import pushed_patterns, with_retries
+from clpo_trl._runs.log import FILE_NAME as RUN_LOG
 from clpo_trl._runs.model_card import model_card
 from clpo_trl._runs.model_files import write_model
 from clpo_trl._runs.model_settings import ModelSettings
+
+T = TypeVar("T")
+
+WAITS = (2, 10, 30, 60, 120, 300)
+"""Seconds before each further try. The Hub's rate limits have a window of five minutes."""
+_LOGS = (RUN_LOG, "completions/completions_*.parquet", "runs/*/events.out.tfevents.*")
 
 
 class Publisher:
@@ -141,3 +151,25 @@ class Publisher:
 def _warn_of_failure(upload: Future[Any]) -> None:
     if not upload.cancelled() and (error := upload.exception()):
         warnings.warn(f"A push to the Hub failed: {error}", stacklevel=1)
+
+
+def pushed_patterns(model_files: Iterable[str], include_logs: bool) -> list[str]:
+    return sorted({*map(glob.escape, model_files), "README.md", *(_LOGS if include_logs else ())})
+
+
+def push_command(repository: str, folder: str, patterns: list[str]) -> str:
+    included = [word for pattern in patterns for word in ("--include", pattern)]
+    return shlex.join(["hf", "upload", repository, folder, ".", *included])
+
+
+def with_retries(call: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+    for seconds in WAITS:
+        try:
+            return call(*args, **kwargs)
+        except HfHubHTTPError as error:
+            status = error.response.status_code
+            if status != 429 and status < 500:
+                raise
+            warnings.warn(f"The Hub answered {status}. Trying again in {seconds} s.", stacklevel=2)
+            time.sleep(seconds)
+    return call(*args, **kwargs)

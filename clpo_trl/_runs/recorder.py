@@ -15,7 +15,7 @@ from clpo_trl._methods.metrics import Watchdog
 from clpo_trl._methods.records import Rollout
 from clpo_trl._ranks import on_main
 from clpo_trl._runs.log import RunLog, rewrite_record
-from clpo_trl._training.tally import Parts, combined
+from clpo_trl._training.loss import Parts, combined
 
 
 @dataclass

@@ -1,8 +1,10 @@
 """Score samples with the run's reward functions, which TRL calls."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
+from functools import update_wrapper
 from statistics import fmean
 from typing import Any
 
@@ -27,6 +29,9 @@ class RewardScorer:
         self._trainer = trainer
         self._verifier = verifier
         """Which of the reward functions decides accuracy."""
+        self._failures: list[Exception] = []
+        named = zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
+        trainer.reward_funcs = [_guarded(function, name, self._failures) for function, name in named]
 
     def score(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]], logged: bool) -> list[Group]:
         trainer = self._trainer
@@ -65,12 +70,10 @@ class RewardScorer:
         return [{"role": "assistant", "content": sample.text}]
 
     def _call(self, rows: list[dict[str, Any]], replies: list[Any], token_ids: list[list[int]]) -> torch.Tensor:
-        names = self._trainer.reward_func_names
-        failures: list[Exception] = []
-        functions = [_guarded(f, name, failures) for f, name in zip(self._trainer.reward_funcs, names, strict=True)]
-        matrix = call_rewards(self._trainer, functions, rows, replies, token_ids).cpu()
-        raise_together(next(iter(failures), None))
-        for name, column in zip(names, matrix.T, strict=True):
+        self._failures.clear()
+        matrix = call_rewards(self._trainer, rows, replies, token_ids).cpu()
+        raise_together(next(iter(self._failures), None))
+        for name, column in zip(self._trainer.reward_func_names, matrix.T, strict=True):
             if column.isinf().any():  # it would make all of its group's advantages NaN
                 raise InputError(
                     f"The reward function {name} returned {column[column.isinf()][0].item()}, from which no advantage "
@@ -106,25 +109,27 @@ def _completion(sample: Sample, verdict: float, total: float) -> Completion:
 def _guarded(function: Any, name: str, failures: list[Exception]) -> Callable[..., Any]:
     """The function, noting an exception and going on, so that its process still reaches TRL's gather."""
 
-    def failed(error: Exception, kwargs: dict[str, Any]) -> list[None]:
-        failures.append(error)
+    @contextmanager
+    def watched() -> Iterator[None]:
+        try:
+            with waiting_for(f"the reward function {name}"):
+                yield
+        except Exception as error:
+            failures.append(error)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with watched():
+            return function(*args, **kwargs)
         return [None] * len(kwargs["prompts"])
 
-    def call(**kwargs: Any) -> Any:
-        try:
-            with waiting_for(f"the reward function {name}"):
-                return function(**kwargs)
-        except Exception as error:
-            return failed(error, kwargs)
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        with watched():
+            return await function(*args, **kwargs)
+        return [None] * len(kwargs["prompts"])
 
-    async def call_async(**kwargs: Any) -> Any:
-        try:
-            with waiting_for(f"the reward function {name}"):
-                return await function(**kwargs)
-        except Exception as error:
-            return failed(error, kwargs)
-
-    return function if isinstance(function, torch.nn.Module) else call_async if is_async_callable(function) else call
+    if isinstance(function, torch.nn.Module):
+        return function
+    return update_wrapper(call_async if is_async_callable(function) else call, function)
 
 
 def _length_metrics(samples: list[Sample]) -> dict[str, float]:

@@ -14,10 +14,8 @@ from trl.trainer.utils import use_adapter
 
 from clpo_trl._compat.members import last_entropy, log_metrics, set_last_entropy, set_step_skipped
 from clpo_trl._methods.records import BatchGroup, Row
-from clpo_trl._training.loss import pass_loss
-from clpo_trl._training.passes import Pass, Update, build_update
-from clpo_trl._training.planning import deal_updates
-from clpo_trl._training.tally import Parts, Tally, combined
+from clpo_trl._training.loss import Parts, Tally, combined, pass_loss
+from clpo_trl._training.passes import Pass, Update, build_update, deal_updates
 
 
 class Updater:

@@ -87,7 +87,7 @@ def test_a_users_own_files_are_never_sent(train, hub, tmp_path, logs):
 
 
 def test_a_busy_hub_is_tried_again_until_the_tries_run_out(train, hub, monkeypatch):
-    monkeypatch.setattr("clpo_trl._runs.hub.WAITS", (0, 0))
+    monkeypatch.setattr("clpo_trl._runs.publisher.WAITS", (0, 0))
     hub.failures = {"/repos/create": [503], "/commit/": [429, 500]}
     code, _, err = train(*PUSH, hub_strategy="end")
     assert code == 0 and hub.commits == ["End of training"] and "The Hub answered 429" in err

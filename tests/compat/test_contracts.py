@@ -112,8 +112,8 @@ def test_reward_functions_get_the_columns_and_may_leave_notes(stock):
         log_metric("count", 2)
         return tag
 
-    trainer, rows = stock(), [{"prompt": "p", "tag": 3}, {"prompt": "q", "tag": None}]
-    matrix = members.call_rewards(trainer, [reward], rows, ["c", "d"], [[1], [2]])
+    trainer, rows = stock(reward=reward), [{"prompt": "p", "tag": 3}, {"prompt": "q", "tag": None}]
+    matrix = members.call_rewards(trainer, rows, ["c", "d"], [[1], [2]])
     assert matrix.shape == (2, 1) and matrix[0] == 3 and matrix[1].isnan()
     assert members.take_reward_notes(trainer) == ({"seen": [("p", "c", [1]), ("q", "d", [2])]}, {"count": [2]})
     assert members.take_reward_notes(trainer) == ({}, {})
@@ -273,8 +273,9 @@ def test_one_folder_names_private_members_and_each_has_its_contract(stock):
 
 
 def test_at_most_five_attribute_swaps():
+    """`_data/hub.py` has the fifth, by itself, since it may not import TRL."""
     nodes = [node for path in (ROOT / "clpo_trl").rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
-    assert 0 < sum(isinstance(node, ast.Call) and getattr(node.func, "id", "") == "swapped" for node in nodes) <= 5
+    assert 0 < sum(isinstance(node, ast.Call) and getattr(node.func, "id", "") == "swapped" for node in nodes) <= 4
 
 
 def test_an_untested_trl_is_named_before_any_model_loads(tiny_model, tmp_path, monkeypatch):

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clpo_trl._data import Counts, DataOptions, load_problems
+from clpo_trl._data import DataOptions, load_problems
+from clpo_trl._data.problems import Counts
 from clpo_trl._errors import InputError
 from clpo_trl._prompts import make_prompt
 

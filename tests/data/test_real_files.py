@@ -2,7 +2,8 @@ import re
 
 import pytest
 
-from clpo_trl._data import Counts, DataOptions, load_problems, read_rows
+from clpo_trl._data import DataOptions, load_problems, read_rows
+from clpo_trl._data.problems import Counts
 from tests.shared_data import ROOT, shared_file
 
 

@@ -3,7 +3,7 @@ from itertools import combinations, pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clpo_trl._training.planning import deal_passes, deal_updates, token_slots
+from clpo_trl._training.passes import deal_passes, deal_updates, token_slots
 
 quick = settings(derandomize=True, max_examples=100, deadline=None)
 

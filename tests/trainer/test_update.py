@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clpo_trl._methods.records import BatchGroup, Objective, Row, Sample
 from clpo_trl._training import passes as passes_module
-from clpo_trl._training.planning import deal_updates
+from clpo_trl._training.passes import deal_updates
 from tests.oracle import expected_groups, log_probs, train_by_hand
 from tests.scripted import (
     MIXED,
