@@ -80,6 +80,8 @@ class CLPOConfig(GRPOConfig):
         if not self.use_cpu and not _has_accelerator():  # type: ignore[has-type]
             self.use_cpu = True
             self.bf16 = bool(self.bf16) and _cpu_has_bf16()  # type: ignore[has-type]
+        if self.use_vllm and self.top_k == -1:  # type: ignore[has-type]
+            self.top_k = 0  # vLLM's older word for no limit, which TRL's checks would take for a limit
         keeps_best = self.load_best_model_at_end or self.save_strategy == "best"
         if keeps_best and self.metric_for_best_model is None:  # type: ignore[has-type]
             self.metric_for_best_model = "pass@1"  # the Trainer's choice, the loss, says nothing under GRPO
@@ -178,7 +180,7 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
     for name in ("top_p", "vllm_gpu_memory_utilization"):
         if not 0 < getattr(config, name) <= 1:
             yield f"{name} must be above 0 and at most 1, not {getattr(config, name)}."
-    if (config.top_k or 0) < (-1 if config.use_vllm else 0):
+    if (config.top_k or 0) < 0:
         yield f"top_k must be 0, for no limit, or more, not {config.top_k}."
     if config.save_strategy == "steps" and not config.save_steps:
         yield 'save_steps must be above 0. For no checkpoints, set save_strategy to "no".'

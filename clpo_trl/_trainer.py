@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -167,7 +166,7 @@ class CLPOTrainer(Hooks):
     def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
         self._validation = Validation(self, self._sampler, self._scorer, self._updater)
         # The loss needs the memory that a sleeping engine gives back, so the engine then sleeps after each batch.
-        with nullcontext() if self._validation.needs_loss else self._sampler.awake():
+        with self._sampler.awake(stay=not self._validation.needs_loss):
             output = super().evaluation_loop(dataloader, *args, metric_key_prefix=metric_key_prefix, **kwargs)
         problems, scores = self._validation.result(dataloader.dataset)
         output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})

@@ -25,7 +25,7 @@ from trl import GRPOTrainer
 
 from clpo_trl._compat.members import first_step, save_checkpoint
 from clpo_trl._errors import InputError
-from clpo_trl._files import GB, free_bytes, locked, require_known_version, writing
+from clpo_trl._files import GB, free_bytes, locked, replacing, require_known_version, writing
 from clpo_trl._ranks import held_on_main, on_main
 from clpo_trl._runs.publisher import Publisher
 from clpo_trl._runs.recorder import Recorder
@@ -159,16 +159,23 @@ def write_manifest(checkpoint: Path, generated_tokens: int, settings: dict[str, 
         "checksums": {name: _checksum(path) for name, path in paths.items()},
         "settings": settings,
     }
-    (checkpoint / MANIFEST).write_text(json.dumps(manifest, indent=2, default=str), encoding="utf-8")
+    with replacing(checkpoint / MANIFEST) as file:
+        file.write(json.dumps(manifest, indent=2, default=str).encode())
 
 
 def read_manifest(checkpoint: Path) -> dict[str, Any]:
     """Empty for a save that was cut short, and for another trainer's checkpoint."""
     try:
-        manifest: dict[str, Any] = json.loads((checkpoint / MANIFEST).read_bytes())
-    except (OSError, ValueError):
+        manifest: dict[str, Any] = json.loads(text) if (text := (checkpoint / MANIFEST).read_bytes()) else {}
+    except (FileNotFoundError, NotADirectoryError):
         return {}
-    require_known_version(manifest, VERSION, checkpoint / MANIFEST)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{checkpoint / MANIFEST} cannot be read: {error}. Nothing was deleted. Restore the file, or remove it to "
+            "pass over that checkpoint."
+        ) from None
+    if text:
+        require_known_version(manifest, VERSION, checkpoint / MANIFEST)
     return manifest
 
 

@@ -166,8 +166,9 @@ def with_retries(call: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     for seconds in WAITS:
         try:
             return call(*args, **kwargs)
-        except HfHubHTTPError as error:
-            status = error.response.status_code
+        except Exception as error:
+            answer = error.__cause__ if isinstance(error.__cause__, HfHubHTTPError) else error  # as for a large file
+            status = answer.response.status_code if isinstance(answer, HfHubHTTPError) else 0
             if status != 429 and status < 500:
                 raise
             warnings.warn(f"The Hub answered {status}. Trying again in {seconds} s.", stacklevel=2)

@@ -37,9 +37,9 @@ class PolicySampler:
         if not self.vllm:
             trainer.generation_config = _CompleteConfig(**vars(trainer.generation_config))
 
-    def awake(self) -> AbstractContextManager[None]:
+    def awake(self, stay: bool = True) -> AbstractContextManager[None]:
         """A block around several rounds that sample from the same weights."""
-        return self.vllm.awake() if self.vllm else nullcontext()
+        return self.vllm.awake(stay) if self.vllm else nullcontext()
 
     def sample(self, prompts: Sequence[Prompt], params: SamplingParams) -> list[list[Sample]]:
         trainer = self._trainer
@@ -128,10 +128,10 @@ class Vllm:
         return getattr(torch, str(self._model_setting("dtype")).removeprefix("torch."))
 
     @contextmanager
-    def awake(self) -> Iterator[None]:
-        """Keep a sleeping engine awake for a block. TRL would sleep, wake and send all weights again for each round."""
+    def awake(self, stay: bool) -> Iterator[None]:
+        """With `stay`, keep a sleeping engine awake. TRL would sleep, wake and send the weights for each round."""
         engine = self._engine
-        sleeps = self._colocated and engine.enable_sleep_mode
+        sleeps = stay and self._colocated and engine.enable_sleep_mode
         # After training, the best checkpoint may have been loaded. TRL goes by the step, and would not notice.
         if sleeps or not self._trainer.is_in_train:
             send_weights(self._trainer)

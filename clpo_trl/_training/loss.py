@@ -1,6 +1,6 @@
 """The loss of one pass: Eq. 2, with an advantage, a KL factor and an objective for each row.
 
-With CLPO's features off it equals `GRPOTrainer`'s for each of that trainer's options, which the tests hold it to.
+With CLPO's features off it equals `GRPOTrainer`'s for each of that trainer's options, up to `MAX_KL_GAP`.
 """
 
 import math
@@ -12,7 +12,7 @@ from accelerate.utils import gather_object
 from torch import Tensor
 from trl import GRPOTrainer
 
-from clpo_trl._config import CLPOConfig
+from clpo_trl._compat.members import last_entropy
 from clpo_trl._methods.records import Difficulty, Objective
 from clpo_trl._training.passes import Pass
 
@@ -62,37 +62,39 @@ def combined(parts: Parts) -> dict[str, float]:
     return results
 
 
-def pass_loss(
-    batch: Pass, output: Any, args: CLPOConfig, tally: Tally, selected: Tensor, entropy_coef: float, aux_coef: float
-) -> Tensor:
-    """This pass's part of its update's loss. Only the `selected` tokens get an objective or an entropy bonus."""
+def pass_loss(batch: Pass, output: Any, trainer: GRPOTrainer, tally: Tally) -> Tensor:
+    """This pass's part of its update's loss. Options are read from the trainer, where a callback may change them."""
     log_probs, mask = output.log_probs, batch.mask
+    selected = mask  # the tokens that get an objective and an entropy bonus
+    if trainer.top_entropy_quantile < 1:
+        selected = trainer.get_high_entropy_mask(output.entropy, mask, 1 - trainer.top_entropy_quantile)
     old = log_probs.detach() if batch.old_log_probs is None else batch.old_log_probs
-    gain = _gain(batch, log_probs, old, args, tally) * selected
+    gain = _gain(batch, log_probs, old, trainer, tally) * selected
     if batch.reference_log_probs is not None:
-        gain = gain - _kl_penalty(batch, log_probs, old, args, tally)
-    loss = -(gain.where(mask, 0.0) * _token_weight(batch, args)).sum()
+        gain = gain - _kl_penalty(batch, log_probs, old, trainer, tally)
+    loss = -(gain.where(mask, 0.0) * _token_weight(batch, trainer)).sum()
 
     tally.add("entropy", output.entropy, mask)
-    if args.entropy_coef or args.use_adaptive_entropy:
+    if trainer.entropy_coef or trainer.use_adaptive_entropy:
         tally.add("policy_loss", loss * batch.update.passes, mask.any())
         tally.add("selected_entropy", output.entropy, selected)
         entropy = (output.entropy * selected).sum() / selected.sum().clamp(min=1)
-        loss = loss - entropy_coef * entropy / batch.update.passes
-    if aux_coef:
+        if not (trainer.use_adaptive_entropy and last_entropy(trainer) > trainer.args.entropy_target):
+            loss = loss - trainer.entropy_coef * entropy / batch.update.passes
+    if trainer.aux_loss_enabled:
         tally.add("aux_loss", output.aux_loss, mask.any())
-        loss = loss + aux_coef * output.aux_loss * mask.any() / batch.update.passes
+        loss = loss + trainer.router_aux_loss_coef * output.aux_loss * mask.any() / batch.update.passes
     return loss
 
 
-def _gain(batch: Pass, log_probs: Tensor, old: Tensor, args: CLPOConfig, tally: Tally) -> Tensor:
+def _gain(batch: Pass, log_probs: Tensor, old: Tensor, trainer: GRPOTrainer, tally: Tally) -> Tensor:
     """What each token's objective would have the policy maximise."""
     advantages = batch.column([row.advantage for row in batch.rows])
     uses = {kind: batch.column([row.objective is kind for row in batch.rows], torch.bool) for kind in Objective}
     mask = batch.mask & uses[Objective.CLIPPED]
-    correction = _sampler_correction(batch, old, mask, args, tally)
-    gain = _policy_gain(log_probs, (log_probs - old) * mask, advantages, correction, mask, args, tally)
-    if (threshold := args.off_policy_mask_threshold) is not None:
+    correction = _sampler_correction(batch, old, mask, trainer, tally)
+    gain = _policy_gain(log_probs, (log_probs - old) * mask, advantages, correction, mask, trainer, tally)
+    if (threshold := trainer.off_policy_mask_threshold) is not None:
         sampler = old if batch.sampler_log_probs is None else batch.sampler_log_probs
         gain = gain * GRPOTrainer.get_off_policy_mask(advantages, log_probs, sampler, mask, threshold)
     probs = log_probs.exp()
@@ -106,46 +108,48 @@ def _policy_gain(
     advantages: Tensor,
     correction: Tensor,
     mask: Tensor,
-    args: CLPOConfig,
+    trainer: GRPOTrainer,
     tally: Tally,
 ) -> Tensor:
     """The run's `loss_type`."""
-    if args.loss_type == "vespo":  # its weight for a sequence takes in the correction, and leaves out what that masks
+    if (
+        trainer.loss_type == "vespo"
+    ):  # its weight for a sequence takes in the correction, and leaves out what that masks
         kept = mask & (correction > 0)
-        shape = args.vespo_k_pos, args.vespo_lambda_pos, args.vespo_k_neg, args.vespo_lambda_neg
+        shape = [getattr(trainer.args, f"vespo_{name}") for name in ("k_pos", "lambda_pos", "k_neg", "lambda_neg")]
         weight = GRPOTrainer.get_gamma_weights(advantages, log_ratio, kept, correction, *shape)
         tally.add("vespo/phi_seq_mean", weight, _live(mask))
         return weight * advantages * log_probs * kept
 
-    by_sequence = args.importance_sampling_level == "sequence"
+    by_sequence = trainer.importance_sampling_level == "sequence"
     ratio = (_row_mean(log_ratio, mask) if by_sequence else log_ratio).exp()
     counted = _live(mask) if by_sequence else mask
-    epsilon_high = args.epsilon if args.epsilon_high is None else args.epsilon_high
-    if args.loss_type == "cispo":
-        tally.add("cispo_clip_ratio", (ratio > epsilon_high) & (advantages > 0), counted)
-        return correction * ratio.detach().clamp(max=epsilon_high) * advantages * log_probs
-    if args.loss_type == "sapo":
-        sharpness = torch.where(advantages > 0, args.sapo_temperature_pos, args.sapo_temperature_neg)
+    least, most = 1 - trainer.epsilon_low, 1 + trainer.epsilon_high
+    if trainer.loss_type == "cispo":
+        tally.add("cispo_clip_ratio", (ratio > trainer.epsilon_high) & (advantages > 0), counted)
+        return correction * ratio.detach().clamp(max=trainer.epsilon_high) * advantages * log_probs
+    if trainer.loss_type == "sapo":
+        sharpness = torch.where(advantages > 0, trainer.args.sapo_temperature_pos, trainer.args.sapo_temperature_neg)
         return correction * advantages * 4 / sharpness * torch.sigmoid(sharpness * (ratio - 1))
 
-    capped = ratio if args.delta is None else ratio.clamp(max=args.delta)
-    low, high = (capped < 1 - args.epsilon) & (advantages < 0), (capped > 1 + epsilon_high) & (advantages > 0)
+    capped = ratio if trainer.args.delta is None else ratio.clamp(max=trainer.args.delta)
+    low, high = (capped < least) & (advantages < 0), (capped > most) & (advantages > 0)
     for name, clipped in (("low", low), ("high", high), ("region", low | high)):
         tally.add(f"clip_ratio/{name}_mean", clipped, counted)
     tally.add("clip_ratio/low_min", _row_mean(low, mask), _live(mask))
     tally.add("clip_ratio/high_max", _row_mean(high, mask), _live(mask))
-    return correction * torch.minimum(capped * advantages, ratio.clamp(1 - args.epsilon, 1 + epsilon_high) * advantages)
+    return correction * torch.minimum(capped * advantages, ratio.clamp(least, most) * advantages)
 
 
-def _sampler_correction(batch: Pass, old: Tensor, mask: Tensor, args: CLPOConfig, tally: Tally) -> Tensor:
+def _sampler_correction(batch: Pass, old: Tensor, mask: Tensor, trainer: GRPOTrainer, tally: Tally) -> Tensor:
     """The bounded importance weight between the policy and vLLM, whose kernels give other probabilities."""
-    if batch.sampler_log_probs is None or not args.vllm_importance_sampling_correction:
+    if batch.sampler_log_probs is None or not trainer.vllm_importance_sampling_correction:
         return torch.ones_like(old)
     known = mask & ~batch.sampler_log_probs.isnan()
     gap = (old - batch.sampler_log_probs).where(known, 0.0)
-    level, _, remedy = args.vllm_importance_sampling_mode.partition("_")
+    level, _, remedy = trainer.vllm_importance_sampling_mode.partition("_")
     raw, counted = (gap.sum(1, keepdim=True).exp(), _live(mask)) if level == "sequence" else (gap.exp(), mask)
-    least, most = args.vllm_importance_sampling_clip_min, args.vllm_importance_sampling_clip_max
+    least, most = trainer.vllm_importance_sampling_clip_min, trainer.vllm_importance_sampling_clip_max
     bounded = raw.clamp(least or 0.0, math.inf if most is None else most)
     weight = bounded if remedy == "truncate" else raw.where(raw == bounded, 0.0)
 
@@ -158,11 +162,11 @@ def _sampler_correction(batch: Pass, old: Tensor, mask: Tensor, args: CLPOConfig
     return weight
 
 
-def _kl_penalty(batch: Pass, log_probs: Tensor, old: Tensor, args: CLPOConfig, tally: Tally) -> Tensor:
+def _kl_penalty(batch: Pass, log_probs: Tensor, old: Tensor, trainer: GRPOTrainer, tally: Tally) -> Tensor:
     def estimate(bound: float) -> Tensor:
         # The reference is bounded rather than the gap, so that a token beyond the bound still has a gradient.
         gap = torch.minimum(batch.reference_log_probs, log_probs.detach() + bound) - log_probs
-        return (gap.expm1() - gap) * ((log_probs - old).exp() if args.use_bias_correction_kl else 1.0)
+        return (gap.expm1() - gap) * ((log_probs - old).exp() if trainer.args.use_bias_correction_kl else 1.0)
 
     with torch.no_grad():
         logged = estimate(MAX_LOGGED_KL_GAP)
@@ -170,17 +174,17 @@ def _kl_penalty(batch: Pass, log_probs: Tensor, old: Tensor, args: CLPOConfig, t
     for level in Difficulty:
         members = batch.column([row.difficulty is level for row in batch.rows], torch.bool)
         tally.add(f"kl/{level}", logged, batch.mask & members)
-    return args.beta * batch.column([row.kl_scale for row in batch.rows]) * estimate(MAX_KL_GAP)
+    return trainer.beta * batch.column([row.kl_scale for row in batch.rows]) * estimate(MAX_KL_GAP)
 
 
-def _token_weight(batch: Pass, args: CLPOConfig) -> Tensor | float:
+def _token_weight(batch: Pass, trainer: GRPOTrainer) -> Tensor | float:
     """Each loss type is a mean over the whole update, so it does not matter how the rows are split into passes."""
     rows = batch.update.rows
-    if args.loss_type in ("grpo", "sapo"):
+    if trainer.loss_type in ("grpo", "sapo"):
         return 1 / (rows * batch.mask.sum(1, keepdim=True).clamp(min=1))
-    if args.loss_type == "dr_grpo":
-        return 1 / (rows * args.max_completion_length)
-    return 1 / (rows if args.loss_type == "luspo" else batch.update.tokens)
+    if trainer.loss_type == "dr_grpo":
+        return 1 / (rows * trainer.max_completion_length)
+    return 1 / (rows if trainer.loss_type == "luspo" else batch.update.tokens)
 
 
 def _live(mask: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class Pass:
     """This rank's part of one forward and backward pass. Column t of each tensor is about token t + 1."""
 
     rows: Sequence[Row]
-    """Empty if the other ranks have them all. The tensors then hold one unscored token, so that this rank joins in."""
+    """Empty if the other ranks have them all. The tensors then hold only padding, so that this rank joins in."""
     update: UpdateSize
     inputs: dict[str, torch.Tensor]
     """For the model."""
@@ -61,7 +61,10 @@ class Pass:
     def through(self, model: Any, accelerator: Any, **options: Any) -> Any:
         """The output of TRL's fused head: `log_probs`, and for the policy `entropy`. Both are 0 outside the mask."""
         with accelerator.autocast():
-            return model(**self.inputs, fused_lm_head=True, **options)
+            output = model(**self.inputs, fused_lm_head=True, **options)
+        for name in output.keys() & {"log_probs", "entropy"}:  # virtual tokens add columns in front
+            output[name] = output[name][:, -self.mask.size(1) :]
+        return output
 
 
 @dataclass(frozen=True)
@@ -74,56 +77,59 @@ class Update:
 
 
 def build_update(trainer: GRPOTrainer, rows: Sequence[Row]) -> Update:
-    args, accelerator = trainer.args, trainer.accelerator
-    ranks, per_rank = accelerator.num_processes, args.per_device_train_batch_size
+    ranks, per_rank = trainer.accelerator.num_processes, trainer.args.per_device_train_batch_size
     # A masked row takes no place in a pass, but still counts as a row in the mean.
-    live = [row for row in rows if row.sample.length and not (args.mask_truncated_completions and row.sample.truncated)]
+    live = [r for r in rows if r.sample.length and not (trainer.mask_truncated_completions and r.sample.truncated)]
     size = UpdateSize(len(rows) / ranks, sum(r.sample.length for r in live) / ranks, -(-len(rows) // ranks // per_rank))
+    # A row's last token is only predicted, so the model need not read it. But TRL counts it in the load of experts, and
+    # PEFT makes room for virtual tokens only in labels that are not yet shifted.
+    virtual_tokens = getattr(getattr(trainer.model, "active_peft_config", None), "is_prompt_learning", False)
+    whole = trainer.aux_loss_enabled or virtual_tokens
 
     def length(row: Row) -> int:
-        # The last token is only predicted. The experts' load, as TRL measures it, includes that token too.
-        return len(row.sample.prompt_ids) + row.sample.length - (not trainer.aux_loss_enabled)
+        return len(row.sample.prompt_ids) + row.sample.length - (not whole)
 
     def width(row: Row) -> int:
         return length(row) + -length(row) % (trainer.pad_to_multiple_of or 1)
 
-    if trainer.aux_loss_enabled or args.top_entropy_quantile < 1 or args.entropy_coef or args.use_adaptive_entropy:
+    has_bonus = trainer.entropy_coef or trainer.use_adaptive_entropy
+    if trainer.aux_loss_enabled or trainer.top_entropy_quantile < 1 or has_bonus:
         # TRL defines these terms over one pass, so the passes must be its own: full, in order of completion length.
         dealt = deal_passes(live, lambda row: row.sample.length, ranks, per_rank)
     else:
-        cost = _PASS_COST.get(accelerator.device.type, _ACCELERATOR_PASS_COST)
+        cost = _PASS_COST.get(trainer.accelerator.device.type, _ACCELERATOR_PASS_COST)
         dealt = deal_passes(live, width, ranks, per_rank, cost)
-    shares = [[row for row in shares[accelerator.process_index] if row] for shares in dealt]
-    passes = [_collate(trainer, mine, max(map(width, mine), default=1), size) for mine in shares]
+    shares = [[row for row in shares[trainer.accelerator.process_index] if row] for shares in dealt]
+    passes = [_collate(trainer, mine, max(map(width, mine), default=2), whole, size) for mine in shares]
     return Update(passes, sum(map(length, live)), token_slots(dealt, width))
 
 
-def _collate(trainer: GRPOTrainer, rows: Sequence[Row], width: int, size: UpdateSize) -> Pass:
-    samples = [row.sample for row in rows]
+def _collate(trainer: GRPOTrainer, rows: Sequence[Row], width: int, whole: bool, size: UpdateSize) -> Pass:
+    """The model reads `width` tokens of each row, which are all of them if `whole`."""
+    samples, places = [row.sample for row in rows], width + (not whole)
 
     def laid_out(values: Sequence[Any], fill: float, dtype: Any, *depth: int) -> torch.Tensor:
-        """Each completion's values, at the positions that predict its tokens."""
-        array = np.full((max(len(rows), 1), width, *depth), fill, dtype=dtype)
+        """Each row's values, which end where the row ends."""
+        array = np.full((max(len(rows), 1), places, *depth), fill, dtype=dtype)
         for line, sample, its in zip(array, samples, values, strict=False):
             if its is not None:
-                line[len(sample.prompt_ids) - 1 :][tuple(map(slice, np.shape(its)))] = its
+                line[len(sample.prompt_ids) + sample.length - len(its) :][tuple(map(slice, np.shape(its)))] = its
         # Not `Trainer._prepare_input`: under DeepSpeed it would round log-probabilities to bf16.
         return torch.from_numpy(array).to(trainer.accelerator.device)
 
-    ids = np.full((max(len(rows), 1), width), tokenizer_of(trainer).pad_token_id, dtype=np.int64)
-    for line, sample in zip(ids, samples, strict=False):
-        whole = np.concatenate([sample.prompt_ids, sample.token_ids])[:width]
-        line[: len(whole)] = whole
+    texts = [np.concatenate([sample.prompt_ids, sample.token_ids]) for sample in samples]
     labels = laid_out([sample.token_ids for sample in samples], _UNSCORED, np.int64)
-    inputs = {"input_ids": torch.from_numpy(ids).to(labels.device), "shift_labels": labels}
+    inputs = {"input_ids": laid_out(texts, tokenizer_of(trainer).pad_token_id, np.int64)[:, :width]}
+    inputs["labels" if whole else "shift_labels"] = labels[:, -width:]
     if depth := max((sample.candidates.shape[1] for sample in samples if sample.candidates is not None), default=0):
-        inputs["support_ids"] = laid_out([sample.candidates for sample in samples], -1, np.int64, depth)
-    if trainer.aux_loss_enabled:  # padding must not count towards the experts' load
-        lengths = torch.tensor([len(sample.prompt_ids) + sample.length for sample in samples] or [1])
-        inputs["attention_mask"] = (torch.arange(width) < lengths[:, None]).long().to(labels.device)
+        inputs["support_ids"] = laid_out([sample.candidates for sample in samples], -1, np.int64, depth)[:, -width:]
+    if whole:  # padding must not count towards the experts' load
+        inputs["attention_mask"] = laid_out([np.ones_like(text) for text in texts], not rows, np.int64)
     reported = [sample.log_probs for sample in samples]
-    known = any(log_probs is not None for log_probs in reported)
-    return Pass(rows, size, inputs, labels != _UNSCORED, laid_out(reported, np.nan, np.float32) if known else None)
+    log_probs = laid_out(reported, np.nan, np.float32)[:, 1:] if any(its is not None for its in reported) else None
+    return Pass(
+        rows, size, {name: its.contiguous() for name, its in inputs.items()}, labels[:, 1:] != _UNSCORED, log_probs
+    )
 
 
 def deal_updates(groups: Sequence[T], updates: int, group_size: int, seed: str) -> list[list[T]]:

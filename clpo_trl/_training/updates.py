@@ -12,7 +12,7 @@ from trl import GRPOTrainer
 from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
-from clpo_trl._compat.members import last_entropy, log_metrics, set_last_entropy, set_step_skipped
+from clpo_trl._compat.members import log_metrics, set_last_entropy, set_step_skipped
 from clpo_trl._methods.records import BatchGroup, Row
 from clpo_trl._training.loss import Parts, Tally, combined, pass_loss
 from clpo_trl._training.passes import Pass, Update, build_update, deal_updates
@@ -66,15 +66,8 @@ class Updater:
         self._on_update("applied" if finite else "non_finite", self._log_statistics())
 
     def loss(self, model: Any, batch: Pass) -> torch.Tensor:
-        trainer, args = self._trainer, self._trainer.args
-        routed = {"output_router_logits": True} if trainer.aux_loss_enabled else {}
-        output = batch.through(model, trainer.accelerator, **routed)
-        selected = batch.mask
-        if args.top_entropy_quantile < 1:
-            selected = trainer.get_high_entropy_mask(output.entropy, selected, 1 - args.top_entropy_quantile)
-        paused = args.use_adaptive_entropy and last_entropy(trainer) > args.entropy_target
-        aux_coef = trainer.router_aux_loss_coef if routed else 0.0
-        return pass_loss(batch, output, args, self._tally, selected, 0.0 if paused else trainer.entropy_coef, aux_coef)
+        routed = {"output_router_logits": True} if self._trainer.aux_loss_enabled else {}
+        return pass_loss(batch, batch.through(model, self._trainer.accelerator, **routed), self._trainer, self._tally)
 
     @torch.no_grad()
     def validation_loss(self, model: Any, rows: Sequence[Row]) -> torch.Tensor:

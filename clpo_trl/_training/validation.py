@@ -8,6 +8,7 @@ import torch
 from accelerate.utils import gather_object
 from trl import GRPOTrainer
 
+from clpo_trl._errors import InputError
 from clpo_trl._methods.advantages import rows_of
 from clpo_trl._methods.records import SamplingParams
 from clpo_trl._methods.rounds import Sampler, Scorer
@@ -21,6 +22,11 @@ class Validation:
     def __init__(self, trainer: GRPOTrainer, sampler: Sampler, scorer: Scorer, updater: Updater) -> None:
         self._args, self._sampler, self._scorer, self._updater = trainer.args, sampler, scorer, updater
         self._size = trainer.num_generations_eval
+        if self._args.eval_batch_size * self._args.world_size % self._size:
+            raise InputError(
+                f"A batch of the validation must hold whole groups of {self._size} completions. Set "
+                "per_device_eval_batch_size so that its product with the number of processes is a multiple of that."
+            )
         self._right: list[int | None] = []
         """For each problem. None if the verifier judged none of its completions."""
         self.needs_loss = "pass@" not in (self._args.metric_for_best_model or "")

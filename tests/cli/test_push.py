@@ -3,15 +3,18 @@
 import json
 import re
 import shlex
+from unittest.mock import MagicMock
 
 import pytest
 import torch
 from huggingface_hub import ModelCard
+from huggingface_hub.errors import HfHubHTTPError
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from clpo_trl._runs.model_files import write_model
+from clpo_trl._runs.publisher import with_retries
 from tests.cli import SAVING
 from tests.rig.hub import TOKEN
 
@@ -128,3 +131,13 @@ def test_a_model_in_shards_replaces_one_in_a_single_file(tiny_model, tmp_path):
     index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
     assert index["metadata"]["total_size"] == 2 * model.num_parameters()
     assert AutoModelForCausalLM.from_pretrained(tmp_path).dtype == torch.bfloat16
+
+
+def test_a_failure_that_the_client_wraps_is_tried_again_too(monkeypatch):
+    monkeypatch.setattr("clpo_trl._runs.publisher.WAITS", (0, 0))
+    wrapped = RuntimeError("Error while uploading 'model.safetensors' to the Hub.")
+    wrapped.__cause__ = HfHubHTTPError("busy", response=MagicMock(status_code=503, headers={}))
+    with pytest.warns(UserWarning, match="503"):
+        assert with_retries(MagicMock(side_effect=[wrapped, "done"])) == "done"
+    with pytest.raises(RuntimeError, match="other"):
+        with_retries(MagicMock(side_effect=[RuntimeError("other"), "done"]))

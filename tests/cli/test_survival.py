@@ -141,6 +141,13 @@ def test_a_damaged_checkpoint_is_named_and_nothing_is_deleted(train, unfinished)
     assert (folder / "_set_aside.1" / "checkpoint-2" / "optimizer.pt").exists()
 
 
+def test_a_damaged_manifest_is_named_too(train, unfinished):
+    manifest = max(unfinished.glob("checkpoint-*")) / "clpo_checkpoint.json"
+    manifest.write_text(manifest.read_text().replace("{", "x", 1))
+    code, _, err = train(**SAVING)
+    assert code == 2 and f"{manifest} cannot be read" in err and (manifest.parent / "model.safetensors").exists()
+
+
 def test_a_damaged_best_checkpoint_shows_at_the_start_and_not_at_the_end(train, unfinished):
     options = {"validation_size": 2, "metric_for_best_model": "completions/min_length"}  # a tie, so the first is best
     folder = unfinished(**options)

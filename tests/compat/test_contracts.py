@@ -17,6 +17,7 @@ from trl.generation import vllm_generation
 
 from clpo_trl import CLPOConfig, InputError
 from clpo_trl._compat import members
+from clpo_trl._sampling.sampler import Vllm
 from tests.rig import ROOT
 from tests.scripted import MIXED, FixedSampling, Snapshots, dataset, scripted_trainer, settings, verdict, weights
 
@@ -96,6 +97,15 @@ def test_trl_sends_weights_again_only_after_a_step_or_a_sleep(with_engine):
     members.put_to_sleep(engine)
     members.generate(trainer, [[1]], 1)
     assert len(syncs) == 2
+
+
+@pytest.mark.parametrize("stay", [True, False])
+def test_so_we_send_them_ourselves_once_training_is_over(with_engine, stay):
+    trainer, engine = with_engine("server")
+    members.send_weights(trainer)
+    syncs = record_calls(engine, "sync_weights")
+    with Vllm(trainer).awake(stay):
+        assert len(syncs) == 1
 
 
 def test_a_server_is_sent_the_first_copy_of_each_prompt(with_engine):

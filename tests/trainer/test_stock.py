@@ -1,10 +1,11 @@
 """With CLPO's features off, each loss option gives stock `GRPOTrainer`'s update on the same completions."""
 
+import copy
 import random
 
 import pytest
 import torch
-from peft import LoraConfig
+from peft import LoraConfig, PromptTuningConfig
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Qwen3MoeConfig
 from trl import GRPOConfig, GRPOTrainer
 
@@ -116,15 +117,15 @@ class OursWithEngine(AsAnEngine, CLPOTrainer):
     pass
 
 
-def both(model, folder, reports=(), lora=False, evaluate=False, **options):
+def both(model, folder, reports=(), adapter=None, later=None, evaluate=False, **options):
     """The error of our update beside stock's, and the logs of both."""
     options = {"max_steps": 2, "num_iterations": 2, "use_bias_correction_kl": False} | options
     options = settings(folder, 4, **{"vllm_importance_sampling_mode": "token_truncate"} | options)
     data, results = dataset(["a/RWWC", "b/WWWW", "c/RRNW", "d/RRRR"]), []
     for kind, config in ((StockWithEngine, GRPOConfig(**options)), (OursWithEngine, CLPOConfig(**options, **OFF))):
         torch.manual_seed(0)
-        adapter = LoraConfig(r=4, target_modules="all-linear") if lora else None
-        trainer = kind(model, [verdict, length_reward], config, data, data, peft_config=adapter)
+        trainer = kind(model, [verdict, length_reward], config, data, data, peft_config=copy.deepcopy(adapter))
+        vars(trainer).update(later or {})  # as a callback might
         trainer.reports, start = reports, weights(move_off_reference(trainer.model))
         trainer.train()
         results.append((weights(trainer.model), trainer.evaluate() if evaluate else trainer.state.log_history[1]))
@@ -149,14 +150,16 @@ MODES = ["token_truncate", "token_mask", "sequence_truncate", "sequence_mask"]
         {"vllm_importance_sampling_correction": False, "off_policy_mask_threshold": 0.01, **VLLM},
         {"off_policy_mask_threshold": 0.01},
         {"reports": ["log_probs", "candidates"]},
-        {"lora": True, "use_bias_correction_kl": True, **VLLM},
+        {"adapter": LoraConfig(r=4, target_modules="all-linear"), "use_bias_correction_kl": True, **VLLM},
+        {"adapter": PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)},
+        {"later": {"beta": 2.0, "epsilon_low": 0.01, "epsilon_high": 0.02, "loss_type": "grpo"}},
         {"top_entropy_quantile": 0.3},
         {"entropy_coef": 0.5, "top_entropy_quantile": 0.5, "mask_truncated_completions": True},
         {"entropy_coef": 0.2, "use_adaptive_entropy": True, "entropy_target": 9.0, "entropy_coef_delta": 0.1},
         {"cast_lm_head_to_fp32": True, "temperature": 1.3, "pad_to_multiple_of": 8},
         {"sync_ref_model": True, "ref_model_sync_steps": 1, "num_iterations": 1},
     ],
-    ids=str,
+    ids=lambda options: " ".join(options),
 )
 def test_every_other_loss_option_is_stock_grpo_too(tiny_model, tmp_path, options):
     error, stock_log, our_log = both(tiny_model, tmp_path, **options)

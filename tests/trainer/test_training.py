@@ -259,3 +259,8 @@ def test_the_best_checkpoint_is_the_result_and_the_card_gives_its_score(tiny_mod
     card = (tmp_path / "README.md").read_text()
     assert "| `after rollout` | `2` |" in card and "| `pass@1` | `1` |" in card
     assert json.loads((tmp_path / "checkpoint-2" / "clpo_settings.json").read_text())["version"] == 1
+
+
+def test_a_validation_batch_that_splits_a_group_is_refused(tiny_model, tmp_path):
+    with pytest.raises(ValueError, match="per_device_eval_batch_size"):
+        scripted_trainer(tiny_model, tmp_path, per_device_eval_batch_size=2).evaluate(dataset(MIXED))
