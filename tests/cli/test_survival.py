@@ -142,7 +142,7 @@ def test_a_damaged_checkpoint_is_named_and_nothing_is_deleted(train, unfinished)
 
 
 def test_a_damaged_manifest_is_named_too(train, unfinished):
-    manifest = max(unfinished.glob("checkpoint-*")) / "clpo_checkpoint.json"
+    manifest = max(unfinished().glob("checkpoint-*")) / "clpo_checkpoint.json"
     manifest.write_text(manifest.read_text().replace("{", "x", 1))
     code, _, err = train(**SAVING)
     assert code == 2 and f"{manifest} cannot be read" in err and (manifest.parent / "model.safetensors").exists()

@@ -100,7 +100,7 @@ class AsAnEngine(FixedSampling):
         candidates = [[list({token, *draw.sample(range(90), 20)}) for token in ids] for ids in completions]
         reported = []
         for prompt, ids, allowed in zip(prompt_ids, completions, candidates, strict=True):
-            logits = self.model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1]
+            logits = self.model(torch.tensor([prompt + ids])).logits[0, -len(ids) - 1 : -1]
             kept = allowed if "candidates" in self.reports else [slice(None)] * len(ids)
             exact = [line[token] - line[k].logsumexp(0) for line, token, k in zip(logits, ids, kept, strict=True)]
             reported.append([None if draw.random() < 0.05 else float(value) + draw.gauss(0, 0.5) for value in exact])
