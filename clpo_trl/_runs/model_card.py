@@ -12,55 +12,18 @@ from clpo_trl._data.hub import is_hub_id
 from clpo_trl._prompts import PLAIN_ENDING, make_prompt, plain_text
 from clpo_trl._runs.model_settings import ModelSettings
 
-PAPER = {
-    "title": "CLPO: Curriculum Learning meets Policy Optimization for LLM Reasoning",
-    "id": "2509.25004",
-    "citation": """\
+_CITATION = """\
 @article{zhang2025clpo,
     title  = {{CLPO: Curriculum Learning meets Policy Optimization for LLM Reasoning}},
     author = {Shijie Zhang and Guohao Sun and Kevin Zhang and Xiang Guo and Rujun Guo},
     year   = 2025,
     eprint = {arXiv:2509.25004v1},
-}""",
-}
+}"""
 _SHOWN = (
     "restructure restructure_unsolved keep_originals filter_groups carry_back max_refills hard_threshold "
     "medium_threshold beta hard_kl_scale non_hard_kl_scale loss_type epsilon num_generations generation_batch_size "
     "max_completion_length temperature learning_rate seed"
 )
-_TEMPLATE = """\
----
-{{ card_data }}
----
-
-# {{ title }}
-
-{{ "A LoRA adapter for" if library_name == "peft" else "A fine-tuned version of" }} {{ base }}, trained\
-{{ " on " ~ data if data }} with clpo-trl, which implements [CLPO](https://huggingface.co/papers/{{ paper.id }}) on \
-[TRL](https://github.com/huggingface/trl). In CLPO the model measures which problems it finds hard, rewrites them, and \
-trains on those it sometimes gets right.{{ " This run had rewriting switched off." if args.restructure == "none" }}
-
-## Use
-
-{{ usage }}
-{% if validation %}
-## Validation
-
-These weights, on the run's own validation problems.
-
-{{ validation }}
-{% endif %}
-## Training
-
-{{ training }}
-
-## Citation
-
-```bibtex
-{{ paper.citation }}
-```
-
-"""
 
 
 def model_card(
@@ -88,18 +51,23 @@ def model_card(
     rows = {"rollouts": steps // args._steps_per_rollout, "updates": steps}
     rows |= {key: getattr(args, key) for key in _SHOWN.split()}
     rows |= {package: version(package) for package in ("clpo-trl", "trl", "transformers", "torch")}
-    return ModelCard.from_template(
-        metadata,
-        template_str=_TEMPLATE,
-        base=_link(base_id, "") if base_id else _code(os.path.basename(base_model)),
-        data=_link(data_id, "datasets/") if data_id else settings.dataset_name and _code(settings.dataset_name),
-        usage=_fenced("python", _usage(location, settings)),
-        validation=validation and _table(validation),
-        training=_table(rows),
-        title=_code(name),
-        args=args,
-        paper=PAPER,
-    )
+    base = _link(base_id, "") if base_id else _code(os.path.basename(base_model))
+    data = _link(data_id, "datasets/") if data_id else _code(settings.dataset_name)
+    sections = [
+        f"---\n{metadata.to_yaml()}\n---",
+        f"# {_code(name)}",
+        f"{'A LoRA adapter for' if is_adapter else 'A fine-tuned version of'} {base}, trained"
+        f"{f' on {data}' if settings.dataset_name else ''} with clpo-trl, which implements "
+        "[CLPO](https://huggingface.co/papers/2509.25004) on [TRL](https://github.com/huggingface/trl). In CLPO "
+        "the model measures which problems it finds hard, rewrites them, and trains on those it sometimes gets right."
+        + (" This run had rewriting switched off." if args.restructure == "none" else ""),
+        "## Use",
+        _fenced("python", _usage(location, settings)),
+    ]
+    if validation:
+        sections += ["## Validation", "These weights, on the run's own validation problems.", _table(validation)]
+    sections += ["## Training", _table(rows), "## Citation", _fenced("bibtex", _CITATION)]
+    return ModelCard("\n\n".join(sections) + "\n")
 
 
 def _usage(location: str, settings: ModelSettings) -> str:
