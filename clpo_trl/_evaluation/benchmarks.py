@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from clpo_trl._data import DataOptions, SourceRow, load_problems, read_rows
@@ -26,45 +26,34 @@ from clpo_trl._text import problem_id
 
 
 @dataclass(frozen=True)
-class Entry:
+class Spec:
+    """A benchmark to read. Without a reader, it is the user's own data, read as `clpo train` would."""
+
     name: str
-    hub_id: str
-    split: str
-    read: Reader
+    source: str
+    split: str = "test"
+    read: Reader | None = None
     config: str | None = None
     aliases: tuple[str, ...] = ()
     gated: bool = False
 
 
 PAPER = (
-    Entry("math500", "HuggingFaceH4/MATH-500", "test", read_math),
-    Entry("minerva", "knoveleng/Minerva-Math", "train", read_minerva, aliases=("minerva_math",)),
-    Entry("olympiadbench", "Hothan/OlympiadBench", "train", read_olympiad, "OE_TO_maths_en_COMP", ("olympiad",)),
-    Entry("amc23", "math-ai/amc23", "test", read_math, aliases=("amc2023",)),
-    Entry("aime24", "HuggingFaceH4/aime_2024", "train", read_math, aliases=("aime2024",)),
-    Entry("mmlu_pro", "TIGER-Lab/MMLU-Pro", "test", read_mmlu_pro),
-    Entry("theoremqa", "TIGER-Lab/TheoremQA", "test", read_theorem),
-    Entry("gpqa_diamond", "Idavidrein/gpqa", "train", read_gpqa, "gpqa_diamond", ("gpqa",), gated=True),
+    Spec("math500", "HuggingFaceH4/MATH-500", "test", read_math),
+    Spec("minerva", "knoveleng/Minerva-Math", "train", read_minerva, aliases=("minerva_math",)),
+    Spec("olympiadbench", "Hothan/OlympiadBench", "train", read_olympiad, "OE_TO_maths_en_COMP", ("olympiad",)),
+    Spec("amc23", "math-ai/amc23", "test", read_math, aliases=("amc2023",)),
+    Spec("aime24", "HuggingFaceH4/aime_2024", "train", read_math, aliases=("aime2024",)),
+    Spec("mmlu_pro", "TIGER-Lab/MMLU-Pro", "test", read_mmlu_pro),
+    Spec("theoremqa", "TIGER-Lab/TheoremQA", "test", read_theorem),
+    Spec("gpqa_diamond", "Idavidrein/gpqa", "train", read_gpqa, "gpqa_diamond", ("gpqa",), gated=True),
 )
 CATALOGUE = (
     *PAPER,
-    Entry("aime25", "math-ai/aime25", "test", read_math, aliases=("aime2025",)),
-    Entry("gsm8k", "openai/gsm8k", "test", read_math, "main"),
+    Spec("aime25", "math-ai/aime25", "test", read_math, aliases=("aime2025",)),
+    Spec("gsm8k", "openai/gsm8k", "test", read_math, "main"),
 )
 NAMES = [entry.name for entry in CATALOGUE]
-
-
-@dataclass(frozen=True)
-class Spec:
-    """A benchmark to read. Without an entry, it is the user's own data, read as `clpo train` would."""
-
-    name: str
-    source: str
-    entry: Entry | None
-
-    @property
-    def is_default(self) -> bool:
-        return self.entry is not None and self.source == self.entry.hub_id
 
 
 def parse_specs(words: Sequence[str]) -> list[Spec]:
@@ -74,9 +63,9 @@ def parse_specs(words: Sequence[str]) -> list[Spec]:
         for part in [word] if _exists(word) or _exists(word.partition("=")[2]) else word.split(","):
             for spec in _parse(part.strip()):
                 earlier = specs.setdefault(spec.name, spec)
-                if earlier.is_default:
+                if earlier in CATALOGUE:
                     specs[spec.name] = spec
-                elif spec != earlier and not spec.is_default:
+                elif spec != earlier and spec not in CATALOGUE:
                     raise InputError(
                         f"{earlier.source} and {spec.source} would both be called '{spec.name}'. "
                         "Give each a name of its own, as NAME=FILE."
@@ -84,37 +73,32 @@ def parse_specs(words: Sequence[str]) -> list[Spec]:
     return list(specs.values())
 
 
-def find_entry(name: str) -> Entry | None:
+def find_entry(name: str) -> Spec | None:
     return next((entry for entry in CATALOGUE if _fold(name) in map(_fold, (entry.name, *entry.aliases))), None)
 
 
-def resembles(name: str) -> Entry | None:
+def resembles(name: str) -> Spec | None:
     """The benchmark that a name of the user's own may have been meant as."""
     close = difflib.get_close_matches(name.lower(), NAMES, n=1, cutoff=0.75)
-    return (
-        find_entry(close[0]) if close else next((e for e in CATALOGUE if _fold(name).startswith(_fold(e.name))), None)
-    )
+    extended = (entry for entry in CATALOGUE if _fold(name).startswith(_fold(entry.name)))
+    return find_entry(close[0]) if close else next(extended, None)
 
 
 def _parse(word: str) -> list[Spec]:
     if not word:
         return []
     if word.lower() == "paper":
-        return [Spec(entry.name, entry.hub_id, entry) for entry in PAPER]
+        return list(PAPER)
     name, equals, source = word.partition("=")
     if equals and "/" not in name and not _exists(word):
         if not name or not source or name.lower() == "paper":
             raise InputError(f"'{word}' is not NAME=FILE. Write one benchmark's name and its file: aime24=aime.jsonl.")
-        entry = find_entry(name)
-        return [Spec(entry.name if entry else name, source, entry)]
-    is_path = "/" in word or "." in word
-    if not is_path and (entry := find_entry(word)):
-        return [Spec(entry.name, entry.hub_id, entry)]
-    if entry := next((entry for entry in CATALOGUE if entry.hub_id == word), None):
-        return [Spec(entry.name, entry.hub_id, entry)]
-    if is_path or _exists(word):
+        return [replace(find_entry(name) or Spec(name, source), source=source)]
+    if entry := find_entry(word) or next((entry for entry in CATALOGUE if entry.source == word), None):
+        return [entry]
+    if "/" in word or "." in word or _exists(word):
         path = Path(word).expanduser().absolute()
-        return [Spec(path.stem if path.is_file() else path.name, word, None)]
+        return [Spec(path.stem if path.is_file() else path.name, word)]
     meant = resembles(word)
     raise InputError(
         f"There is no benchmark or file called '{word}'. {f'Did you mean {meant.name}? ' if meant else ''}"
@@ -133,10 +117,10 @@ def _fold(name: str) -> str:
 class Unavailable(InputError):
     """The Hub did not give a named benchmark."""
 
-    def __init__(self, entry: Entry, reason: str) -> None:
-        access = f"accept its terms at https://huggingface.co/datasets/{entry.hub_id} and run `hf auth login`, or "
+    def __init__(self, entry: Spec, reason: str) -> None:
+        access = f"accept its terms at https://huggingface.co/datasets/{entry.source} and run `hf auth login`, or "
         super().__init__(
-            f"{entry.name}: {entry.hub_id} cannot be fetched: {reason}. "
+            f"{entry.name}: {entry.source} cannot be fetched: {reason}. "
             f"{f'It is gated: {access}' if entry.gated else 'Check the network, or '}"
             f"give a local copy as {entry.name}=FILE."
         )
@@ -148,13 +132,13 @@ class Benchmark:
     name: str
     source: str
     problems: list[BenchmarkProblem]
-    left_out: dict[str, int] = field(default_factory=dict)
+    left_out: dict[str, int]
 
 
 def load_benchmark(spec: Spec, options: SourceOptions | None = None, seed: int = 0) -> Benchmark:
     options = options or SourceOptions()
     try:
-        return _load_named(spec, spec.entry, options, seed) if spec.entry else _load_own(spec, options)
+        return _load_named(spec, spec.read, options, seed) if spec.read else _load_own(spec, options)
     except Unavailable:
         raise
     except InputError as error:
@@ -162,16 +146,15 @@ def load_benchmark(spec: Spec, options: SourceOptions | None = None, seed: int =
         raise InputError(str(error).replace("--dataset_train_split", "--dataset_split")) from None
 
 
-def _load_named(spec: Spec, entry: Entry, options: SourceOptions, seed: int) -> Benchmark:
-    rows = _fetch(entry) if spec.is_default else _read_copy(spec.source, entry, options)
+def _load_named(spec: Spec, read: Reader, options: SourceOptions, seed: int) -> Benchmark:
+    rows = _fetch(spec) if spec in CATALOGUE else _read_copy(spec, options)
     problems = []
     for row in rows:
         try:
-            problem = entry.read(row, seed)
+            if problem := read(row, seed):
+                problems.append(problem)
         except InputError as error:
             raise row.error(str(error)) from None
-        if problem:
-            problems.append(problem)
     if not problems:
         raise InputError(f"{spec.source} has no problem that can be asked without a picture. Check the file.")
     pictures = len(rows) - len(problems)
@@ -195,27 +178,27 @@ def _load_own(spec: Spec, options: SourceOptions) -> Benchmark:
     return Benchmark(spec.name, spec.source, number_repeats(problems), {key: n for key, n in counts.items() if n})
 
 
-def _fetch(entry: Entry) -> list[SourceRow]:
+def _fetch(entry: Spec) -> list[SourceRow]:
     import datasets  # noqa: F401  Imported inside the block below, it would stay offline for good.
 
     with offline_if_unreachable() as offline:
         try:
-            return list(read_rows(f"hf://datasets/{entry.hub_id}", config=entry.config, split=entry.split))
+            return list(read_rows(f"hf://datasets/{entry.source}", config=entry.config, split=entry.split))
         except InputError as error:
             cause = str(error.__cause__ or error).strip().partition("\n")[0][:200].rstrip(".")
             raise Unavailable(entry, "the Hub is out of reach, and no copy is cached" if offline else cause) from None
 
 
-def _read_copy(source: str, entry: Entry, options: SourceOptions) -> list[SourceRow]:
-    has_config = entry.config and (Path(source).expanduser() / entry.config).is_dir()
+def _read_copy(entry: Spec, options: SourceOptions) -> list[SourceRow]:
+    has_config = entry.config and (Path(entry.source).expanduser() / entry.config).is_dir()
     config = options.dataset_config or (entry.config if has_config else None)
     try:
-        return list(read_rows(source, config=config, split=options.dataset_split or entry.split))
+        return list(read_rows(entry.source, config=config, split=options.dataset_split or entry.split))
     except InputError as error:
         if options.dataset_split or entry.split == "test":
             raise
         # Some publishers call a test set "train", and copies of it often do not. The reverse would be training data.
         try:
-            return list(read_rows(source, config=config, split="test"))
+            return list(read_rows(entry.source, config=config, split="test"))
         except InputError:
             raise error from None

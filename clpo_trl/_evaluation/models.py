@@ -7,8 +7,7 @@ from pathlib import Path
 
 from clpo_trl._data.hub import is_hub_id, offline_if_unreachable
 from clpo_trl._errors import InputError
-from clpo_trl._runs import model_settings
-from clpo_trl._runs.model_settings import ModelSettings
+from clpo_trl._runs.model_settings import FILE_NAME, ModelSettings
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
 _DESCRIPTIONS = ("config.json", "adapter_config.json", "generation_config.json", "tokenizer*", "chat_template*")
@@ -28,9 +27,9 @@ class ModelFiles:
     def holding(self, name: str) -> Path | None:
         return next((folder for folder in self.folders if (folder / name).exists()), None)
 
-    def settings(self) -> ModelSettings | None:
-        folder = self.holding(model_settings.FILE_NAME)
-        return ModelSettings.load(folder / model_settings.FILE_NAME) if folder else None
+    def settings(self) -> ModelSettings:
+        folder = self.holding(FILE_NAME)
+        return ModelSettings.load(folder / FILE_NAME) if folder else ModelSettings()
 
     def fingerprint(self) -> str:
         """Of the content, because training overwrites a folder. A large file is sampled at even steps."""

@@ -150,19 +150,12 @@ class CompletionSettings:
 
 
 def resolve_settings(options: EvalOptions, trained: ModelSettings) -> CompletionSettings:
-    template_kwargs = {**trained.chat_template_kwargs, **(options.chat_template_kwargs or {})}
-    return CompletionSettings(
-        instruction=_first(options.instruction, trained.instruction, DEFAULT_INSTRUCTION),
-        system_prompt=_first(options.system_prompt, trained.system_prompt) or None,
-        chat=_first(options.chat, trained.chat),
-        chat_template_kwargs=template_kwargs,
-        max_completion_length=_first(options.max_completion_length, trained.max_completion_length, DEFAULT_LENGTH),
-        temperature=options.temperature,
-        top_p=options.top_p,
-        top_k=options.top_k,
-        seed=options.seed,
-    )
-
-
-def _first(*choices: Any) -> Any:
-    return next((choice for choice in choices if choice is not None), None)
+    """An option comes before what training recorded, and that before the default."""
+    names = [setting.name for setting in fields(CompletionSettings)]
+    chosen: dict[str, Any] = dict.fromkeys(names)
+    chosen |= {"instruction": DEFAULT_INSTRUCTION, "max_completion_length": DEFAULT_LENGTH}
+    for source in (trained, options):
+        chosen |= {name: value for name in names if (value := getattr(source, name, None)) is not None}
+    chosen["system_prompt"] = chosen["system_prompt"] or None
+    chosen["chat_template_kwargs"] = {**trained.chat_template_kwargs, **(options.chat_template_kwargs or {})}
+    return CompletionSettings(**chosen)

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from clpo_trl._evaluation.benchmarks import Benchmark, Unavailable, load_benchmark, parse_specs
+from clpo_trl._evaluation.benchmarks import Unavailable, load_benchmark, parse_specs
 from clpo_trl._prompts import strip_instructions
 from clpo_trl._text import loose_key
 
@@ -45,27 +45,26 @@ class Overlap:
 
 def find_overlap(problems: Sequence[str], benchmarks: Sequence[str]) -> Overlap:
     """`benchmarks` is what `--benchmarks` takes. Two problems match if one's text holds the whole of the other's."""
-    loaded: list[Benchmark] = []
-    unavailable = {}
+    shared, unavailable = {}, {}
+    tested: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for spec in parse_specs(benchmarks):
         try:
-            loaded.append(load_benchmark(spec))
+            benchmark = load_benchmark(spec)
         except Unavailable as error:
             unavailable[spec.name] = error.reason
-    shared = {benchmark.name: Shared(set(), set(), len(benchmark.problems)) for benchmark in loaded}
-    if not loaded:
+            continue
+        shared[spec.name] = Shared(set(), set(), len(benchmark.problems))
+        for problem in benchmark.problems:
+            # "Which of the following statements is true?" is nothing without its options.
+            generic = problem.rule.kind == "choice" and len(loose_key(problem.question)) < 2 * _SHORTEST_PART
+            text = problem.text.rpartition("\n\n")[0] if generic else problem.question
+            tested[loose_key(text)].append((spec.name, problem.id))
+    if not shared:
         return Overlap(shared, unavailable)
 
     training: dict[str, list[int]] = defaultdict(list)
     for index, text in enumerate(problems):
         training[loose_key(strip_instructions(text, None))].append(index)
-    tested: dict[str, list[tuple[str, str]]] = defaultdict(list)
-    for benchmark in loaded:
-        for problem in benchmark.problems:
-            # "Which of the following statements is true?" is nothing without its options.
-            generic = problem.rule.kind == "choice" and len(loose_key(problem.question)) < 2 * _SHORTEST_PART
-            text = problem.text.rpartition("\n\n")[0] if generic else problem.question
-            tested[loose_key(text)].append((benchmark.name, problem.id))
 
     matches = {(key, key) for key in training.keys() & tested.keys() if key}
     matches.update(_inside(list(training), list(tested)))

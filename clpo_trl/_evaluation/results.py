@@ -57,10 +57,9 @@ def make_results(model: str, settings: Mapping[str, Any], benchmarks: Mapping[st
     return {"format": FORMAT, "version": VERSION, "model": model, "settings": settings, "benchmarks": benchmarks}
 
 
-def write_results(results: Mapping[str, Any], folder: Path) -> Path:
+def write_results(results: Mapping[str, Any], folder: Path) -> None:
     with replacing(folder / FILE_NAME) as file:
         file.write(json.dumps(results, indent=2).encode() + b"\n")
-    return folder / FILE_NAME
 
 
 def interval(scores: Sequence[float]) -> tuple[float, float]:
@@ -94,9 +93,8 @@ def format_table(results: Mapping[str, Any]) -> str:
     notes = ["Percentages, with 95% intervals over problems."]
     for name, entry in benchmarks.items():
         shares = [_percent(entry[key]) for key in ("cut_off", "unanswered")]
-        rows.append(
-            [name, f"{entry['problems']:,}", str(entry["samples"]), *(_cell(entry, key) for key in keys), *shares]
-        )
+        scores = [_cell(entry, key) for key in keys]
+        rows.append([name, f"{entry['problems']:,}", str(entry["samples"]), *scores, *shares])
         if left_out := {reason: count for reason, count in entry["left_out"].items() if reason != "limit"}:
             reasons = (f"{count:,} {_REASONS.get(reason, reason)}" for reason, count in left_out.items())
             notes.append(f"{name} leaves out {', '.join(reasons)}.")

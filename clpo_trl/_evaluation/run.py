@@ -16,21 +16,12 @@ from clpo_trl._evaluation.benchmarks import Benchmark, load_benchmark, parse_spe
 from clpo_trl._evaluation.models import find_model
 from clpo_trl._evaluation.options import EvalOptions, checked_options, resolve_settings
 from clpo_trl._evaluation.problems import choose, read_math
-from clpo_trl._evaluation.samples import (
-    BenchmarkPlan,
-    Header,
-    SampleKey,
-    SavedSample,
-    claim,
-    earlier_work,
-    refuse_other_settings,
-)
+from clpo_trl._evaluation.samples import BenchmarkPlan, Header, SampleKey, SavedSample
 from clpo_trl._evaluation.sampling.placement import place_adapter, resolve_engine, visible_gpus, worker_devices
 from clpo_trl._evaluation.sampling.workers import Job
 from clpo_trl._evaluation.scoring import regrade, score
 from clpo_trl._grading import self_check
 from clpo_trl._prompts import PLAIN_ENDING
-from clpo_trl._runs.model_settings import ModelSettings
 
 logger = logging.getLogger(__name__)
 
@@ -49,22 +40,22 @@ def evaluate(model: str | os.PathLike[str] | None = None, **options: Any) -> dic
     """
     asked = checked_options({"model": model, **options})
     if asked.samples is not None:
-        return regrade(asked.samples, asked.output_dir or None, asked.lenient)
+        return regrade(asked.samples, asked.output_dir, asked.lenient)
     return _sample_and_score(asked)
 
 
 def _sample_and_score(options: EvalOptions) -> dict[str, Any]:
     benchmarks = _load_benchmarks(options)
     model = find_model(options.model, options.revision)
-    trained = model.settings() or ModelSettings()
+    trained = model.settings()
     settings = resolve_settings(options, trained)
     if trained.instruction is None and options.instruction is None:
         logger.info("The model does not record its instruction, so the default is used. --instruction sets another.")
-    with claim(options.output_dir) as folder:
+    with samples.claim(options.output_dir) as folder:
         path = folder / samples.FILE_NAME
-        earlier, done = earlier_work(path, benchmarks)
+        earlier, done = samples.earlier_work(path, benchmarks)
         recorded = {"model_fingerprint": model.fingerprint(), **asdict(settings)}
-        refuse_other_settings(path, earlier, recorded)
+        samples.refuse_other_settings(path, earlier, recorded)
 
         # From here on torch is imported, which takes seconds.
         if fault := driver_fault():
@@ -79,7 +70,7 @@ def _sample_and_score(options: EvalOptions) -> dict[str, Any]:
         codec = Codec(model, settings, engine.trust_remote_code)
         if codec.is_base_model:
             recorded["prompt_ending"] = PLAIN_ENDING
-        refuse_other_settings(path, earlier, recorded)
+        samples.refuse_other_settings(path, earlier, recorded)
         self_check()  # Not after hours of sampling.
 
         lenient = bool(trained.lenient) if options.lenient is None else options.lenient
@@ -105,7 +96,7 @@ def _sample_and_score(options: EvalOptions) -> dict[str, Any]:
                 pause = 0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_REPORTS
                 with closing(drawn):  # Stops the workers after Ctrl-C or a full disk.
                     for sample in tqdm(drawn, total=total, initial=total - len(wanted), mininterval=pause):
-                        samples.append(file, sample)
+                        samples.append(file, asdict(sample))
                         done.add(sample.key)
         return score(_finished(header, done), samples.read_samples(path), folder)
 
@@ -119,7 +110,7 @@ def _load_benchmarks(options: EvalOptions) -> list[Benchmark]:
         except InputError as error:
             faults.append(str(error))
             continue
-        if not spec.entry and (meant := resembles(spec.name)) and meant.read is not read_math:
+        if not spec.read and (meant := resembles(spec.name)) and meant.read is not read_math:
             logger.warning(
                 "%s is graded as your own data. For the benchmark's conventions, write %s=%s.",
                 *(spec.name, meant.name, spec.source),
@@ -139,7 +130,7 @@ def _finished(header: Header, done: set[SampleKey]) -> Header:
     """Benchmarks from earlier commands stay in the results, unless they were left half done."""
     finished = {}
     for name, plan in header.benchmarks.items():
-        if all((name, problem, index) in done for problem in plan.problem_ids for index in range(plan.samples)):
+        if done.issuperset(header.planned(name)):
             finished[name] = plan
         else:
             logger.warning("%s is unfinished, and not in the results. Name it in --benchmarks to finish it.", name)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
@@ -37,6 +38,10 @@ class Header:
     lenient: bool
     benchmarks: dict[str, BenchmarkPlan]
 
+    def planned(self, name: str) -> Iterator[SampleKey]:
+        plan = self.benchmarks[name]
+        return product([name], plan.problem_ids, range(plan.samples))
+
 
 @dataclass(frozen=True)
 class SavedSample:
@@ -58,11 +63,7 @@ class SavedSample:
 def read_header(path: Path) -> Header | None:
     """None if the file is not one of ours."""
     with reading(path), path.open("rb") as file:
-        line = file.readline()
-    try:
-        stored = json.loads(line)
-    except ValueError:
-        return None
+        stored = _parsed(file.readline())
     if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         return None
     require_known_version(stored, VERSION, path)
@@ -96,19 +97,15 @@ def read_samples(path: Path) -> Iterator[SavedSample]:
 def open_for_samples(path: Path, header: Header) -> BinaryIO:
     """Put `header` above the samples that the file already has, and open it to take more."""
     with replacing(path) as file:
-        file.write(_line({"format": FORMAT, "version": VERSION, **asdict(header)}))
+        append(file, {"format": FORMAT, "version": VERSION, **asdict(header)})
         if path.exists():
             file.writelines(_sample_lines(path))
     return path.open("ab")
 
 
-def append(file: BinaryIO, sample: SavedSample) -> None:
-    file.write(_line(asdict(sample)))
+def append(file: BinaryIO, record: Mapping[str, Any]) -> None:
+    file.write(json.dumps(record).encode() + b"\n")
     file.flush()
-
-
-def _line(record: dict[str, Any]) -> bytes:
-    return json.dumps(record).encode() + b"\n"
 
 
 def _sample_lines(path: Path) -> Iterator[bytes]:
@@ -116,16 +113,15 @@ def _sample_lines(path: Path) -> Iterator[bytes]:
         file.readline()
         for line in file:
             # A kill can leave half of the last line. An editor can leave all of it but its end.
-            if line.endswith(b"\n") or _is_json(line):
+            if line.endswith(b"\n") or _parsed(line) is not None:
                 yield line.rstrip() + b"\n"
 
 
-def _is_json(line: bytes) -> bool:
+def _parsed(line: bytes) -> Any:
     try:
-        json.loads(line)
+        return json.loads(line)
     except ValueError:
-        return False
-    return True
+        return None
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Grade saved samples, ours or another tool's. An evaluation ends with this too, so regrading gives its figures."""
 
-import json
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -23,10 +22,9 @@ from clpo_trl._text import problem_id
 
 logger = logging.getLogger(__name__)
 
-
 GRADES_FILE_NAME = "grades.jsonl"
 
-_Verdicts = dict[str, dict[str, dict[int, Verdict]]]  # By benchmark, problem and sample.
+_Verdicts = dict[str, dict[str, list[Verdict]]]  # By benchmark and problem.
 
 
 def regrade(source: str, output_dir: str | None, lenient: bool | None) -> dict[str, Any]:
@@ -38,11 +36,8 @@ def regrade(source: str, output_dir: str | None, lenient: bool | None) -> dict[s
     ours = samples.read_header(path)
     header, saved = (ours, samples.read_samples(path)) if ours else _read_foreign(path)
     header = header if lenient is None else replace(header, lenient=lenient)
-    if output_dir is None:
-        return score(header, saved, None)
-    with claim(output_dir) as folder:
-        own = folder / samples.FILE_NAME
-        if own.exists() and not own.samefile(path):
+    with claim(output_dir) if output_dir else nullcontext() as folder:
+        if folder and (own := folder / samples.FILE_NAME).exists() and not own.samefile(path):
             raise InputError(f"{folder} holds another evaluation, whose results would be lost. Change --output_dir.")
         return score(header, saved, folder)
 
@@ -53,7 +48,7 @@ def score(header: Header, saved: Iterable[SavedSample], folder: Path | None) -> 
         verdicts = _grade(header, saved, grades)
     benchmarks = {}
     for name, plan in header.benchmarks.items():
-        whole = {key: list(group.values()) for key, group in verdicts[name].items() if len(group) == plan.samples}
+        whole = {key: group for key, group in verdicts[name].items() if len(group) == plan.samples}
         unfinished = len(plan.problem_ids) - len(whole)
         if unfinished:
             logger.warning(
@@ -73,15 +68,12 @@ def score(header: Header, saved: Iterable[SavedSample], folder: Path | None) -> 
 
 
 def _grade(header: Header, saved: Iterable[SavedSample], grades: BinaryIO | None) -> _Verdicts:
-    verdicts: _Verdicts = {name: {key: {} for key in plan.problem_ids} for name, plan in header.benchmarks.items()}
+    verdicts: _Verdicts = {name: {key: [] for key in plan.problem_ids} for name, plan in header.benchmarks.items()}
+    waiting = {key for name in header.benchmarks for key in header.planned(name)}
     for sample in saved:
-        group = verdicts.get(sample.benchmark, {}).get(sample.problem_id)
-        if (
-            group is None
-            or sample.sample in group
-            or sample.sample not in range(header.benchmarks[sample.benchmark].samples)
-        ):
+        if sample.key not in waiting:
             continue
+        waiting.remove(sample.key)
         verdict, answer = judge(
             sample.completion,
             sample.gold,
@@ -90,11 +82,10 @@ def _grade(header: Header, saved: Iterable[SavedSample], grades: BinaryIO | None
             truncated=sample.truncated,
             lenient=header.lenient,
         )
-        group[sample.sample] = verdict
+        verdicts[sample.benchmark][sample.problem_id].append(verdict)
         if grades:
             where = {"benchmark": sample.benchmark, "problem_id": sample.problem_id, "sample": sample.sample}
-            line = json.dumps({**where, "gold": sample.gold, "answer": answer, "verdict": verdict.value})
-            grades.write(line.encode() + b"\n")
+            samples.append(grades, {**where, "gold": sample.gold, "answer": answer, "verdict": verdict.value})
     return verdicts
 
 

@@ -6,7 +6,6 @@ import shutil
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer
@@ -22,11 +21,6 @@ from clpo_trl._prompts import for_model, make_prompt, render, token_ids
 logger = logging.getLogger(__name__)
 
 _THINKING_TAGS = ("<think>", "</think>")
-
-
-class EncodedPrompt(NamedTuple):
-    tokens: list[int]
-    opens_thinking: bool
 
 
 class Codec:
@@ -57,7 +51,8 @@ class Codec:
         special = {index for index, token in added.items() if token.special and token.content not in _THINKING_TAGS}
         self._hidden = special | set(self.end_tokens)
 
-    def encode(self, problem: str) -> EncodedPrompt:
+    def encode(self, problem: str) -> tuple[list[int], str]:
+        """The prompt's tokens, and the thinking tag with which it opens the completion, if it does."""
         settings, tokenizer = self._settings, self._tokenizer
         prompt = for_model(tokenizer, make_prompt(problem, settings), settings.chat)
         try:
@@ -67,14 +62,13 @@ class Codec:
                 f"The chat template refuses the prompt: {error}. Check --system_prompt and --chat_template_kwargs."
             ) from None
         (tokens,) = token_ids(tokenizer, [prompt], settings.chat_template_kwargs)
-        return EncodedPrompt(tokens, settings.chat and text.rstrip().endswith(_THINKING_TAGS[0]))
+        # Without the tag that the template wrote, thinking that never closes would be graded as the reply.
+        return tokens, f"{_THINKING_TAGS[0]}\n" if settings.chat and text.rstrip().endswith(_THINKING_TAGS[0]) else ""
 
-    def decode(self, prompt: EncodedPrompt, tokens: list[int]) -> tuple[str, bool]:
+    def decode(self, tokens: list[int]) -> tuple[str, bool]:
         """The completion, and whether it was cut off. One that ends on its last allowed token was not."""
         text = self._tokenizer.decode([token for token in tokens if token not in self._hidden])
-        # Without the tag that the template wrote, thinking that never closes would be graded as the reply.
-        opening = f"{_THINKING_TAGS[0]}\n" if prompt.opens_thinking else ""
-        return opening + text, not tokens or tokens[-1] not in self.end_tokens
+        return text, not tokens or tokens[-1] not in self.end_tokens
 
 
 def draw(
@@ -85,7 +79,7 @@ def draw(
     prompts = {text: codec.encode(text) for text in {sample.problem for sample in wanted}}
     requests = []
     for number, sample in enumerate(wanted):
-        tokens = prompts[sample.problem].tokens
+        tokens, _ = prompts[sample.problem]
         room = limit if codec.context is None else codec.context - len(tokens)
         seed = sample_seed(job.settings.seed, sample.problem_id, sample.sample)
         requests.append(EngineRequest(number, tokens, min(limit, room), seed))
@@ -94,8 +88,9 @@ def draw(
 
     for reply in _generate(job, requests, devices, scratch):
         sample = wanted[reply.number]
-        text, truncated = codec.decode(prompts[sample.problem], reply.tokens)
-        yield replace(sample, completion=text, truncated=truncated, tokens=len(reply.tokens))
+        _, opening = prompts[sample.problem]
+        text, truncated = codec.decode(reply.tokens)
+        yield replace(sample, completion=opening + text, truncated=truncated, tokens=len(reply.tokens))
 
 
 def _generate(
@@ -118,7 +113,7 @@ def _generate(
         return
     try:
         if job.engine.merge_adapter:
-            transformers_engine.save_merged(job, scratch)
+            transformers_engine.load_model(job, "cpu").merge_and_unload().save_pretrained(scratch)
             job = replace(job, model=ModelFiles(scratch))
         yield from generate_in_workers(vllm_engine.generate, job, requests, devices)
     finally:

@@ -16,9 +16,9 @@ from clpo_trl._errors import InputError
 from clpo_trl._evaluation.models import ModelFiles
 from clpo_trl._evaluation.options import EngineOptions
 
-logger = logging.getLogger(
-    __name__
-)  # vLLM skips some tensors that it has no place for, with at most a warning, so only these are trusted to it.
+logger = logging.getLogger(__name__)
+
+# vLLM skips some tensors that it has no place for, with at most a warning, so only these are trusted to it.
 _PLAIN_TENSOR = re.compile(
     r"base_model\.model\.model\.layers\.\d+\.(self_attn\.(q|k|v|qkv|o)|mlp\.(gate|up|gate_up|down))_proj"
     r"\.lora_[AB]\.weight"

@@ -4,7 +4,6 @@ import random
 import sys
 from collections.abc import Iterator
 from itertools import groupby, islice
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -19,11 +18,13 @@ from clpo_trl._evaluation.sampling.workers import EngineReply, EngineRequest, Jo
 
 def generate(job: Job, requests: list[EngineRequest]) -> Iterator[EngineReply]:
     model = load_model(job, "cuda" if torch.cuda.is_available() else "cpu")
-    for batch in _batches(requests, job.engine.batch_size):
-        try:
-            yield from _generate_batch(model, job, batch)
-        except torch.OutOfMemoryError:
-            raise InputError("The GPU ran out of memory. Lower --batch_size and run again; samples are kept.") from None
+    try:
+        # Rows of a batch share a length limit. They differ only where a long prompt meets the end of the context.
+        for _, alike in groupby(requests, lambda request: request.max_tokens):
+            while batch := list(islice(alike, job.engine.batch_size)):
+                yield from _generate_batch(model, job, batch)
+    except torch.OutOfMemoryError:
+        raise InputError("The GPU ran out of memory. Lower --batch_size and run again; samples are kept.") from None
 
 
 def load_model(job: Job, device: str) -> Any:
@@ -44,22 +45,12 @@ def load_model(job: Job, device: str) -> Any:
     return model.eval()
 
 
-def save_merged(job: Job, folder: Path) -> None:
-    load_model(job, "cpu").merge_and_unload().save_pretrained(folder)
-
-
-def _batches(requests: list[EngineRequest], size: int) -> Iterator[list[EngineRequest]]:
-    """Rows of a batch share a length limit. They differ only where a long prompt meets the end of the context."""
-    for _, alike in groupby(requests, lambda request: request.max_tokens):
-        while batch := list(islice(alike, size)):
-            yield batch
-
-
-def _generate_batch(model: Any, job: Job, batch: list[EngineRequest]) -> list[EngineReply]:
+def _generate_batch(model: Any, job: Job, batch: list[EngineRequest]) -> Iterator[EngineReply]:
     width = max(len(request.prompt) for request in batch)
     padding = job.end_tokens[0] if job.end_tokens else 0
     prompts = [[padding] * (width - len(request.prompt)) + request.prompt for request in batch]
     masks = [[0] * (width - len(request.prompt)) + [1] * len(request.prompt) for request in batch]
+    draw = SeededDraw(job.settings, [request.seed for request in batch])
     output = model.generate(
         input_ids=torch.tensor(prompts, device=model.device),
         attention_mask=torch.tensor(masks, device=model.device),
@@ -69,15 +60,11 @@ def _generate_batch(model: Any, job: Job, batch: list[EngineRequest]) -> list[En
             eos_token_id=job.end_tokens or None,
             pad_token_id=padding,
         ),
-        logits_processor=[SeededDraw(job.settings, [request.seed for request in batch])]
-        if job.settings.temperature
-        else [],
+        logits_processor=[draw] if job.settings.temperature else [],
     )
-    replies = []
     for request, tokens in zip(batch, output[:, width:].tolist(), strict=True):
         end = next((index for index, token in enumerate(tokens) if token in job.end_tokens), len(tokens))
-        replies.append(EngineReply(request.number, tokens[: end + 1]))
-    return replies
+        yield EngineReply(request.number, tokens[: end + 1])
 
 
 class SeededDraw:

@@ -50,6 +50,8 @@ def generate_in_workers(
     engine: Engine, job: Job, requests: list[EngineRequest], devices: list[str | None]
 ) -> Iterator[EngineReply]:
     """`devices` has each worker's CUDA_VISIBLE_DEVICES, or None for a worker on the CPU."""
+    from accelerate.utils import patch_environment  # It imports torch, which a starting worker need not wait for.
+
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
     workers: dict[Any, Any] = {}
     owed = {}
@@ -57,7 +59,8 @@ def generate_in_workers(
         for visible in devices[: len(requests)]:
             ours, theirs = context.Pipe()
             process = context.Process(target=_work, args=(theirs,))
-            with _visible_devices(visible):
+            # Set while the worker starts, because it must hold before the worker's first import.
+            with patch_environment(**({} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})):
                 process.start()
             theirs.close()
             workers[ours] = process
@@ -119,17 +122,3 @@ def _kill_with_children(process: Any) -> None:
         os.killpg(process.pid, signal.SIGKILL)
     process.kill()  # It may not have made its group yet.
     process.join()
-
-
-@contextlib.contextmanager
-def _visible_devices(visible: str | None) -> Iterator[None]:
-    """Set while the worker starts, because it must hold before the worker's first import."""
-    before = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = visible
-    try:
-        yield
-    finally:
-        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        if before is not None:
-            os.environ["CUDA_VISIBLE_DEVICES"] = before
