@@ -3,29 +3,29 @@
 import html
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
-# Okabe and Ito's colours, which readers with colour blindness can tell apart, less the yellow; then three more.
-_COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#333333",
-    "#7b3294",
-    "#8c510a",
-    "#999933",
-)
+# Readers with colour blindness can tell these apart. The yellow is left out.
+_OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
+_COLOURS = (*_OKABE_ITO, "#7b3294", "#8c510a", "#999933")
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 SMOOTH_FROM = 40
 """Points from which a noisy line is drawn faint, under its moving average."""
 SMOOTH_RADIUS = 4
 _LABEL_WIDTH = 16
 _PERCENT = ".1~%"
+WHOLE_RANGE = (-0.03, 1.03)
+_LAYOUT = {
+    "margin": {"l": 10, "r": 14, "t": 10, "b": 10},
+    "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#39414d"},
+    "hovermode": "closest",
+    "showlegend": False,  # the page's own legend wraps long names, where Plotly's covers the plot
+}
+
+Json = dict[str, Any]
+Bars = Mapping[str, tuple[float, str]]
+"""One run's value and its label, by category."""
 
 
 class Key(NamedTuple):
@@ -42,23 +42,21 @@ def key_for(name: str, index: int) -> Key:
 
 
 class Line(NamedTuple):
-    key: Key
     x: Sequence[float]
     y: Sequence[float | None]
     intervals: Sequence[tuple[float, float]] | None = None
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     id: str
     title: str
     note: str
     """Shown below the title, or in place of the plot when there is nothing to draw."""
-    keys: list[Key] = field(default_factory=list)
-    figure: dict[str, Any] | None = None
+    keys: Sequence[Key] = ()
+    figure: Json | None = None
 
 
-def axis(title: str, **options: Any) -> dict[str, Any]:
+def axis(title: str, **options: Any) -> Json:
     return {
         "title": {"text": title, "standoff": 8},
         "automargin": True,
@@ -71,20 +69,20 @@ def axis(title: str, **options: Any) -> dict[str, Any]:
     }
 
 
-def percent_axis(title: str, **options: Any) -> dict[str, Any]:
+def percent_axis(title: str, **options: Any) -> Json:
     return axis(title, tickformat=_PERCENT, hoverformat=".1%", **options)
 
 
-def line_figure(lines: Sequence[Line], x: dict[str, Any], y: dict[str, Any], smooth: bool = False) -> dict[str, Any]:
+def line_figure(lines: Mapping[Key, Line], x: Json, y: Json, smooth: bool = False) -> Json:
     traces = []
-    for line in lines:
-        trace: dict[str, Any] = {
-            **_identity(line.key),
+    for key, line in lines.items():
+        trace: Json = {
+            **_identity(key),
             "type": "scatter",
             "mode": "lines+markers",
             "x": list(line.x),
             "y": list(line.y),
-            "line": {"color": line.key.colour, "dash": line.key.dash, "width": 2},
+            "line": {"color": key.colour, "dash": key.dash, "width": 2},
             "cliponaxis": False,  # a point at 0 keeps its whole marker
             "marker": {"size": 6 if len(line.x) < 25 else 3},
             "hovertemplate": "%{meta}<br>%{x}: %{y}<extra></extra>",
@@ -94,7 +92,7 @@ def line_figure(lines: Sequence[Line], x: dict[str, Any], y: dict[str, Any], smo
             trace["error_y"] = {
                 "array": [high - value for value, _, high in spans],
                 "arrayminus": [value - low for value, low, _ in spans],
-                "color": f"{line.key.colour}66",
+                "color": f"{key.colour}66",
                 "thickness": 1,
             }
         if smooth and len(line.x) >= SMOOTH_FROM:
@@ -102,18 +100,15 @@ def line_figure(lines: Sequence[Line], x: dict[str, Any], y: dict[str, Any], smo
             traces += [{**trace, "opacity": 0.25, "line": {**trace["line"], "width": 1}}, average]
         else:
             traces.append(trace)
-    x = _with_room(x, [value for line in lines for value in line.x])
-    y = _with_room(y, [value for line in lines for value in line.y if value is not None])
-    return {"data": traces, "layout": _layout(x, y, height=250)}
+    x = _with_room(x, [value for line in lines.values() for value in line.x])
+    y = _with_room(y, [value for line in lines.values() for value in line.y if value is not None])
+    return {"data": traces, "layout": {**_LAYOUT, "xaxis": x, "yaxis": y, "height": 250}}
 
 
-def bar_figure(
-    bars: Mapping[Key, Mapping[str, tuple[float, str]]], categories: Sequence[str], x: dict[str, Any]
-) -> dict[str, Any]:
-    """Horizontal bars, from each run's value and its label by category."""
-    traces = []
+def bar_figure(bars: Mapping[Key, Bars], categories: Sequence[str], x: Json) -> Json:
+    traces: list[Json] = []
     for key, values in bars.items():
-        # _Exported are numbered, since two long categories may be cut to the same text.
+        # Rows are numbered, since two long categories may be cut to the same text.
         shown = [(row, *values[category]) for row, category in enumerate(categories) if category in values]
         traces.append(
             {
@@ -135,13 +130,13 @@ def bar_figure(
     labels = [_tick_label(name) for name in categories]
     rows = len(categories)
     y = axis("", tickvals=list(range(rows)), ticktext=labels, range=[rows - 0.5, -0.5], showgrid=False)
-    longest = max(value for values in bars.values() for value, _ in values.values())
-    room = max(1.4, 1 + 0.08 * max(len(label) for values in bars.values() for _, label in values.values()))
+    longest = max(value for trace in traces for value in trace["x"])
+    room = max(1.4, 1 + 0.08 * max(len(label) for trace in traces for label in trace["text"]))
     x = {**x, "range": [0, room * longest or 1], "nticks": 5, "tickangle": 0}
     if x.get("tickformat") == _PERCENT and room * longest > 1:
         x["tickvals"] = [0, 0.5, 1]  # the room for the labels is no share above 100%
     height = max(250, 60 + rows * max(34, 10 + 15 * len(bars)))
-    return {"data": traces, "layout": _layout(x, y, height) | {"bargap": 0.25}}
+    return {"data": traces, "layout": {**_LAYOUT, "xaxis": x, "yaxis": y, "height": height, "bargap": 0.25}}
 
 
 def moving_average(values: Sequence[float | None]) -> list[float | None]:
@@ -150,7 +145,7 @@ def moving_average(values: Sequence[float | None]) -> list[float | None]:
     return [fmean(known) if (known := [v for v in window if v is not None]) else None for window in windows]
 
 
-def _with_room(options: dict[str, Any], values: Sequence[float]) -> dict[str, Any]:
+def _with_room(options: Json, values: Sequence[float]) -> Json:
     """Around a flat line Plotly spans ±1, as in -60% to 140%, or else a rounding error, which leaves it no tick."""
     if "range" in options or not values or not math.isclose(min(values), max(values), rel_tol=1e-6):
         return options
@@ -180,18 +175,6 @@ def _escaped(text: str) -> str:
     return html.escape(text, quote=False)
 
 
-def _layout(x: dict[str, Any], y: dict[str, Any], height: int) -> dict[str, Any]:
-    return {
-        "xaxis": x,
-        "yaxis": y,
-        "height": height,
-        "margin": {"l": 10, "r": 14, "t": 10, "b": 10},
-        "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#39414d"},
-        "hovermode": "closest",
-        "showlegend": False,  # the page's own legend wraps long names, where Plotly's covers the plot
-    }
-
-
 def count(value: float) -> str:
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if value >= max(0.9995 * size, 1e4):
@@ -204,8 +187,8 @@ def time_unit(seconds: float) -> tuple[float, str]:
     return (3600, "h") if seconds >= 7200 else (60, "min") if seconds >= 120 else (1, "s")
 
 
-def duration(seconds: float) -> str:
-    size, symbol = time_unit(seconds)
+def duration(seconds: float, unit: tuple[float, str] | None = None) -> str:
+    size, symbol = unit or time_unit(seconds)
     return f"{seconds / size:,.1f} {symbol}"
 
 

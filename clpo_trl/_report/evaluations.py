@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.results import FORMAT, VERSION, gain_interval
 from clpo_trl._files import reading, require_known_version
-from clpo_trl._report.charts import Chart, Key, Line, axis, line_figure, percent_axis, points
+from clpo_trl._report.charts import WHOLE_RANGE, Chart, Key, Line, axis, line_figure, percent_axis, points
 from clpo_trl._report.sources import Source
 from clpo_trl._report.tables import ABSENT, Cell, Table
 from clpo_trl._statistics import ks_up_to
@@ -149,12 +149,12 @@ def pass_at_k_charts(evaluations: Evaluations) -> list[Chart]:
         largest = max(max(curve) for curve in curves.values())
         if largest == 1:
             continue
-        lines = [
-            Line(key, list(curve), [at.value for at in curve.values()], [(at.low, at.high) for at in curve.values()])
+        lines = {
+            key: Line(list(curve), [at.value for at in curve.values()], [(at.low, at.high) for at in curve.values()])
             for key, curve in curves.items()
-        ]
+        }
         x = axis("k (samples per problem)", type="log", tickvals=ks_up_to(largest))
-        figure = line_figure(lines, x, percent_axis("pass@k", range=[-0.03, 1.03]))
+        figure = line_figure(lines, x, percent_axis("pass@k", range=WHOLE_RANGE))
         charts.append(Chart(f"pass-at-k-{number}", name, "Bars are 95% intervals.", list(curves), figure))
     return charts
 

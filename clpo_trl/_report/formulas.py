@@ -104,10 +104,6 @@ def _is_formula(inside: str, after: str) -> bool:
     return not _WORD.search(_COMMAND.sub(" ", inside))
 
 
-class _Broken(Exception):
-    """The converter gave a tree that would show something other than what was written."""
-
-
 # Problems repeat short formulas such as $n$. The bound keeps memory from growing with the log.
 @lru_cache(maxsize=4096)
 def to_mathml(formula: str) -> Tree | None:
@@ -153,12 +149,12 @@ def _tree(element: Element) -> Tree:
         parts = _children(element)
         content = [["mrow", parts[:3]], *parts[3:]]
     else:
-        raise _Broken
+        raise ValueError("the tree would show something other than what was written")
     return [tag, content, attributes] if attributes else [tag, content]
 
 
 def _text(element: Element) -> str:
     text = element.text or ""
-    if element.tag != "mtext" and text.startswith("\\") and len(text) > 1:  # an unknown command
-        raise _Broken
+    if element.tag != "mtext" and text.startswith("\\") and len(text) > 1:
+        raise ValueError("an unknown command")
     return _CHARACTER.sub(lambda match: chr(int(match[1], 16)), text) if "&" in text else text

@@ -11,14 +11,15 @@ from datetime import datetime
 from functools import partial
 from importlib.metadata import version
 from importlib.resources import files
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Never
+from typing import Any, Never
 
 import jinja2
 from plotly.offline import get_plotlyjs
 
 from clpo_trl._report import tables, training_charts
-from clpo_trl._report.charts import DASHES, SMOOTH_FROM, SMOOTH_RADIUS, Chart, Key, key_for
+from clpo_trl._report.charts import DASHES, SMOOTH_FROM, SMOOTH_RADIUS, Json, Key, key_for
 from clpo_trl._report.evaluations import Evaluation, difference_table, pass_at_k_charts, read_evaluation, score_table
 from clpo_trl._report.formulas import split_formulas, to_mathml
 from clpo_trl._report.runs import LoggedRewrite, Run, read_run
@@ -28,18 +29,14 @@ DEFAULT_NAME = "report.html"
 BLOCK_SIZE = 256
 
 
-class Block(NamedTuple):
-    rows: str
-    """Unpacked when the page opens, for search and filters."""
-    formulas: str
-    """Each formula's MathML. Unpacked only when one of the rows is shown."""
-
-
 class CardBlocks:
-    """The rewrites in compressed blocks, so that neither we nor the browser hold every formula at once."""
+    """The rewrites in compressed blocks, so that neither we nor the browser hold every formula at once.
+
+    A block's rows are unpacked when the page opens, for search and filters, and its MathML only when a row is shown.
+    """
 
     def __init__(self) -> None:
-        self._blocks: list[Block] = []
+        self.blocks: list[tuple[str, str]] = []
         self._rows: list[dict[str, Any]] = []
         self._formulas: dict[str, Any] = {}
 
@@ -59,12 +56,12 @@ class CardBlocks:
             }
         )
         if len(self._rows) == BLOCK_SIZE:
-            self._close_block()
+            self.close_block()
 
-    def finish(self) -> list[Block]:
+    def close_block(self) -> None:
         if self._rows:
-            self._close_block()
-        return self._blocks
+            self.blocks.append((_packed(self._rows), _packed(self._formulas)))
+            self._rows, self._formulas = [], {}
 
     def _pieces(self, text: str) -> list[str]:
         pieces = split_formulas(text)
@@ -77,16 +74,6 @@ class CardBlocks:
         """An answer is LaTeX with no delimiters."""
         is_bare_latex = any(sign in answer for sign in "\\^") and len(split_formulas(answer)) == 1
         return self._pieces(rf"\({answer}\)" if is_bare_latex else answer)
-
-    def _close_block(self) -> None:
-        self._blocks.append(Block(_packed(self._rows), _packed(self._formulas)))
-        self._rows, self._formulas = [], {}
-
-
-class Section(NamedTuple):
-    id: str
-    title: str
-    charts: list[Chart]
 
 
 @dataclass(frozen=True)
@@ -111,7 +98,8 @@ def report(*runs: AnyPath, output: AnyPath | None = None, **unknown: Never) -> R
             key_for(source.name, index): read_run(source, partial(cards.add, index))
             for index, source in enumerate(sources.logs)
         }
-        contents = _contents(logs, _keyed(evaluations, logs), cards.finish())
+        cards.close_block()
+        contents = _contents(logs, _keyed(evaluations, logs), cards.blocks)
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
         # A folder's name may hold bytes that are no UTF-8.
         environment.from_string(_asset("page.html")).stream(contents).dump(file, "utf-8", errors="replace")
@@ -138,22 +126,10 @@ def _keyed(evaluations: Sequence[Evaluation], runs: Mapping[Key, Run]) -> dict[K
     return keyed
 
 
-def _sections(runs: Mapping[Key, Run]) -> list[Section]:
-    if not runs:
-        return []
-    return [
-        Section("curriculum", "Curriculum", training_charts.curriculum(runs)),
-        Section("accuracy", "Accuracy", training_charts.accuracy(runs)),
-        Section("cost", "Cost", training_charts.cost(runs)),
-        Section("rewrites", "Rewrites", training_charts.rewrites(runs)),
-        Section("stability", "Stability", training_charts.stability(runs)),
-    ]
-
-
-def _contents(runs: Mapping[Key, Run], evaluations: Mapping[Key, Evaluation], blocks: list[Block]) -> dict[str, Any]:
-    sections = _sections(runs)
+def _contents(runs: Mapping[Key, Run], evaluations: Mapping[Key, Evaluation], blocks: list[tuple[str, str]]) -> Json:
+    sections = {name: draw(runs) for name, draw in training_charts.SECTIONS.items() if runs}
     curves = pass_at_k_charts(evaluations)
-    charts = [*(chart for section in sections for chart in section.charts), *curves]
+    charts = chain(*sections.values(), curves)
     scripts = [get_plotlyjs(), _asset("charts.js")]
     if blocks:
         scripts += map(_asset, ("changes.js", "cards.js", "rewrites.js"))

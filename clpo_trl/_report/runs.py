@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -47,17 +47,13 @@ class LoggedRewrite(NamedTuple):
 
 
 class Measurement(NamedTuple):
-    """A rollout's or a validation's metrics, without those that are null."""
+    """A rollout's or a validation's metrics, without those that are null, and with two that charts derive."""
 
     rollout: int
     step: int
     metrics: dict[str, float]
     problems: int
     """How many a validation scored."""
-
-    @property
-    def tokens(self) -> float:
-        return sum(value for name, value in self.metrics.items() if name.startswith("tokens/"))
 
 
 @dataclass
@@ -70,12 +66,8 @@ class Run:
     rollouts: list[Measurement] = field(default_factory=list)
     validations: dict[str, list[Measurement]] = field(default_factory=dict)
     fates: Counter[str] = field(default_factory=Counter)
-    accuracy_sums: dict[str, dict[str, float]] = field(default_factory=dict)
+    accuracy_sums: dict[str, Any] = field(default_factory=lambda: defaultdict(Counter))
     """By difficulty, over rewrites with both accuracies: `pairs`, `original` and `rewrite`."""
-
-    @property
-    def name(self) -> str:
-        return self.source.name
 
     def total(self, prefix: str) -> float:
         return sum(self.totals(prefix).values())
@@ -90,23 +82,22 @@ def read_run(source: Source, take: Callable[[LoggedRewrite], None]) -> Run:
     """One pass, so that the figures and the rewrites of a log that is still growing agree."""
     run = Run(source)
     number = 0
-    for number, record in enumerate(_records(source), start=1):
-        try:
-            rewrites = _add(run, record)
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
-            raise InputError(f"{source.file}, record {number} is damaged: {cause}. Restore or remove it.") from None
-        for rewrite in rewrites:
-            _count(run, rewrite)
-            take(rewrite)
+    with reading(source.file):
+        for number, record in enumerate(read_records(source.file), start=1):
+            try:
+                rewrites = _add(run, record)
+            except (KeyError, TypeError, ValueError, AttributeError) as error:
+                cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+                raise InputError(f"{source.file}, record {number} is damaged: {cause}. Restore or remove it.") from None
+            for rewrite in rewrites:
+                run.fates[rewrite.fate] += 1
+                if rewrite.accuracy is not None and rewrite.rewrite_accuracy is not None:
+                    sums = run.accuracy_sums[rewrite.difficulty]
+                    sums.update({"pairs": 1, "original": rewrite.accuracy, "rewrite": rewrite.rewrite_accuracy})
+                take(rewrite)
     if not number:
         raise InputError(f"{source.file} is empty. Give the folder of a run that has started.")
     return run
-
-
-def _records(source: Source) -> Iterator[dict[str, Any]]:
-    with reading(source.file):
-        yield from read_records(source.file)
 
 
 def _add(run: Run, record: dict[str, Any]) -> list[LoggedRewrite]:
@@ -127,6 +118,9 @@ def _add(run: Run, record: dict[str, Any]) -> list[LoggedRewrite]:
 
 def _measurement(record: dict[str, Any]) -> Measurement:
     metrics = {name: number for name, value in record["metrics"].items() if (number := _number(value)) is not None}
+    metrics["rollout-tokens"] = sum(value for name, value in metrics.items() if name.startswith("tokens/"))
+    if asked := metrics.get("rewrites/asked"):
+        metrics["accepted"] = metrics.get("rewrites/accepted", 0) / asked
     return Measurement(int(record["rollout"]), int(record["step"]), metrics, int(record.get("problems") or 0))
 
 
@@ -148,12 +142,3 @@ def _rewrite(rollout: int, values: dict[str, Any]) -> LoggedRewrite:
 
 def _number(value: Any) -> float | None:
     return value if isinstance(value, int | float) and math.isfinite(value) else None
-
-
-def _count(run: Run, rewrite: LoggedRewrite) -> None:
-    run.fates[rewrite.fate] += 1
-    if rewrite.accuracy is not None and rewrite.rewrite_accuracy is not None:
-        sums = run.accuracy_sums.setdefault(rewrite.difficulty, defaultdict(float))
-        sums["pairs"] += 1
-        sums["original"] += rewrite.accuracy
-        sums["rewrite"] += rewrite.rewrite_accuracy

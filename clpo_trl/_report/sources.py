@@ -50,8 +50,7 @@ def find_sources(paths: Sequence[AnyPath]) -> Sources:
             unique.setdefault(file.resolve(), Path(os.path.abspath(file)))
     logs = [file for file in unique.values() if file.suffix.lower() == ".jsonl"]
     results = [file for file in unique.values() if file not in logs]
-    run_folders = {log.parent for log in logs}
-    return Sources(_named(logs, set()), _named(results, run_folders))
+    return Sources(_named(logs, set()), _named(results, {log.parent for log in logs}))
 
 
 @contextmanager
@@ -85,17 +84,13 @@ def _files_of(path: Path) -> list[Path]:
             raise InputError(f"{path} does not exist. Give the output_dir of `clpo train` or `clpo eval`.")
         files = [file for file in (path / LOG_NAME, path / RESULTS_NAME) if file.is_file()]
         if path / LOG_NAME in files:
-            files += [file for file in sorted(path.glob(f"*/{RESULTS_NAME}")) if _is_ours(file)]
+            # Other tools also write a results.json, and the user did not ask for these.
+            files += [file for file in sorted(path.glob(f"*/{RESULTS_NAME}")) if FORMAT.encode() in file.read_bytes()]
     if not files:
         inside = sorted(file.parent for name in (LOG_NAME, RESULTS_NAME) for file in path.glob(f"*/{name}"))
         fix = f"Did you mean {inside[0]}?" if inside else "Give the output_dir of `clpo train` or `clpo eval`."
         raise InputError(f"{path} holds no run log ({LOG_NAME}) and no finished evaluation ({RESULTS_NAME}). {fix}")
     return files
-
-
-def _is_ours(results: Path) -> bool:
-    """Other tools also write a results.json, and the user did not ask for this one."""
-    return FORMAT.encode() in results.read_bytes()
 
 
 def _named(files: Sequence[Path], run_folders: set[Path]) -> list[Source]:

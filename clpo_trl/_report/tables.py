@@ -32,7 +32,7 @@ def overview(runs: Mapping[Key, Run]) -> Table:
     head = ["Run", "Rollouts", "Best validation pass@1", "Generated tokens", "Time", "Rewrites"]
     rows = [
         [
-            Cell(run.name, [run.model], key),
+            Cell(key.name, [run.model], key),
             _progress(run),
             _best_validation(run),
             Cell(count(run.total("tokens/"))),
@@ -42,8 +42,8 @@ def overview(runs: Mapping[Key, Run]) -> Table:
         for key, run in runs.items()
     ]
     notes = [
-        f"The log of {run.name} starts at rollout {run.rollouts[0].rollout}, so its tokens and time count from there."
-        for run in runs.values()
+        f"The log of {key.name} starts at rollout {run.rollouts[0].rollout}, so its tokens and time count from there."
+        for key, run in runs.items()
         if run.rollouts and run.rollouts[0].rollout > 1
     ]
     return Table("run-table", [Cell(text) for text in head], rows, notes)

@@ -3,9 +3,10 @@
 import bisect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import partial
 
-from clpo_trl._report.charts import Chart, Key, Line, axis, bar_figure, count, line_figure, percent_axis, time_unit
+from clpo_trl._report import charts
+from clpo_trl._report.charts import WHOLE_RANGE, Bars, Chart, Json, Key, Line, axis, count, percent_axis
 from clpo_trl._report.runs import ACCEPTED_FATES, Measurement, Run
 
 Runs = Mapping[Key, Run]
@@ -16,21 +17,23 @@ _PHASES = {
     "solve_rewrites": "Solving rewrites",
     "train": "Training",
 }
-_NO_ROLLOUT = "No rollout has finished yet."
+_NOT_LOGGED = "Not in the log."
 _NO_REWRITE = "No problem was rewritten."
 
 
 def curriculum(runs: Runs) -> list[Chart]:
     notes = dict.fromkeys(("hard", "medium", "easy"), "By each run's own thresholds.")
-    hard, medium = (_shared_setting(runs, f"{level}_threshold") for level in ("hard", "medium"))
-    if isinstance(hard, int | float) and isinstance(medium, int | float):
+    thresholds = [[run.settings.get(f"{level}_threshold") for level in ("hard", "medium")] for run in runs.values()]
+    hard, medium = thresholds[0]
+    shared = all(pair == [hard, medium] for pair in thresholds)
+    if shared and isinstance(hard, int | float) and isinstance(medium, int | float):
         hard, medium = (f"{100 * threshold:.3g}%" for threshold in (hard, medium))
         notes = {
             "hard": f"Accuracy at most {hard}.",
             "medium": f"Accuracy above {hard}, at most {medium}.",
             "easy": f"Accuracy above {medium}.",
         }
-    y = percent_axis("Share of problems", range=[-0.03, 1.03])
+    y = percent_axis("Share of problems", range=WHOLE_RANGE)
     return [
         _over_rollouts(runs, f"share/{level}", f"{level.title()} problems", note, y) for level, note in notes.items()
     ]
@@ -38,64 +41,59 @@ def curriculum(runs: Runs) -> list[Chart]:
 
 def accuracy(runs: Runs) -> list[Chart]:
     names = list(dict.fromkeys(name for run in runs.values() for name in run.validations))
-    charts = [chart for number, name in enumerate(names) for chart in _validation(runs, name, number, len(names) > 1)]
-    if not charts:
-        charts = [Chart("validation", "Validation", "No validation has been logged.")]
+    found = [chart for number, name in enumerate(names) for chart in _validation(runs, name, number, len(names) > 1)]
     note = "On each rollout's original problems."
-    return [*charts, _over_rollouts(runs, "accuracy", "Training accuracy", note, percent_axis("Accuracy"))]
+    training = _over_rollouts(runs, "accuracy", "Training accuracy", note, percent_axis("Accuracy"))
+    return [*(found or [Chart("validation", "Validation", "No validation has been logged.")]), training]
 
 
 def cost(runs: Runs) -> list[Chart]:
-    unit, symbol = time_unit(max(run.total("seconds/") for run in runs.values()))
-    tokens = _from_zero("Generated tokens")
+    def by_phase(kind: str, title: str, x: str, size: float, worded: Callable[[float], str]) -> Chart:
+        def bars(run: Run) -> Bars:
+            return {_PHASES.get(phase, phase): (n / size, worded(n)) for phase, n in run.totals(f"{kind}/").items()}
 
-    def in_unit(seconds: float) -> str:
-        return f"{seconds / unit:,.1f} {symbol}"
+        note = "Over all rollouts, without validation."
+        return _bar_chart(runs, Chart(kind, title, note), bars, axis(x), _NOT_LOGGED, list(_PHASES.values()))
 
+    size, symbol = unit = charts.time_unit(max(run.total("seconds/") for run in runs.values()))
+    tokens = axis("Generated tokens", rangemode="tozero")
     return [
-        _by_phase(runs, "tokens", "Where the tokens went", axis("Generated tokens"), 1, count),
-        _by_phase(runs, "seconds", "Where the time went", axis(f"Time ({symbol})"), unit, in_unit),
-        _over_rollouts(
-            runs, "rollout-tokens", "Tokens per rollout", "In all three rounds.", tokens, derive=lambda one: one.tokens
-        ),
+        by_phase("tokens", "Where the tokens went", "Generated tokens", 1, count),
+        by_phase("seconds", "Where the time went", f"Time ({symbol})", size, partial(charts.duration, unit=unit)),
+        _over_rollouts(runs, "rollout-tokens", "Tokens per rollout", "In all three rounds.", tokens),
     ]
 
 
 def rewrites(runs: Runs) -> list[Chart]:
-    def accepted_share(one: Measurement) -> float | None:
-        asked = one.metrics.get("rewrites/asked")
-        return one.metrics.get("rewrites/accepted", 0) / asked if asked else None
-
-    y = percent_axis("Share of rewrites", range=[-0.03, 1.03])
-    note = "Those that passed every check."
-    accepted = _over_rollouts(runs, "accepted", "Accepted rewrites", note, y, _NO_REWRITE, accepted_share)
-    return [_fates(runs), _accuracy_change(runs), accepted]
+    fates = Chart("fates", "What became of the rewrites", "The label is the number of rewrites.")
+    note = "In brackets, the number scored. Hard problems were picked for a low score, so some rise is chance."
+    change = Chart("change", "Accuracy before and after", note)
+    levels = sorted(category for run in runs.values() for category in _accuracy_bars(run))
+    share = percent_axis("Share of rewrites", range=WHOLE_RANGE)
+    return [
+        _bar_chart(runs, fates, _fate_bars, percent_axis("Share of rewrites"), _NO_REWRITE, ACCEPTED_FATES),
+        _bar_chart(runs, change, _accuracy_bars, percent_axis("Mean accuracy"), "No rewrite was scored.", levels),
+        _over_rollouts(runs, "accepted", "Accepted rewrites", "Those that passed every check.", share, _NO_REWRITE),
+    ]
 
 
 def stability(runs: Runs) -> list[Chart]:
+    chart = partial(_over_rollouts, runs)
+    kl = axis("KL per token (nats)", rangemode="tozero", exponentformat="e")
     no_kl = "Not measured: beta is 0, or nothing was trained on."
-    kl, nothing = _from_zero("KL per token (nats)", exponentformat="e"), "Nothing was trained on."
+    no_hard_kl = "Not measured: beta is 0, or no hard problem was trained on."
+    share = percent_axis("Share of completions", range=WHOLE_RANGE)
     return [
-        _over_rollouts(runs, "kl", "KL to the starting model", "Over all trained tokens.", kl, no_kl),
-        _over_rollouts(runs, "entropy", "Entropy", "Over all trained tokens.", axis("Entropy (nats)"), nothing),
-        _over_rollouts(runs, "length", "Completion length", "On the original problems.", axis("Mean tokens")),
-        _over_rollouts(
-            runs,
-            "kl/hard",
-            "KL on hard problems",
-            "Where CLPO loosens the KL penalty.",
-            kl,
-            "Not measured: beta is 0, or no hard problem was trained on.",
-        ),
-        _over_rollouts(
-            runs,
-            "truncated",
-            "Completions cut off",
-            "They reached the length limit.",
-            percent_axis("Share of completions", range=[-0.03, 1.03]),
-        ),
-        _over_rollouts(runs, "batch/groups", "Groups trained on", "Originals and rewrites.", _from_zero("Groups")),
+        chart("kl", "KL to the starting model", "Over all trained tokens.", kl, no_kl),
+        chart("entropy", "Entropy", "Over all trained tokens.", axis("Entropy (nats)"), "Nothing was trained on."),
+        chart("length", "Completion length", "On the original problems.", axis("Mean tokens")),
+        chart("kl/hard", "KL on hard problems", "Where CLPO loosens the KL penalty.", kl, no_hard_kl),
+        chart("truncated", "Completions cut off", "They reached the length limit.", share),
+        chart("batch/groups", "Groups trained on", "Originals and rewrites.", axis("Groups", rangemode="tozero")),
     ]
+
+
+SECTIONS = {"curriculum": curriculum, "accuracy": accuracy, "cost": cost, "rewrites": rewrites, "stability": stability}
 
 
 def positions(run: Run, validations: Sequence[Measurement]) -> tuple[list[float], list[float]]:
@@ -104,7 +102,7 @@ def positions(run: Run, validations: Sequence[Measurement]) -> tuple[list[float]
     One that falls between two updates of a rollout has used all of that rollout's tokens.
     """
     steps = [one.step for one in run.rollouts]
-    tokens = [0, *itertools.accumulate(one.tokens for one in run.rollouts)]
+    tokens = [0, *itertools.accumulate(one.metrics["rollout-tokens"] for one in run.rollouts)]
     rollouts: list[float] = []
     spent = []
     for validation in validations:
@@ -119,45 +117,27 @@ def positions(run: Run, validations: Sequence[Measurement]) -> tuple[list[float]
     return rollouts, spent
 
 
-def _shared_setting(runs: Runs, name: str) -> Any:
-    first, *others = (run.settings.get(name) for run in runs.values())
-    return first if all(other == first for other in others) else None
-
-
-def _from_zero(title: str, **options: Any) -> dict[str, Any]:
-    return axis(title, rangemode="tozero", **options)
-
-
-def _rollout_axis(runs: Runs) -> dict[str, Any]:
+def _rollout_axis(runs: Runs) -> Json:
     """The same in every chart."""
     return _counting_axis("Rollout", max((one.rollout for run in runs.values() for one in run.rollouts), default=0))
 
 
-def _counting_axis(title: str, last: float) -> dict[str, Any]:
+def _counting_axis(title: str, last: float) -> Json:
     """From 0 to `last`, with whole numbers as ticks."""
     last = max(last, 1)
     return axis(title, range=[-0.04 * last, 1.04 * last], **({"dtick": 1} if last < 8 else {}))
 
 
-def _over_rollouts(
-    runs: Runs,
-    metric: str,
-    title: str,
-    note: str,
-    y: dict[str, Any],
-    absent: str = "Not in the log.",
-    derive: Callable[[Measurement], float | None] | None = None,
-) -> Chart:
-    lines = []
-    for key, run in runs.items():
-        values = [derive(one) if derive else one.metrics.get(metric) for one in run.rollouts]
-        if any(value is not None for value in values):
-            lines.append(Line(key, [one.rollout for one in run.rollouts], values))
-    chart_id = metric.replace("/", "-")
+def _over_rollouts(runs: Runs, metric: str, title: str, note: str, y: Json, absent: str = _NOT_LOGGED) -> Chart:
+    lines = {
+        key: Line([one.rollout for one in run.rollouts], [one.metrics.get(metric) for one in run.rollouts])
+        for key, run in runs.items()
+        if any(metric in one.metrics for one in run.rollouts)
+    }
+    chart = Chart(metric.replace("/", "-"), title, note, list(lines))
     if not lines:
-        return _empty(runs, chart_id, title, absent)
-    figure = line_figure(lines, _rollout_axis(runs), y, smooth=True)
-    return Chart(chart_id, title, note, [line.key for line in lines], figure)
+        return _empty(runs, chart, absent)
+    return chart._replace(figure=charts.line_figure(lines, _rollout_axis(runs), y, smooth=True))
 
 
 def _validation(runs: Runs, name: str, number: int, several: bool) -> list[Chart]:
@@ -172,73 +152,42 @@ def _validation(runs: Runs, name: str, number: int, several: bool) -> list[Chart
     prefix = f"Validation ({name.removeprefix('eval_')})" if several else "Validation"
 
     def chart(suffix: str, k: int, x: int, title: str, note: str) -> Chart:
-        lines = [
-            Line(key, places[key][x], [one.metrics.get(f"pass@{k}") for one in validations])
-            for key, validations in logged.items()
-        ]
-        figure = line_figure(lines, x_axes[x], percent_axis(f"pass@{k}"))
+        lines = {key: Line(places[key][x], [one.metrics.get(f"pass@{k}") for one in logged[key]]) for key in logged}
+        figure = charts.line_figure(lines, x_axes[x], percent_axis(f"pass@{k}"))
         return Chart(f"validation-{number}-{suffix}", f"{prefix} {title}", note, list(logged), figure)
 
-    charts = [
+    found = [
         chart("rollouts", 1, 0, "by rollout", f"{size}At equal rollouts, as the paper compares."),
         chart("tokens", 1, 1, "by generated tokens", f"{size}At equal cost: rewriting counts too."),
     ]
     if largest_k > 1:
-        charts.append(chart("k", largest_k, 0, f"pass@{largest_k}", f"Solved at least once in {largest_k} tries."))
-    return charts
+        found.append(chart("k", largest_k, 0, f"pass@{largest_k}", f"Solved at least once in {largest_k} tries."))
+    return found
 
 
-def _by_phase(
-    runs: Runs, kind: str, title: str, x: dict[str, Any], unit: float, worded: Callable[[float], str]
+def _bar_chart(
+    runs: Runs, chart: Chart, of: Callable[[Run], Bars], x: Json, absent: str, first: Sequence[str]
 ) -> Chart:
-    bars: dict[Key, dict[str, tuple[float, str]]] = {}
-    for key, run in runs.items():
-        if totals := run.totals(f"{kind}/"):
-            bars[key] = {_PHASES.get(phase, phase): (total / unit, worded(total)) for phase, total in totals.items()}
+    """The categories in `first` lead, and the others follow as they occur."""
+    bars = {key: values for key, run in runs.items() if (values := of(run))}
     if not bars:
-        return _empty(runs, kind, title, "Not in the log.")
-    note = "Over all rollouts, without validation."
-    return Chart(kind, title, note, list(bars), bar_figure(bars, _ordered(bars, list(_PHASES.values())), x))
+        return _empty(runs, chart, absent)
+    found = [category for values in bars.values() for category in values]
+    categories = [category for category in dict.fromkeys([*first, *found]) if category in found]
+    return chart._replace(keys=list(bars), figure=charts.bar_figure(bars, categories, x))
 
 
-def _fates(runs: Runs) -> Chart:
-    title = "What became of the rewrites"
-    bars = {
-        key: {fate: (n / run.fates.total(), f"{n:,}") for fate, n in run.fates.most_common()}
-        for key, run in runs.items()
-        if run.fates
-    }
-    if not bars:
-        return _empty(runs, "fates", title, _NO_REWRITE)
-    figure = bar_figure(bars, _ordered(bars, ACCEPTED_FATES), percent_axis("Share of rewrites"))
-    return Chart("fates", title, "The label is the number of rewrites.", list(bars), figure)
+def _fate_bars(run: Run) -> Bars:
+    return {fate: (n / run.fates.total(), f"{n:,}") for fate, n in run.fates.most_common()}
 
 
-def _accuracy_change(runs: Runs) -> Chart:
-    def bar(total: float, pairs: float) -> tuple[float, str]:
-        return total / pairs, f"{total / pairs:.0%} ({count(pairs)})"
-
-    title = "Accuracy before and after"
-    bars = {
-        key: {
-            f"{level.title()}: {side}": bar(sums[side], sums["pairs"])
-            for level, sums in run.accuracy_sums.items()
-            for side in ("original", "rewrite")
-        }
-        for key, run in runs.items()
-        if run.accuracy_sums
-    }
-    if not bars:
-        return _empty(runs, "change", title, "No rewrite was scored.")
-    figure = bar_figure(bars, sorted(_ordered(bars, ())), percent_axis("Mean accuracy"))
-    note = "In brackets, the number scored. Hard problems were picked for a low score, so some rise is chance."
-    return Chart("change", title, note, list(bars), figure)
+def _accuracy_bars(run: Run) -> Bars:
+    bars = {}
+    for (level, sums), side in itertools.product(run.accuracy_sums.items(), ("original", "rewrite")):
+        mean = sums[side] / sums["pairs"]
+        bars[f"{level.title()}: {side}"] = mean, f"{mean:.0%} ({count(sums['pairs'])})"
+    return bars
 
 
-def _ordered(bars: Mapping[Key, Mapping[str, Any]], first: Sequence[str]) -> list[str]:
-    found = dict.fromkeys(category for values in bars.values() for category in values)
-    return [*(name for name in first if name in found), *(name for name in found if name not in first)]
-
-
-def _empty(runs: Runs, chart_id: str, title: str, reason: str) -> Chart:
-    return Chart(chart_id, title, reason if any(run.rollouts for run in runs.values()) else _NO_ROLLOUT)
+def _empty(runs: Runs, chart: Chart, reason: str) -> Chart:
+    return chart._replace(note=reason if any(run.rollouts for run in runs.values()) else "No rollout has finished yet.")
