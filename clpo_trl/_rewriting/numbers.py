@@ -18,8 +18,8 @@ DIGITS = r"\d+(?:\.\d+)?|(?<![\w.])\.\d+"
 """A number in a text that has been through `without_thousands`."""
 _MENTION = re.compile(
     rf"(?P<digits>{DIGITS})"
-    rf"|\b(?P<tens>{_TENS.replace(' ', '|')})[- ](?P<unit>{'|'.join(_SMALL.split()[1:10])})\b"
-    rf"|\b(?P<word>{'|'.join(_WORDS)})\b"
+    rf"|\b(?:{_TENS.replace(' ', '|')})[- ](?:{'|'.join(_SMALL.split()[1:10])})\b"
+    rf"|\b(?:{'|'.join(_WORDS)})\b"
 )
 
 
@@ -30,9 +30,7 @@ def numbers_in(text: str, *, words: bool = True) -> Counter[Decimal]:
         if match["digits"]:
             found[Decimal(match["digits"])] += 1
         elif words:
-            found[
-                Decimal(_WORDS[match["word"]] if match["word"] else _WORDS[match["tens"]] + _WORDS[match["unit"]])
-            ] += 1
+            found[Decimal(sum(_WORDS[word] for word in re.split("[- ]", match[0])))] += 1
     return found
 
 

@@ -78,20 +78,20 @@ class _Problem(NamedTuple):
 
 def changes_relations(question: str, rewrite: str) -> bool:
     checks = (
-        *(_moves_a_rate, _turns_a_comparison, _loses_a_comparison, _asks_for_a_gap, _asks_for_the_whole),
-        *(_asks_for_another_measure, _states_the_unknown, _swaps_first_and_last, _turns_a_change, _turns_a_gift),
+        *(_turns_a_comparison, _asks_for_the_whole, _asks_for_another_measure),
+        *(_states_the_unknown, _swaps_first_and_last, _turns_a_change),
     )
+    either_way = (_drops_a_rate, _loses_a_comparison, _drops_a_gap, _turns_a_gift)
     before, after = _parse(question), _parse(rewrite)
-    return any(check(before, after) for check in checks)
+    return any(check(before, after) or (check in either_way and check(after, before)) for check in checks + either_way)
 
 
-def _moves_a_rate(before: _Problem, after: _Problem) -> bool:
-    """Whether "6 in each box" lost its "each", or a plain amount gained one."""
-    for one, other in ((before, after), (after, before)):
-        for number in _rates(one):
-            sentences = [sentence for sentence in (*other.story, other.asked) if number in _numbers(sentence)]
-            if sentences and not any(cue.search(s) for s in sentences for cue in (_EACH, _OTHER_RATE)):
-                return True
+def _drops_a_rate(one: _Problem, other: _Problem) -> bool:
+    """Whether one text has "6 in each box", and the other a plain amount."""
+    for number in _rates(one):
+        sentences = [sentence for sentence in (*other.story, other.asked) if number in _numbers(sentence)]
+        if sentences and not any(cue.search(s) for s in sentences for cue in (_EACH, _OTHER_RATE)):
+            return True
     return False
 
 
@@ -105,20 +105,16 @@ def _turns_a_comparison(before: _Problem, after: _Problem) -> bool:
     return other_side if same_direction else same_side
 
 
-def _loses_a_comparison(before: _Problem, after: _Problem) -> bool:
+def _loses_a_comparison(one: _Problem, other: _Problem) -> bool:
     """Whether one text has "4 more than Bo", and the other compares nothing."""
-    for one, other in ((before, after), (after, before)):
-        compares = any(_THAN.search(clause.partition(str(number))[2]) for number, clause in one.clauses.items())
-        if compares and not any(cue.search(other.text) for cue in (_GAP, _MULTIPLE)):
-            return True
-    return False
+    compares = any(_THAN.search(clause.partition(str(number))[2]) for number, clause in one.clauses.items())
+    return compares and not any(cue.search(other.text) for cue in (_GAP, _MULTIPLE))
 
 
-def _asks_for_a_gap(before: _Problem, after: _Problem) -> bool:
+def _drops_a_gap(one: _Problem, other: _Problem) -> bool:
     """Whether one text asks "how many more", and the other for a plain amount."""
-    gaps = [any(cue.search(problem.asked) for cue in (_MORE, _LESS, _GAP, _MULTIPLE)) for problem in (before, after)]
-    plain = after if gaps[0] else before
-    return gaps[0] != gaps[1] and bool(plain.asked) and not _SHORTFALL.search(plain.asked)
+    gaps = [any(cue.search(problem.asked) for cue in (_MORE, _LESS, _GAP, _MULTIPLE)) for problem in (one, other)]
+    return gaps == [True, False] and bool(other.asked) and not _SHORTFALL.search(other.asked)
 
 
 def _asks_for_the_whole(before: _Problem, after: _Problem) -> bool:
@@ -165,10 +161,10 @@ def _turns_a_change(before: _Problem, after: _Problem) -> bool:
     return False
 
 
-def _turns_a_gift(before: _Problem, after: _Problem) -> bool:
-    """Whether someone who only gave now only takes, or the reverse."""
-    (gave, took), (gives, takes) = ((_names(_GIVER, p.text), _names(_TAKER, p.text)) for p in (before, after))
-    return bool((gave - took) & (takes - gives) or (took - gave) & (gives - takes))
+def _turns_a_gift(one: _Problem, other: _Problem) -> bool:
+    """Whether someone who only gives in one text only takes in the other."""
+    (gave, took), (gives, takes) = ((_names(_GIVER, p.text), _names(_TAKER, p.text)) for p in (one, other))
+    return bool((gave - took) & (takes - gives))
 
 
 def _parse(text: str) -> _Problem:

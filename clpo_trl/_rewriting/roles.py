@@ -15,7 +15,7 @@ _GRAMMAR = (
     "per she so than them then there they to was were will with would"
 )
 _SKIPPED, _ENDS_A_THING = frozenset(_FILLERS.split()), frozenset(_GRAMMAR.split())
-_TOKEN = re.compile(rf"(?P<number>{DIGITS})|[a-z]+|[.,;:?!]")
+_TOKEN = re.compile(rf"{DIGITS}|[a-z]+|[.,;:?!]")
 _PLURAL = re.compile(r"\b(?:[a-z]{2,}s|people|children)\b")
 _LONGEST_THING = 5
 
@@ -40,7 +40,7 @@ def _swaps_things(question: str, rewrite: str) -> bool:
 
 def _counts_another_thing(question: str, rewrite: str) -> bool:
     """Whether a number went from one thing of the story to another, while both are still in it."""
-    shared = set(map(_stem, _tokens(question))) & set(map(_stem, _tokens(rewrite)))
+    shared = set(map(_stem, _TOKEN.findall(question))) & set(map(_stem, _TOKEN.findall(rewrite)))
     # What follows a number need not be a thing, as in "ate 2 yesterday". A plural marks one.
     plurals = set(map(_stem, _PLURAL.findall(f"{question} {rewrite}")))
     before, after = _mentions(question), _mentions(rewrite)
@@ -67,8 +67,8 @@ def _drops_a_use(question: str, rewrite: str) -> bool:
 def _asks_for_another_thing(question: str, rewrite: str) -> bool:
     """Whether a word of the question gave its place to another of the story. If it is gone, that may be a synonym."""
     asked = _asked(question)
-    elsewhere = set(map(_stem, _tokens(question))) - set(map(_stem, asked))
-    kept = set(map(_stem, _tokens(rewrite)))
+    elsewhere = set(map(_stem, _TOKEN.findall(question))) - set(map(_stem, asked))
+    kept = set(map(_stem, _TOKEN.findall(rewrite)))
     before, after = _things_after(asked), _things_after(_asked(rewrite))
     places = [(before[word][0], after[word]) for word in before.keys() & after]
     # "How many trees" may grow into "how many oak trees", or "how many rows of trees".
@@ -76,12 +76,12 @@ def _asks_for_another_thing(question: str, rewrite: str) -> bool:
 
 
 def _mentions(text: str) -> defaultdict[Decimal, list[_Mention]]:
-    tokens, mentions = [".", *_tokens(text), "."], defaultdict(list)
-    for i, match in enumerate(_TOKEN.finditer(text), start=1):
-        if match["number"]:
+    tokens, mentions = [".", *_TOKEN.findall(text), "."], defaultdict(list)
+    for i, token in enumerate(tokens):
+        if token[-1].isdigit():
             neighbours = {_stem(word) for word in (tokens[i - 1], tokens[i + 1]) if word.isalpha()}
             thing = _thing(tokens[i + 1 : i + 1 + _LONGEST_THING])
-            mentions[Decimal(match[0])].append(_Mention(neighbours, thing))
+            mentions[Decimal(token)].append(_Mention(neighbours, thing))
     return mentions
 
 
@@ -101,7 +101,7 @@ def _story(text: str) -> str:
 def _asked(text: str) -> list[str]:
     """The words of the last question, from its "how" or "what"."""
     sentences = re.findall(r"\b(?:how|what)\b[^?.]*", text)
-    return [word for word in _tokens(sentences[-1]) if word not in _SKIPPED] if sentences else []
+    return [word for word in _TOKEN.findall(sentences[-1]) if word not in _SKIPPED] if sentences else []
 
 
 def _things_after(words: list[str]) -> dict[str, list[str]]:
@@ -114,10 +114,6 @@ def _thing(tokens: list[str]) -> list[str]:
     """The stems of the noun phrase with which the tokens start, roughly."""
     phrase = takewhile(lambda token: token.isalpha() and token not in _ENDS_A_THING, tokens)
     return [_stem(word) for word in phrase if word not in _SKIPPED]
-
-
-def _tokens(text: str) -> list[str]:
-    return [match[0] for match in _TOKEN.finditer(text)]
 
 
 def _stem(word: str) -> str:
