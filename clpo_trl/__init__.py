@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from clpo_trl._config import CLPOConfig
     from clpo_trl._evaluation.run import evaluate
     from clpo_trl._grading import math_reward
-    from clpo_trl._jobs.commands import check, train
+    from clpo_trl._jobs.launch import check, train
     from clpo_trl._report.export import export
     from clpo_trl._report.page import report
     from clpo_trl._trainer import CLPOTrainer
@@ -23,12 +23,12 @@ __all__ += ["check", "evaluate", "export", "report", "train"]  # the commands
 _MODULES = {
     "CLPOConfig": "_config",
     "CLPOTrainer": "_trainer",
-    "check": "_jobs.commands",
+    "check": "_jobs.launch",
     "evaluate": "_evaluation.run",
     "export": "_report.export",
     "math_reward": "_grading",
     "report": "_report.page",
-    "train": "_jobs.commands",
+    "train": "_jobs.launch",
 }
 
 

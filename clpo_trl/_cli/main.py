@@ -48,13 +48,13 @@ def main(argv: list[str] | None = None) -> None:
 def _run(command: str, argv: list[str]) -> None:
     if command not in ("train", "check"):
         return import_module(f"clpo_trl._cli.{command}").main(argv)
-    from clpo_trl._jobs import commands
+    from clpo_trl._jobs import launch
 
     warnings.showwarning = _show_warning
     if command == "train":
-        commands.train_from_flags(argv)
+        launch.train_from_flags(argv)
     else:
-        print(commands.check_from_flags(argv))
+        print(launch.check_from_flags(argv))
 
 
 def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:

@@ -1,6 +1,7 @@
-"""Start `clpo train` on several processes through accelerate, and pass signals on to them."""
+"""`train` and `check`, for Python and for the command, and the launch of several processes through accelerate."""
 
 import argparse
+import json
 import logging
 import os
 import signal
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
+from typing import Any
 
 import psutil
 from accelerate.commands.config.config_args import default_config_file, load_config_from_file
@@ -26,6 +28,54 @@ _NOT_PASSED = ("help", "debug", "gradient_accumulation_steps", "module", "no_pyt
 """accelerate's flags that are the trainer's too, or that would launch another program."""
 _OUTCOME = "_CLPO_OUTCOME_FILE"
 _BACK_ENDS = ("multi_gpu", "cpu", "tpu", "use_fsdp", "use_deepspeed", "use_megatron_lm")
+
+
+def train(config: str | os.PathLike[str] | None = None, **options: Any) -> None:
+    """Do what `clpo train --config CONFIG` does. Each option is one of its flags, `num_processes` too.
+
+    Raises `InputError` for bad input. A run that a signal stopped, or that failed in the processes that it launched,
+    raises `SystemExit` with the command's exit code.
+    """
+    train_from_flags(_as_flags({"config": config, **options}))
+
+
+def check(config: str | os.PathLike[str] | None = None, **options: Any) -> str:
+    """Do what `clpo check --config CONFIG` does, and return its text. A fault raises `InputError`."""
+    return check_from_flags(_as_flags({"config": config, **options}))
+
+
+def train_from_flags(argv: list[str]) -> None:
+    launcher_flags, argv = split_flags(argv)
+    if launcher_flags not in ([], ["--num_processes=1"]) and not {"-h", "--help"} & set(argv):
+        if code := launch(launcher_flags, argv):
+            raise SystemExit(code)
+        return
+    from clpo_trl._jobs.train import run_training  # takes seconds, which a launcher need not spend
+
+    run_training(argv)
+
+
+def check_from_flags(argv: list[str]) -> str:
+    from clpo_trl._jobs.check import run_check
+
+    launcher_flags, argv = split_flags(argv)
+    return run_check([*argv, f"--num_processes={processes(launcher_flags)}"])
+
+
+def _as_flags(options: dict[str, Any]) -> list[str]:
+    flags = []
+    for name, value in options.items():
+        if isinstance(value, list | tuple):
+            flags += [f"--{name}", *map(_as_word, value)]
+        elif value is not None:
+            flags.append(f"--{name}={_as_word(value)}")
+    return flags
+
+
+def _as_word(value: Any) -> str:
+    if callable(value) and hasattr(value, "__qualname__"):  # by name, since other processes must find it too
+        return f"{value.__module__}.{value.__qualname__}"
+    return json.dumps(value) if isinstance(value, bool | dict) else str(value)
 
 
 def split_flags(argv: list[str]) -> tuple[list[str], list[str]]:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from clpo_trl._methods.advantages import rows_of
 from clpo_trl._methods.carry_back import carried_back
 from clpo_trl._methods.questions import question_of, with_question
 from clpo_trl._methods.records import BatchGroup, Difficulty, Group, Problem, Rewrite, RewriteRequest, Rollout
-from clpo_trl._methods.rounds import Rounds
+from clpo_trl._methods.rounds import Rounds, rows_of
 
 
 class Settings(Protocol):

@@ -7,7 +7,6 @@ from typing import Any
 
 from clpo_trl._grading import usable_gold
 from clpo_trl._methods.records import Draft, RewriteRequest
-from clpo_trl._ranks import waiting_for
 from clpo_trl._rewriting.numbers import as_magnitude, numbers_in
 from clpo_trl._rewriting.relations import changes_relations
 from clpo_trl._rewriting.roles import changes_roles
@@ -64,10 +63,9 @@ class Checks:
         if self.same_numbers and changes_relations(question, text):
             return "relations_changed"
         for name, check in self.custom.items():
-            with waiting_for(f"the rewrite check {name}"):
-                passed = check(
-                    question=question, rewrite=text, solution=request.solution, difficulty=request.difficulty.value
-                )
+            passed = check(
+                question=question, rewrite=text, solution=request.solution, difficulty=request.difficulty.value
+            )
             if passed not in (True, False):
                 raise TypeError(f"The rewrite check `{name}` returned {passed!r}. Return True to accept, else False.")
             if not passed:

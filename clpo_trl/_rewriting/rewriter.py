@@ -44,7 +44,8 @@ class CheckedRewriter:
         self._trainer, self._args, self._sampler, self._function = trainer, trainer.args, sampler, function
         self._prompts = rewrite_prompts(self._args, sampler.tokenizer)
         reserved = tuple(str(token) for token in sampler.tokenizer.added_tokens_decoder.values() if token.special)
-        self.checks = Checks(self._fits, reserved, self._args.rewrite_same_numbers, checks)
+        watched = {name: waiting_for(f"the rewrite check {name}")(check) for name, check in checks.items()}
+        self.checks = Checks(self._fits, reserved, self._args.rewrite_same_numbers, watched)
         if function is None and self._args.restructure != "none":
             longest = max(self._lengths(BLANK_REQUESTS))
             require_room(longest, self._args.rewrite_max_completion_length, sampler.max_length)

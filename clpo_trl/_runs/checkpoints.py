@@ -30,7 +30,7 @@ from clpo_trl._ranks import held_on_main, on_main
 from clpo_trl._runs.publisher import Publisher
 from clpo_trl._runs.recorder import Recorder
 from clpo_trl._runs.signals import StopRequest, exit_for
-from clpo_trl._training.course import Course
+from clpo_trl._training.updates import Course
 
 MANIFEST = "clpo_checkpoint.json"
 VERSION = 1

@@ -17,8 +17,8 @@ from trl.trainer.utils import is_async_callable, nanstd, redact_secrets
 
 from clpo_trl._compat.members import call_rewards, completions_table, log_metrics, take_reward_notes, tokenizer_of
 from clpo_trl._errors import InputError
-from clpo_trl._methods.advantages import advantages
 from clpo_trl._methods.records import Completion, Group, Problem, Sample
+from clpo_trl._methods.rounds import advantages
 from clpo_trl._ranks import equal_share, raise_together, waiting_for
 
 

@@ -9,9 +9,8 @@ from accelerate.utils import gather_object
 from trl import GRPOTrainer
 
 from clpo_trl._errors import InputError
-from clpo_trl._methods.advantages import rows_of
 from clpo_trl._methods.records import SamplingParams
-from clpo_trl._methods.rounds import Sampler, Scorer
+from clpo_trl._methods.rounds import Sampler, Scorer, rows_of
 from clpo_trl._statistics import ks_up_to, pass_at_k
 from clpo_trl._training.updates import Updater
 
