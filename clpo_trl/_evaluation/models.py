@@ -2,14 +2,12 @@
 
 import hashlib
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from clpo_trl import _model_settings
+from clpo_trl._data.hub import is_hub_id, offline_if_unreachable
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.hub import offline_if_unreachable
-from clpo_trl._model_settings import ModelSettings
+from clpo_trl._runs.model_settings import FILE_NAME, ModelSettings
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
 _DESCRIPTIONS = ("config.json", "adapter_config.json", "generation_config.json", "tokenizer*", "chat_template*")
@@ -29,9 +27,9 @@ class ModelFiles:
     def holding(self, name: str) -> Path | None:
         return next((folder for folder in self.folders if (folder / name).exists()), None)
 
-    def settings(self) -> ModelSettings | None:
-        folder = self.holding(_model_settings.FILE_NAME)
-        return ModelSettings.load(folder / _model_settings.FILE_NAME) if folder else None
+    def settings(self) -> ModelSettings:
+        folder = self.holding(FILE_NAME)
+        return ModelSettings.load(folder / FILE_NAME) if folder else ModelSettings()
 
     def fingerprint(self) -> str:
         """Of the content, because training overwrites a folder. A large file is sampled at even steps."""
@@ -73,7 +71,7 @@ def _folder(name: str, revision: str | None) -> Path:
     path = Path(name).expanduser()
     if name and path.is_dir():
         return path.absolute()
-    if path.exists() or not re.fullmatch(r"\w[\w.-]*(?:/\w[\w.-]*)?", name) or ("/" in name and path.parent.is_dir()):
+    if path.exists() or not is_hub_id(name) or ("/" in name and path.parent.is_dir()):
         raise InputError(f"'{name}' is not a folder or a Hub id. Give the folder that holds the model's config.json.")
     return _download(name, revision)
 

@@ -4,8 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from clpo_trl._report import wording
-from clpo_trl._report.charts import Key
+from clpo_trl._report.charts import Key, count, duration
 from clpo_trl._report.runs import ACCEPTED_FATES, CARRIED, TRAINED, Run
 
 # They only say which run or model this is, and so always differ.
@@ -33,18 +32,18 @@ def overview(runs: Mapping[Key, Run]) -> Table:
     head = ["Run", "Rollouts", "Best validation pass@1", "Generated tokens", "Time", "Rewrites"]
     rows = [
         [
-            Cell(run.name, [run.model], key),
+            Cell(key.name, [run.model], key),
             _progress(run),
             _best_validation(run),
-            Cell(wording.count(run.total("tokens/"))),
-            Cell(wording.duration(run.total("seconds/"))),
+            Cell(count(run.total("tokens/"))),
+            Cell(duration(run.total("seconds/"))),
             _rewrites(run),
         ]
         for key, run in runs.items()
     ]
     notes = [
-        f"The log of {run.name} starts at rollout {run.rollouts[0].rollout}, so its tokens and time count from there."
-        for run in runs.values()
+        f"The log of {key.name} starts at rollout {run.rollouts[0].rollout}, so its tokens and time count from there."
+        for key, run in runs.items()
         if run.rollouts and run.rollouts[0].rollout > 1
     ]
     return Table("run-table", [Cell(text) for text in head], rows, notes)

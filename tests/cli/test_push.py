@@ -3,15 +3,18 @@
 import json
 import re
 import shlex
+from unittest.mock import MagicMock
 
 import pytest
 import torch
 from huggingface_hub import ModelCard
+from huggingface_hub.errors import HfHubHTTPError
 from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from clpo_trl._model_files import write_model
+from clpo_trl._runs.model_files import write_model
+from clpo_trl._runs.publisher import with_retries
 from tests.cli import SAVING
 from tests.rig.hub import TOKEN
 
@@ -87,7 +90,7 @@ def test_a_users_own_files_are_never_sent(train, hub, tmp_path, logs):
 
 
 def test_a_busy_hub_is_tried_again_until_the_tries_run_out(train, hub, monkeypatch):
-    monkeypatch.setattr("clpo_trl._hub.WAITS", (0, 0))
+    monkeypatch.setattr("clpo_trl._runs.publisher.WAITS", (0, 0))
     hub.failures = {"/repos/create": [503], "/commit/": [429, 500]}
     code, _, err = train(*PUSH, hub_strategy="end")
     assert code == 0 and hub.commits == ["End of training"] and "The Hub answered 429" in err
@@ -108,7 +111,7 @@ def test_save_dtype_is_for_the_final_model_and_not_for_checkpoints(train, tmp_pa
 
 
 def test_an_adapter_pushed_during_the_run_has_save_dtype_too(train, hub, tmp_path, monkeypatch):
-    monkeypatch.setattr("clpo_trl.CLPOTrainer._upload_final_model", lambda self: None)
+    monkeypatch.setattr("clpo_trl._runs.publisher.Publisher.upload", lambda *args: None)
     flags = ["--use_peft", "--lora_target_modules", "all-linear", "--hub_strategy", "checkpoint"]
     assert train(*PUSH, *flags, save_dtype="float16", max_steps=1, **SAVING)[0] == 0
     pushed = hub.root / "me" / "run"
@@ -128,3 +131,13 @@ def test_a_model_in_shards_replaces_one_in_a_single_file(tiny_model, tmp_path):
     index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
     assert index["metadata"]["total_size"] == 2 * model.num_parameters()
     assert AutoModelForCausalLM.from_pretrained(tmp_path).dtype == torch.bfloat16
+
+
+def test_a_failure_that_the_client_wraps_is_tried_again_too(monkeypatch):
+    monkeypatch.setattr("clpo_trl._runs.publisher.WAITS", (0, 0))
+    wrapped = RuntimeError("Error while uploading 'model.safetensors' to the Hub.")
+    wrapped.__cause__ = HfHubHTTPError("busy", response=MagicMock(status_code=503, headers={}))
+    with pytest.warns(UserWarning, match="503"):
+        assert with_retries(MagicMock(side_effect=[wrapped, "done"])) == "done"
+    with pytest.raises(RuntimeError, match="other"):
+        with_retries(MagicMock(side_effect=[RuntimeError("other"), "done"]))

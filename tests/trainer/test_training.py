@@ -10,7 +10,7 @@ from datasets import Dataset
 from transformers import AutoModelForCausalLM
 
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
-from clpo_trl._runlog import read_records
+from clpo_trl._runs.log import read_records
 from tests.oracle import expected_groups
 from tests.scripted import (
     MIXED,
@@ -259,3 +259,8 @@ def test_the_best_checkpoint_is_the_result_and_the_card_gives_its_score(tiny_mod
     card = (tmp_path / "README.md").read_text()
     assert "| `after rollout` | `2` |" in card and "| `pass@1` | `1` |" in card
     assert json.loads((tmp_path / "checkpoint-2" / "clpo_settings.json").read_text())["version"] == 1
+
+
+def test_a_validation_batch_that_splits_a_group_is_refused(tiny_model, tmp_path):
+    with pytest.raises(ValueError, match="per_device_eval_batch_size"):
+        scripted_trainer(tiny_model, tmp_path, per_device_eval_batch_size=2).evaluate(dataset(MIXED))

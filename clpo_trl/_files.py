@@ -1,0 +1,96 @@
+"""Files that last: one writer for a folder, a file replaced whole or not at all, and a clear word when that fails."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from filelock import FileLock, Timeout
+
+from clpo_trl._errors import InputError
+
+GB = 2**30
+
+
+@contextmanager
+def locked(
+    folder: str | Path, holder: str = "Another run is using", name: str = "_lock", reentrant: bool = True
+) -> Iterator[None]:
+    """Make the folder and hold its lock, which the system releases if this process dies.
+
+    If `reentrant`, a thread may take it more than once.
+    """
+    folder = Path(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        held = FileLock(folder.resolve() / name, is_singleton=reentrant)
+        held.acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"{holder} {folder}. Wait for it, stop it, or choose another output_dir.") from None
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):  # Some cluster file systems have no locks.
+            raise InputError(f"{folder} cannot be written to: {error.strerror}. Choose another output_dir.") from None
+    try:
+        yield
+    finally:
+        held.release()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A draft that takes the place of `path` if the block ends well. A kill leaves the old file or the new one."""
+    # The folder may be a running run's, and its pushes to the Hub leave out names that start with `_`.
+    draft = path.with_name(f"_{path.name[:40]}.{os.getpid()}.tmp")
+    try:
+        with draft.open("wb") as file:
+            yield file
+            flush(file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def flush(file: BinaryIO) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+@contextmanager
+def reading(path: str | Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = f"{error.filename or path} cannot be read: {error.strerror or error}"
+        raise InputError(f"{cause}. Check the path and its permissions.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not valid {error.encoding}: {error.reason}. Save the file as UTF-8.") from None
+
+
+def free_bytes(path: Path) -> int:
+    return shutil.disk_usage(next(p for p in (path.absolute(), *path.absolute().parents) if p.exists())).free
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explain a failed write. torch and safetensors each have an exception of their own for a full disk."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"Could not write {path}: {type(error).__name__}: {error}\nIts disk has {free_bytes(path) / GB:.1f} GB "
+            "free. Earlier checkpoints are whole. If the disk or your quota is full, make room and resume."
+        ) from error
+
+
+def require_known_version(stored: Any, latest: int, path: str | Path) -> None:
+    """`stored` is the JSON object that should hold the `version`."""
+    version = stored.get("version") if isinstance(stored, dict) else None
+    if not isinstance(version, int | float):
+        raise InputError(f"{path} is damaged: its format version is {version!r:.40}, not a number. Restore the file.")
+    if version > latest:
+        raise InputError(f"{path} has format version {version}. Upgrade clpo-trl to read it.")

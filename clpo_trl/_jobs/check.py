@@ -1,0 +1,53 @@
+"""What a run would do, and what would end it, without loading any weights."""
+
+import warnings
+
+from clpo_trl._driver import driver_fault
+from clpo_trl._jobs.memory import memory_cautions, memory_report
+from clpo_trl._jobs.options import Options, parse_options
+from clpo_trl._jobs.output_folder import starting_point
+from clpo_trl._jobs.plan import Plan, hours_report
+from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight
+from clpo_trl._methods.records import Difficulty, RewriteRequest
+from clpo_trl._prompts import render
+from clpo_trl._rewriting.rewriter import rewrite_prompts
+from clpo_trl._sampling.sampler import NO_THINKING
+
+
+def run_check(argv: list[str]) -> str:
+    description = "Show what `clpo train` would do with the same options, and find its faults. Loads no weights."
+    options = parse_options("check", description, argv, dry_run=True)
+    checked = preflight(options, report_overlap=True)
+    checkpoint = starting_point(options, checked.problems)
+    config, problems = options.config, checked.problems
+    completion_length = config.max_completion_length or checked.engine_length - problems.longest_prompt
+    plan, row_length = Plan(config, problems), problems.longest_prompt + completion_length
+    sections = [
+        problems.summary,
+        *_examples(options, checked),
+        f"{plan.summary()}\n{plan.details(completion_length)}",
+        memory_report(options, checked.model, row_length),
+        hours_report(options, checked.model, plan, completion_length),
+    ]
+    if checkpoint:
+        sections.append(f"The run would resume from {checkpoint}.")
+    notes = [*filter(None, [driver_fault()]), *machine_faults(options), *cautions(options)]
+    notes += memory_cautions(options, checked.model, row_length, checked.engine_length)
+    for note in notes:
+        warnings.warn(note, stacklevel=1)
+    sections.append(f"The recipe passes, with {len(notes)} warning(s)." if notes else "The recipe passes.")
+    return "\n\n".join(sections)
+
+
+def _examples(options: Options, checked: Preflight) -> list[str]:
+    config, tokenizer, row = options.config, checked.model.tokenizer, checked.problems.train[0]
+    shown = {
+        f"A prompt, whose gold is {row['solution']}": render(tokenizer, row["prompt"], config.chat_template_kwargs)
+    }
+    if config.restructure != "none" and not options.run.rewrite_func:
+        level = Difficulty.MEDIUM if config.restructure == "medium" else Difficulty.HARD
+        request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, row["problem"], level))
+        shown[f"Its rewrite request, were it {level}"] = render(
+            tokenizer, request, (config.chat_template_kwargs or {}) | NO_THINKING
+        )
+    return [f"{title}:\n{'-' * 60}\n{text}\n{'-' * 60}" for title, text in shown.items()]

@@ -1,0 +1,218 @@
+"""Decide from what `output_dir` holds, and from the settings of its run, whether a command starts, resumes or stops."""
+
+import hashlib
+import itertools
+import json
+import os
+import shutil
+import warnings
+from contextlib import suppress
+from dataclasses import asdict, fields
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerCallback
+
+from clpo_trl._compat.members import refresh_last_rates
+from clpo_trl._errors import InputError
+from clpo_trl._evaluation import samples
+from clpo_trl._jobs.options import Options
+from clpo_trl._jobs.preflight import hub_repository
+from clpo_trl._jobs.problems import Problems
+from clpo_trl._runs.checkpoints import all_checkpoints, checkpoint_to_resume, last_checkpoint, read_manifest
+from clpo_trl._runs.log import FILE_NAME, read_records
+from clpo_trl._runs.publisher import push_command
+
+_FINISHED = "_finished"
+_WEIGHTS = ("model*.safetensors*", "pytorch_model*.bin*", "adapter_model.*", "adapter_config.json")
+_OF_THE_MACHINE = ("back_end", "use_cpu", "bf16", "tf32", "deepspeed", "fsdp_config", "dataloader_pin_memory")
+_WAYS_OUT = "Choose another --output_dir, or pass --overwrite_output_dir to delete it and start afresh."
+_HARMLESS = (
+    # how long the run is
+    "max_steps num_train_epochs max_generated_tokens",
+    # where and how often it writes
+    "output_dir overwrite_output_dir resume_from_checkpoint save_* enable_jit_checkpoint push_to_hub hub_*",
+    "log* num_completions_to_print report_to run_name project trackio_* disable_tqdm",
+    # how it finds and fits its machines
+    "local_rank ddp_timeout vllm_server_* vllm_group_port vllm_gpu_memory_utilization",
+    "*_checkpointing* attn_implementation benchmarks",
+)
+_FIXED = ("optim optim_args weight_decay adam_* steps_per_rollout back_end", "use_peft use_dora use_rslora lora_*")
+"""What a checkpoint's optimizer, its adapter or its step count would override, or contradict."""
+_FILLED_IN = ("model_init_kwargs vllm_max_model_length pad_to_multiple_of fsdp* deepspeed accelerator_config",)
+"""The first release logged these as the trainer had completed them, not as they were given."""
+
+
+def starting_point(options: Options, problems: Problems, launched: bool = False) -> Path | None:
+    """The checkpoint to resume from, or None to start from the beginning. Changes nothing.
+
+    Only a run that is `launched` knows its back end and its devices.
+    """
+    folder, request = Path(options.config.output_dir), options.config.resume_from_checkpoint
+    asked = str(request).lower() not in ("none", "false", "")
+    if options.run.overwrite_output_dir:
+        if asked:
+            raise InputError("overwrite_output_dir and resume_from_checkpoint exclude each other. Remove one.")
+        if Path(options.model.model_name_or_path).resolve().is_relative_to(folder.resolve()) and (
+            Path(options.model.model_name_or_path).exists()
+        ):
+            raise InputError("overwrite_output_dir would delete the model to be trained. Choose another --output_dir.")
+        return None
+    now = command_settings(options, problems)
+    if not launched:
+        now = {key: value for key, value in now.items() if key not in _OF_THE_MACHINE}
+    if asked:
+        checkpoint = checkpoint_to_resume(True if str(request).lower() == "true" else request, folder, options.config)
+        if checkpoint.resolve().parent != folder.resolve() and (_weights(folder) or all_checkpoints(folder)):
+            raise InputError(f"{folder} holds another run than {checkpoint}. Choose another --output_dir.")
+        changes = changed_settings(now, checkpoint.parent, checkpoint)
+        if fixed := [change for key, change in changes.items() if is_fixed(key)]:
+            raise InputError(
+                "A resume cannot change the optimizer, the adapter, the back end or a rollout's steps: "
+                f"{'; '.join(fixed)}."
+            )
+        if changed := [change for key, change in changes.items() if not is_harmless(key)]:
+            warnings.warn(
+                f"Resuming with other settings, as resume_from_checkpoint asks: {'; '.join(changed)}.", stacklevel=1
+            )
+        return checkpoint
+
+    last = last_checkpoint(folder)
+    if is_finished(folder):
+        raise InputError(_about_a_finished_run(options, can_go_on=last is not None))
+    if not (folder / FILE_NAME).exists() and not (last and read_manifest(last).get("settings")):
+        if _weights(folder) or all_checkpoints(folder):
+            raise InputError(f"{folder} holds a model or checkpoints that this command did not make. {_WAYS_OUT}")
+        return None
+    changes = {key: change for key, change in changed_settings(now, folder, last).items() if not is_harmless(key)}
+    if changes and (last or _weights(folder)):
+        listed = "; ".join(changes.values())
+        anyway = " To resume it with the new settings, pass --resume_from_checkpoint true."
+        raise InputError(
+            f"{folder} holds a run with other settings ({listed}). {_WAYS_OUT}"
+            + (anyway if last and not any(map(is_fixed, changes)) else "")
+        )
+    return last and checkpoint_to_resume(str(last), folder, options.config)
+
+
+def begin(options: Options, checkpoint: Path | None) -> None:
+    """Call once the trainer stands, so that a run that fails to start has deleted nothing."""
+    folder = Path(options.config.output_dir)
+    outdated = []
+    if _weights(folder):  # its evaluations would pass for the new model's
+        outdated += [file.parent for file in folder.glob(f"*/{samples.FILE_NAME}")]
+    if checkpoint and checkpoint.name in (names := [path.name for path in all_checkpoints(folder)]):
+        # After a crash, the next start would go on from the branch that the user has left.
+        outdated += [
+            folder / name for name in names[names.index(checkpoint.name) + 1 :] if read_manifest(folder / name)
+        ]
+    _set_aside(list(dict.fromkeys(outdated)), folder)
+    if options.run.overwrite_output_dir:
+        for path in all_checkpoints(folder):
+            shutil.rmtree(path)
+        for path in _weights(folder):
+            path.unlink()
+    (folder / _FINISHED).unlink(missing_ok=True)
+
+
+def finish(options: Options, pushed: list[str]) -> None:
+    """`pushed` are the patterns of the files that a push sends."""
+    (Path(options.config.output_dir) / _FINISHED).write_text(json.dumps({"version": 1, "pushed": pushed}))
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / _FINISHED).exists()
+
+
+def _about_a_finished_run(options: Options, can_go_on: bool) -> str:
+    config = options.config
+    message = f"{config.output_dir} holds a finished run. {_WAYS_OUT}"
+    if can_go_on:
+        message += (
+            " To train it further, raise --max_steps (or --max_generated_tokens) and pass "
+            "--resume_from_checkpoint true."
+        )
+    if config.push_to_hub:
+        with suppress(ValueError):  # the first release left the file empty
+            pushed = json.loads(Path(config.output_dir, _FINISHED).read_bytes())["pushed"]
+            message += (
+                f" If its push was cut short:\n  {push_command(hub_repository(config), config.output_dir, pushed)}"
+            )
+    return message
+
+
+def _set_aside(paths: list[Path], folder: Path) -> None:
+    if not paths:
+        return
+    target = next(path for n in itertools.count(1) if not (path := folder / f"_set_aside.{n}").exists())
+    target.mkdir()
+    for path in paths:
+        path.rename(target / path.name)
+    print(f"Moved {', '.join(path.name for path in paths)} to {target}", flush=True)
+
+
+def _weights(folder: Path) -> list[Path]:
+    return [path for pattern in _WEIGHTS for path in folder.glob(pattern)]
+
+
+def is_harmless(key: str) -> bool:
+    return _among(key, _HARMLESS)
+
+
+def is_fixed(key: str) -> bool:
+    return _among(key, _FIXED)
+
+
+def command_settings(options: Options, problems: Problems) -> dict[str, Any]:
+    """All that the command was given, as JSON holds it. Call it before the trainer has completed the config."""
+    config = options.config
+    rows = json.dumps([(row["problem"], row["solution"]) for row in problems.train]).encode()
+    sharding = [name for name in ("fsdp", "deepspeed") if os.environ.get(f"ACCELERATE_USE_{name.upper()}") == "true"]
+    derived = {
+        "steps_per_rollout": config._steps_per_rollout,
+        "problems": f"{len(problems.train)} ({hashlib.sha256(rows).hexdigest()[:12]})",
+        "processes": config.world_size,
+        "back_end": next(iter(sharding), "unsharded"),
+    }
+    names = {field.name for field in fields(config)}
+    given = {key: value for key, value in config.to_dict().items() if key in names} | config._without_tokens
+    settings = given | asdict(options.run) | asdict(options.data) | asdict(options.model) | derived
+    return dict(json.loads(json.dumps(settings, default=str)))
+
+
+def changed_settings(now: dict[str, Any], folder: Path, checkpoint: Path | None) -> dict[str, str]:
+    """Each setting that differs from those of the run in the folder, with the change in words."""
+    before = read_manifest(checkpoint).get("settings") if checkpoint else None
+    if not before:
+        with suppress(InputError, FileNotFoundError):  # a damaged log must not block the run
+            before = next(read_records(folder / FILE_NAME), {}).get("settings")
+    if not before:
+        return {}
+    if "processes" not in before:
+        before = {key: value for key, value in before.items() if not _among(key, _FILLED_IN)}
+    # An option that the run does not know came with a later release.
+    changes = {
+        key: f"{key} was {before[key]!r:.60}, now {value!r:.60}"
+        for key, value in now.items()
+        if before.get(key, value) != value
+    }
+    return changes if "dataset_name" in before else {"dataset_name": "it was started from Python", **changes}
+
+
+def _among(key: str, groups: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(key, pattern) for group in groups for pattern in group.split())
+
+
+class NewSettings(TrainerCallback):
+    """The Trainer takes the learning rate and the intervals from the checkpoint, whatever the command says."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, lr_scheduler: Any = None, **kwargs: Any) -> None:
+        state.compute_steps(args, state.max_steps)
+        schedule = getattr(lr_scheduler, "scheduler", lr_scheduler)
+        if not hasattr(schedule, "lr_lambdas") or set(schedule.base_lrs) == {args.learning_rate}:
+            return
+        schedule.base_lrs = [args.learning_rate] * len(schedule.base_lrs)
+        for group, factor in zip(schedule.optimizer.param_groups, schedule.lr_lambdas, strict=True):
+            group.update(initial_lr=args.learning_rate, lr=args.learning_rate * factor(schedule.last_epoch))
+        refresh_last_rates(schedule)

@@ -1,0 +1,123 @@
+"""Split work over the processes and bring it back, so that all hold the same results and take the same branch."""
+
+import atexit
+import math
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from multiprocessing.pool import ThreadPool
+from typing import TypeVar
+
+from accelerate import PartialState
+from accelerate.utils import gather_object
+
+from clpo_trl._errors import InputError
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+PATIENCE = 60.0
+"""Seconds before `waiting_for` speaks. Each later one comes after twice the wait."""
+
+
+def equal_share(items: Sequence[T], copies: int = 1) -> list[T]:
+    """This rank's slice of the items, each repeated `copies` times in a row.
+
+    TRL's generation and gathers need the same, non-zero count on every rank, so the last item is repeated until the
+    list divides. The caller drops the surplus from the end of the gathered results.
+    """
+    state = PartialState()
+    multiple = state.num_processes // math.gcd(state.num_processes, copies)
+    padded = [*items, *[items[-1]] * (-len(items) % multiple)]
+    rows = [item for item in padded for _ in range(copies)]
+    size = len(rows) // state.num_processes
+    return rows[state.process_index * size : (state.process_index + 1) * size]
+
+
+def map_shares(function: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[R]:
+    """Apply a user's function to each item once, on some rank. A rank with no items does not call it."""
+    state = PartialState()
+    size = math.ceil(len(items) / state.num_processes)
+    share = items[state.process_index * size : (state.process_index + 1) * size]
+    results: Sequence[R] = []
+    failure = None
+    try:
+        results = function(share) if share else []
+    except Exception as error:
+        failure = error
+    raise_together(failure)
+    return list(gather_object(list(results)))
+
+
+def on_main(function: Callable[[], R]) -> R:
+    """Run on the first process while the others wait. All get its result, or all raise."""
+    return map_shares(lambda _: [function()], [None])[0]
+
+
+@contextmanager
+def held_on_main(context: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    """Enter a context on the first process alone. If that fails, all raise."""
+    with ExitStack() as stack:
+        on_main(lambda: stack.enter_context(context()))
+        yield
+
+
+def slowly_on_main(function: Callable[[], None]) -> None:
+    """As `on_main`, for work that may outlast a collective's timeout."""
+    pool = ThreadPool(1)  # its threads, unlike an executor's, do not hold up a second Ctrl-C
+    work = pool.apply_async(function if PartialState().is_main_process else lambda: None)
+
+    def is_done() -> bool:
+        work.wait(5)
+        return work.ready()
+
+    with pool:
+        while not on_main(is_done):
+            pass
+        on_main(work.get)
+
+
+def raise_together(failure: Exception | None) -> None:
+    """Raise on every rank if any has failed. A rank that left alone would leave the rest waiting in a collective."""
+    # As text, since not every exception can be pickled.
+    reports = gather_object([failure if isinstance(failure, InputError | None) else repr(failure)])
+    if failure is not None:
+        raise failure
+    for rank, report in enumerate(reports):
+        if isinstance(report, InputError):
+            raise report
+        if report is not None:
+            raise RuntimeError(f"Stopping, because process {rank} failed with {report}")
+
+
+@contextmanager
+def waiting_for(what: str) -> Iterator[None]:
+    """Say what the run is waiting for, when a user's function takes long."""
+    done = threading.Event()
+
+    def watch() -> None:
+        waited = 0.0
+        while not done.wait(pause := waited or PATIENCE):
+            waited += pause
+            rank = os.environ.get("RANK", "0")
+            print(f"warning: Process {rank} has waited {waited:g} s for {what}.", file=sys.stderr, flush=True)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+@atexit.register
+def _let_gloo_finish() -> None:
+    """Give gloo's threads time to free the last collective's tensors, for which they need the interpreter.
+
+    One that comes after the interpreter's end aborts the process, and a finished run looks failed. A barrier does not
+    wait for them, and neither does `destroy_process_group` while DDP or a device mesh still holds the group.
+    """
+    if os.environ.get("WORLD_SIZE", "1") != "1":
+        time.sleep(1)

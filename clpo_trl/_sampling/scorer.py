@@ -1,0 +1,156 @@
+"""Score samples with the run's reward functions, which TRL calls."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from functools import update_wrapper
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.utils import gather_object
+from trl import GRPOTrainer
+from trl.chat_template_utils import parse_response
+from trl.trainer.utils import is_async_callable, nanstd, redact_secrets
+
+from clpo_trl._compat.members import call_rewards, completions_table, log_metrics, take_reward_notes, tokenizer_of
+from clpo_trl._errors import InputError
+from clpo_trl._methods.records import Completion, Group, Problem, Sample
+from clpo_trl._methods.rounds import advantages
+from clpo_trl._ranks import equal_share, raise_together, waiting_for
+
+
+class RewardScorer:
+    """Each process scores an equal share, and all get every score."""
+
+    def __init__(self, trainer: GRPOTrainer, verifier: int) -> None:
+        self._trainer = trainer
+        self._verifier = verifier
+        """Which of the reward functions decides accuracy."""
+        self._failures: list[Exception] = []
+        named = zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
+        trainer.reward_funcs = [_guarded(function, name, self._failures) for function, name in named]
+
+    def score(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]], logged: bool) -> list[Group]:
+        trainer = self._trainer
+        pairs = [(problem, sample) for problem, its in zip(problems, samples, strict=True) for sample in its]
+        mine = equal_share(pairs)
+        # Copies, since a reward function may change what it is given. Thinking that the prompt opened and the limit
+        # cut off has no tag at all, so the text alone cannot tell that it is truncated.
+        rows = [deepcopy(dict(problem)) | {"completion_truncated": sample.truncated} for problem, sample in mine]
+        replies = [self._reply(problem, sample) for problem, sample in mine]
+        matrix = self._call(rows, replies, [_listed(sample.token_ids) for _, sample in mine])[: len(pairs)]
+
+        totals = (matrix * trainer.reward_weights).nansum(dim=1).masked_fill(matrix.isnan().all(dim=1), math.nan)
+        scores = zip(matrix[:, self._verifier].tolist(), totals.tolist(), strict=True)
+        groups = [
+            Group(problem, tuple(_completion(sample, *next(scores)) for sample in its))
+            for problem, its in zip(problems, samples, strict=True)
+        ]
+        if trainer.model.training:
+            trainer.state.num_input_tokens_seen += sum(len(s.prompt_ids) + s.length for _, s in pairs)
+        log_metrics(trainer, {"num_tokens": trainer.state.num_input_tokens_seen}, averaged=False)
+        columns, metrics = take_reward_notes(trainer)
+        if logged:
+            log_metrics(trainer, _length_metrics([sample for _, sample in pairs]) | _noted_means(metrics))
+            log_metrics(trainer, _reward_metrics(trainer.reward_func_names, matrix, totals.view(len(groups), -1)))
+            if trainer.log_completions:
+                self._fill_table(groups, matrix, [row["prompt"] for row in rows], replies, columns)
+        return groups
+
+    def _reply(self, problem: Problem, sample: Sample) -> Any:
+        """The completion in the form of its prompt, as TRL's reward functions take it."""
+        tokenizer = tokenizer_of(self._trainer)
+        if isinstance(problem["prompt"], str):
+            return sample.text
+        if getattr(tokenizer, "response_template", None) or getattr(tokenizer, "response_schema", None):
+            return [parse_response(tokenizer, _listed(sample.token_ids), prefix=_listed(sample.prompt_ids))]
+        return [{"role": "assistant", "content": sample.text}]
+
+    def _call(self, rows: list[dict[str, Any]], replies: list[Any], token_ids: list[list[int]]) -> torch.Tensor:
+        self._failures.clear()
+        matrix = call_rewards(self._trainer, rows, replies, token_ids).cpu()
+        raise_together(next(iter(self._failures), None))
+        for name, column in zip(self._trainer.reward_func_names, matrix.T, strict=True):
+            if column.isinf().any():  # it would make all of its group's advantages NaN
+                raise InputError(
+                    f"The reward function {name} returned {column[column.isinf()][0].item()}, from which no advantage "
+                    "can be computed. Return a finite number, or None to leave a completion unscored."
+                )
+        return matrix
+
+    def _fill_table(
+        self, groups: list[Group], matrix: torch.Tensor, prompts: list[Any], replies: list[Any], columns: dict[str, Any]
+    ) -> None:
+        trainer, table = self._trainer, completions_table(self._trainer)
+
+        def everyones(values: list[Any]) -> list[Any]:
+            return list(gather_object(redact_secrets(values))[: len(matrix)])
+
+        table["prompt"].extend(everyones(prompts))
+        table["completion"].extend(everyones(replies))
+        table["advantages"].extend(value for group in groups for value in advantages(group, trainer.scale_rewards))
+        for name, rewards in zip(trainer.reward_func_names, matrix.T.tolist(), strict=True):
+            table["rewards"][name].extend(rewards)
+        for name in sorted(set(gather_object(list(columns)))):
+            table["extra"][name].extend(everyones(columns.get(name, [None] * len(prompts))))
+
+
+def _listed(ids: Sequence[int]) -> list[int]:
+    return np.asarray(ids).tolist()
+
+
+def _completion(sample: Sample, verdict: float, total: float) -> Completion:
+    return Completion(sample, None if math.isnan(verdict) else verdict > 0, None if math.isnan(total) else total)
+
+
+def _guarded(function: Any, name: str, failures: list[Exception]) -> Callable[..., Any]:
+    """The function, noting an exception and going on, so that its process still reaches TRL's gather."""
+
+    @contextmanager
+    def watched() -> Iterator[None]:
+        try:
+            with waiting_for(f"the reward function {name}"):
+                yield
+        except Exception as error:
+            failures.append(error)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with watched():
+            return function(*args, **kwargs)
+        return [None] * len(kwargs["prompts"])
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        with watched():
+            return await function(*args, **kwargs)
+        return [None] * len(kwargs["prompts"])
+
+    if isinstance(function, torch.nn.Module):
+        return function
+    return update_wrapper(call_async if is_async_callable(function) else call, function)
+
+
+def _length_metrics(samples: list[Sample]) -> dict[str, float]:
+    kinds = {"": [s.length for s in samples], "terminated_": [s.length for s in samples if not s.truncated] or [0]}
+    metrics = {"completions/clipped_ratio": fmean(sample.truncated for sample in samples)}
+    for kind, lengths in kinds.items():
+        summary = {"mean": fmean(lengths), "min": min(lengths), "max": max(lengths)}
+        metrics |= {f"completions/{name}_{kind}length": value for name, value in summary.items()}
+    return metrics
+
+
+def _reward_metrics(names: list[str], matrix: torch.Tensor, totals: torch.Tensor) -> dict[str, float]:
+    """`totals` has a line for each group."""
+    uniform = nanstd(totals, dim=1).abs() < 1e-8 if totals.size(1) > 1 else torch.ones(1)
+    metrics = {"reward": totals.nanmean(), "reward_std": nanstd(totals.flatten())}
+    metrics["frac_reward_zero_std"] = uniform.float().mean()
+    for name, column in zip(names, matrix.T, strict=True):
+        metrics |= {f"rewards/{name}/mean": column.nanmean(), f"rewards/{name}/std": nanstd(column)}
+    return {name: value.item() for name, value in metrics.items()}
+
+
+def _noted_means(noted: dict[str, list[float]]) -> dict[str, float]:
+    pairs = gather_object([(name, float(value)) for name, values in noted.items() for value in values])
+    return {name: fmean(value for its, value in pairs if its == name) for name in dict(pairs)}

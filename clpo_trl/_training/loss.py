@@ -1,0 +1,195 @@
+"""The loss of one pass: Eq. 2, with an advantage, a KL factor and an objective for each row.
+
+With CLPO's features off it equals `GRPOTrainer`'s for each of that trainer's options, up to `MAX_KL_GAP`.
+"""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from torch import Tensor
+from trl import GRPOTrainer
+
+from clpo_trl._compat.members import last_entropy
+from clpo_trl._methods.records import Difficulty, Objective
+from clpo_trl._training.passes import Pass
+
+Parts = dict[str, list[list[float]]]
+"""For each statistic, its value in each pass and how many numbers that came from."""
+MAX_KL_GAP = 8.0
+"""The KL term pulls on a token with beta x e^gap, where the gap is how far the reference's log-probability exceeds the
+policy's. Here that is 3 at the paper's beta, which is like a large advantage. Without a bound, a few tokens would be
+the whole update after clipping, and a gap of 89 would overflow."""
+MAX_LOGGED_KL_GAP = 20.0
+SHAPING = 0.1
+
+
+class Tally:
+    """A name that ends in `min` or `max` is an extreme, and any other a mean. Nothing here waits for the device."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, list[torch.Tensor]] = defaultdict(list)
+
+    @torch.no_grad()
+    def add(self, name: str, values: torch.Tensor, mask: torch.Tensor) -> None:
+        values, mask = torch.broadcast_tensors(values.float(), mask)
+        if name.endswith("min"):
+            value = values.where(mask, math.inf).min()
+        elif name.endswith("max"):
+            value = values.where(mask, -math.inf).max()
+        else:
+            value = values.where(mask, 0.0).sum()
+        self._parts[name].append(torch.stack([value, mask.sum()]))
+
+    def gather(self) -> Parts:
+        """A collective, in which ranks may bring different names."""
+        parts: Parts = defaultdict(list)
+        for name, its in gather_object([(name, torch.stack(its).tolist()) for name, its in self._parts.items()]):
+            parts[name] += its
+        return parts
+
+
+def combined(parts: Parts) -> dict[str, float]:
+    """A statistic of no numbers at all is left out."""
+    results = {}
+    for name, its in parts.items():
+        values, counts = zip(*its, strict=True)
+        if sum(counts):
+            extreme = {"min": min, "max": max}.get(name[-3:])
+            results[name] = extreme(values) if extreme else sum(values) / sum(counts)
+    return results
+
+
+def pass_loss(batch: Pass, output: Any, trainer: GRPOTrainer, tally: Tally) -> Tensor:
+    """This pass's part of its update's loss. Options are read from the trainer, where a callback may change them."""
+    log_probs, mask = output.log_probs, batch.mask
+    selected = mask  # the tokens that get an objective and an entropy bonus
+    if trainer.top_entropy_quantile < 1:
+        selected = trainer.get_high_entropy_mask(output.entropy, mask, 1 - trainer.top_entropy_quantile)
+    old = log_probs.detach() if batch.old_log_probs is None else batch.old_log_probs
+    gain = _gain(batch, log_probs, old, trainer, tally) * selected
+    if batch.reference_log_probs is not None:
+        gain = gain - _kl_penalty(batch, log_probs, old, trainer, tally)
+    loss = -(gain.where(mask, 0.0) * _token_weight(batch, trainer)).sum()
+
+    tally.add("entropy", output.entropy, mask)
+    if trainer.entropy_coef or trainer.use_adaptive_entropy:
+        tally.add("policy_loss", loss * batch.update.passes, mask.any())
+        tally.add("selected_entropy", output.entropy, selected)
+        entropy = (output.entropy * selected).sum() / selected.sum().clamp(min=1)
+        if not (trainer.use_adaptive_entropy and last_entropy(trainer) > trainer.args.entropy_target):
+            loss = loss - trainer.entropy_coef * entropy / batch.update.passes
+    if trainer.aux_loss_enabled:
+        tally.add("aux_loss", output.aux_loss, mask.any())
+        loss = loss + trainer.router_aux_loss_coef * output.aux_loss * mask.any() / batch.update.passes
+    return loss
+
+
+def _gain(batch: Pass, log_probs: Tensor, old: Tensor, trainer: GRPOTrainer, tally: Tally) -> Tensor:
+    """What each token's objective would have the policy maximise."""
+    advantages = batch.column([row.advantage for row in batch.rows])
+    uses = {kind: batch.column([row.objective is kind for row in batch.rows], torch.bool) for kind in Objective}
+    mask = batch.mask & uses[Objective.CLIPPED]
+    correction = _sampler_correction(batch, old, mask, trainer, tally)
+    gain = _policy_gain(log_probs, (log_probs - old) * mask, advantages, correction, mask, trainer, tally)
+    if (threshold := trainer.off_policy_mask_threshold) is not None:
+        sampler = old if batch.sampler_log_probs is None else batch.sampler_log_probs
+        gain = gain * GRPOTrainer.get_off_policy_mask(advantages, log_probs, sampler, mask, threshold)
+    probs = log_probs.exp()
+    gain = torch.where(uses[Objective.SHAPED], advantages * probs / (probs + SHAPING), gain)
+    return torch.where(uses[Objective.CROSS_ENTROPY], advantages * log_probs, gain)
+
+
+def _policy_gain(
+    log_probs: Tensor,
+    log_ratio: Tensor,
+    advantages: Tensor,
+    correction: Tensor,
+    mask: Tensor,
+    trainer: GRPOTrainer,
+    tally: Tally,
+) -> Tensor:
+    """The run's `loss_type`."""
+    if (
+        trainer.loss_type == "vespo"
+    ):  # its weight for a sequence takes in the correction, and leaves out what that masks
+        kept = mask & (correction > 0)
+        shape = [getattr(trainer.args, f"vespo_{name}") for name in ("k_pos", "lambda_pos", "k_neg", "lambda_neg")]
+        weight = GRPOTrainer.get_gamma_weights(advantages, log_ratio, kept, correction, *shape)
+        tally.add("vespo/phi_seq_mean", weight, _live(mask))
+        return weight * advantages * log_probs * kept
+
+    by_sequence = trainer.importance_sampling_level == "sequence"
+    ratio = (_row_mean(log_ratio, mask) if by_sequence else log_ratio).exp()
+    counted = _live(mask) if by_sequence else mask
+    least, most = 1 - trainer.epsilon_low, 1 + trainer.epsilon_high
+    if trainer.loss_type == "cispo":
+        tally.add("cispo_clip_ratio", (ratio > trainer.epsilon_high) & (advantages > 0), counted)
+        return correction * ratio.detach().clamp(max=trainer.epsilon_high) * advantages * log_probs
+    if trainer.loss_type == "sapo":
+        sharpness = torch.where(advantages > 0, trainer.args.sapo_temperature_pos, trainer.args.sapo_temperature_neg)
+        return correction * advantages * 4 / sharpness * torch.sigmoid(sharpness * (ratio - 1))
+
+    capped = ratio if trainer.args.delta is None else ratio.clamp(max=trainer.args.delta)
+    low, high = (capped < least) & (advantages < 0), (capped > most) & (advantages > 0)
+    for name, clipped in (("low", low), ("high", high), ("region", low | high)):
+        tally.add(f"clip_ratio/{name}_mean", clipped, counted)
+    tally.add("clip_ratio/low_min", _row_mean(low, mask), _live(mask))
+    tally.add("clip_ratio/high_max", _row_mean(high, mask), _live(mask))
+    return correction * torch.minimum(capped * advantages, ratio.clamp(least, most) * advantages)
+
+
+def _sampler_correction(batch: Pass, old: Tensor, mask: Tensor, trainer: GRPOTrainer, tally: Tally) -> Tensor:
+    """The bounded importance weight between the policy and vLLM, whose kernels give other probabilities."""
+    if batch.sampler_log_probs is None or not trainer.vllm_importance_sampling_correction:
+        return torch.ones_like(old)
+    known = mask & ~batch.sampler_log_probs.isnan()
+    gap = (old - batch.sampler_log_probs).where(known, 0.0)
+    level, _, remedy = trainer.vllm_importance_sampling_mode.partition("_")
+    raw, counted = (gap.sum(1, keepdim=True).exp(), _live(mask)) if level == "sequence" else (gap.exp(), mask)
+    least, most = trainer.vllm_importance_sampling_clip_min, trainer.vllm_importance_sampling_clip_max
+    bounded = raw.clamp(least or 0.0, math.inf if most is None else most)
+    weight = bounded if remedy == "truncate" else raw.where(raw == bounded, 0.0)
+
+    for statistic in ("min", "mean", "max"):
+        tally.add(f"sampling/importance_sampling_ratio/{statistic}", weight, counted)
+        tally.add(f"sampling/raw_importance_sampling_ratio/{statistic}", raw, counted)
+    for statistic in ("mean", "max"):
+        tally.add(f"sampling/sampling_logp_difference/{statistic}", gap.abs(), known)
+    tally.add("sampling/frac_modified_importance_sampling_ratio", raw != bounded, counted)
+    return weight
+
+
+def _kl_penalty(batch: Pass, log_probs: Tensor, old: Tensor, trainer: GRPOTrainer, tally: Tally) -> Tensor:
+    def estimate(bound: float) -> Tensor:
+        # The reference is bounded rather than the gap, so that a token beyond the bound still has a gradient.
+        gap = torch.minimum(batch.reference_log_probs, log_probs.detach() + bound) - log_probs
+        return (gap.expm1() - gap) * ((log_probs - old).exp() if trainer.args.use_bias_correction_kl else 1.0)
+
+    with torch.no_grad():
+        logged = estimate(MAX_LOGGED_KL_GAP)
+    tally.add("kl", logged, batch.mask)
+    for level in Difficulty:
+        members = batch.column([row.difficulty is level for row in batch.rows], torch.bool)
+        tally.add(f"kl/{level}", logged, batch.mask & members)
+    return trainer.beta * batch.column([row.kl_scale for row in batch.rows]) * estimate(MAX_KL_GAP)
+
+
+def _token_weight(batch: Pass, trainer: GRPOTrainer) -> Tensor | float:
+    """Each loss type is a mean over the whole update, so it does not matter how the rows are split into passes."""
+    rows = batch.update.rows
+    if trainer.loss_type in ("grpo", "sapo"):
+        return 1 / (rows * batch.mask.sum(1, keepdim=True).clamp(min=1))
+    if trainer.loss_type == "dr_grpo":
+        return 1 / (rows * trainer.max_completion_length)
+    return 1 / (rows if trainer.loss_type == "luspo" else batch.update.tokens)
+
+
+def _live(mask: Tensor) -> Tensor:
+    return mask.any(1, keepdim=True)
+
+
+def _row_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True).clamp(min=1)

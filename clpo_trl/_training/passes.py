@@ -1,0 +1,176 @@
+"""Deal groups to updates, and an update's rows to passes and ranks. The dealing is pure, so all ranks agree.
+
+A row is its prompt and its completion, padded on the right. Causal attention never looks at what follows, so the model
+needs no attention mask, and any mask would rule out the flash kernel.
+"""
+
+import math
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from trl import GRPOTrainer
+
+from clpo_trl._compat.members import tokenizer_of
+from clpo_trl._methods.records import Row
+
+_UNSCORED = -100
+_PASS_COST = {"cpu": 64}
+_ACCELERATOR_PASS_COST = 2048
+"""In token slots. FSDP moves all the weights for each pass, and a GPU needs many tokens to be busy. An estimate."""
+T = TypeVar("T")
+
+_USUAL_RANKS = 8
+"""Updates are sized to fill this many ranks. The real count must not matter, or the updates would depend on it."""
+
+
+@dataclass(frozen=True)
+class UpdateSize:
+    """What the loss divides by. Gradients are averaged over the ranks, so rows and tokens are one rank's mean share."""
+
+    rows: float
+    tokens: float
+    passes: int
+    """If all were full."""
+
+
+@dataclass
+class Pass:
+    """This rank's part of one forward and backward pass. Column t of each tensor is about token t + 1."""
+
+    rows: Sequence[Row]
+    """Empty if the other ranks have them all. The tensors then hold only padding, so that this rank joins in."""
+    update: UpdateSize
+    inputs: dict[str, torch.Tensor]
+    """For the model."""
+    mask: torch.Tensor
+    """True for the tokens of completions."""
+    sampler_log_probs: torch.Tensor | None
+    """NaN where the sampler gave none."""
+    old_log_probs: torch.Tensor | None = None
+    """Of the policy that sampled. None if it has not been updated since."""
+    reference_log_probs: torch.Tensor | None = None
+
+    def column(self, values: Sequence[Any], dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """A value for each row, shaped to combine with the tokens."""
+        return torch.tensor(values or [0], dtype=dtype, device=self.mask.device)[:, None]
+
+    def through(self, model: Any, accelerator: Any, **options: Any) -> Any:
+        """The output of TRL's fused head: `log_probs`, and for the policy `entropy`. Both are 0 outside the mask."""
+        with accelerator.autocast():
+            output = model(**self.inputs, fused_lm_head=True, **options)
+        for name in output.keys() & {"log_probs", "entropy"}:  # virtual tokens add columns in front
+            output[name] = output[name][:, -self.mask.size(1) :]
+        return output
+
+
+@dataclass(frozen=True)
+class Update:
+    passes: list[Pass]
+    tokens: int
+    """Of prompts and completions, on all ranks."""
+    slots: int
+    """Those and the padding."""
+
+
+def build_update(trainer: GRPOTrainer, rows: Sequence[Row]) -> Update:
+    ranks, per_rank = trainer.accelerator.num_processes, trainer.args.per_device_train_batch_size
+    # A masked row takes no place in a pass, but still counts as a row in the mean.
+    live = [r for r in rows if r.sample.length and not (trainer.mask_truncated_completions and r.sample.truncated)]
+    size = UpdateSize(len(rows) / ranks, sum(r.sample.length for r in live) / ranks, -(-len(rows) // ranks // per_rank))
+    # A row's last token is only predicted, so the model need not read it. But TRL counts it in the load of experts, and
+    # PEFT makes room for virtual tokens only in labels that are not yet shifted.
+    virtual_tokens = getattr(getattr(trainer.model, "active_peft_config", None), "is_prompt_learning", False)
+    whole = trainer.aux_loss_enabled or virtual_tokens
+
+    def length(row: Row) -> int:
+        return len(row.sample.prompt_ids) + row.sample.length - (not whole)
+
+    def width(row: Row) -> int:
+        return length(row) + -length(row) % (trainer.pad_to_multiple_of or 1)
+
+    has_bonus = trainer.entropy_coef or trainer.use_adaptive_entropy
+    if trainer.aux_loss_enabled or trainer.top_entropy_quantile < 1 or has_bonus:
+        # TRL defines these terms over one pass, so the passes must be its own: full, in order of completion length.
+        dealt = deal_passes(live, lambda row: row.sample.length, ranks, per_rank)
+    else:
+        cost = _PASS_COST.get(trainer.accelerator.device.type, _ACCELERATOR_PASS_COST)
+        dealt = deal_passes(live, width, ranks, per_rank, cost)
+    shares = [[row for row in shares[trainer.accelerator.process_index] if row] for shares in dealt]
+    passes = [_collate(trainer, mine, max(map(width, mine), default=2), whole, size) for mine in shares]
+    return Update(passes, sum(map(length, live)), token_slots(dealt, width))
+
+
+def _collate(trainer: GRPOTrainer, rows: Sequence[Row], width: int, whole: bool, size: UpdateSize) -> Pass:
+    """The model reads `width` tokens of each row, which are all of them if `whole`."""
+    samples, places = [row.sample for row in rows], width + (not whole)
+
+    def laid_out(values: Sequence[Any], fill: float, dtype: Any, *depth: int) -> torch.Tensor:
+        """Each row's values, which end where the row ends."""
+        array = np.full((max(len(rows), 1), places, *depth), fill, dtype=dtype)
+        for line, sample, its in zip(array, samples, values, strict=False):
+            if its is not None:
+                line[len(sample.prompt_ids) + sample.length - len(its) :][tuple(map(slice, np.shape(its)))] = its
+        # Not `Trainer._prepare_input`: under DeepSpeed it would round log-probabilities to bf16.
+        return torch.from_numpy(array).to(trainer.accelerator.device)
+
+    texts = [np.concatenate([sample.prompt_ids, sample.token_ids]) for sample in samples]
+    labels = laid_out([sample.token_ids for sample in samples], _UNSCORED, np.int64)
+    inputs = {"input_ids": laid_out(texts, tokenizer_of(trainer).pad_token_id, np.int64)[:, :width]}
+    inputs["labels" if whole else "shift_labels"] = labels[:, -width:]
+    if depth := max((sample.candidates.shape[1] for sample in samples if sample.candidates is not None), default=0):
+        inputs["support_ids"] = laid_out([sample.candidates for sample in samples], -1, np.int64, depth)[:, -width:]
+    if whole:  # padding must not count towards the experts' load
+        inputs["attention_mask"] = laid_out([np.ones_like(text) for text in texts], not rows, np.int64)
+    reported = [sample.log_probs for sample in samples]
+    log_probs = laid_out(reported, np.nan, np.float32)[:, 1:] if any(its is not None for its in reported) else None
+    return Pass(
+        rows, size, {name: its.contiguous() for name, its in inputs.items()}, labels[:, 1:] != _UNSCORED, log_probs
+    )
+
+
+def deal_updates(groups: Sequence[T], updates: int, group_size: int, seed: str) -> list[list[T]]:
+    """Whole groups, at random, in shares as even as full passes allow. With too few, the last updates are empty."""
+    shuffled = random.Random(seed).sample(groups, len(groups))
+    block = _USUAL_RANKS // math.gcd(_USUAL_RANKS, group_size)
+    if len(groups) < 2 * block * updates:
+        block = 1  # blocks would make some updates twice the size of others
+    return [[group for i, group in enumerate(shuffled) if i // block % updates == u] for u in range(updates)]
+
+
+def deal_passes(
+    rows: Sequence[T], length: Callable[[T], int], ranks: int, per_rank: int, pass_cost: int | None = None
+) -> list[list[list[T | None]]]:
+    """`result[p][r]` is rank r's rows in pass p, at most `per_rank` of them. None is an empty place.
+
+    Each row of a pass costs as much as the longest, for which all ranks wait. So the rows are sorted, and a pass ends
+    early where that saves more token slots than the `pass_cost` of a further one. Without a cost, passes are full.
+    """
+    ordered: list[T | None] = [*sorted(rows, key=length, reverse=True), *[None] * (-len(rows) % ranks)]
+    widths = [length(row) for row in ordered[::ranks] if row is not None]
+    starts = range(0, len(widths), per_rank) if pass_cost is None else _cheapest_starts(widths, per_rank, pass_cost)
+    ends = [*starts[1:], len(widths)]
+    chunks = [ordered[start * ranks : end * ranks] for start, end in zip(starts, ends, strict=False)]
+    return [[chunk[rank::ranks] for rank in range(ranks)] for chunk in chunks]
+
+
+def _cheapest_starts(widths: Sequence[int], most: int, pass_cost: int) -> list[int]:
+    """Where to cut the falling widths into runs of at most `most`, by dynamic programming from the end."""
+    best = {len(widths): (0, 0)}  # for each start: the cost of all that follows, and the length of its first run
+    for start in reversed(range(len(widths))):
+        sizes = range(1, min(most, len(widths) - start) + 1)
+        best[start] = min((pass_cost + size * widths[start] + best[start + size][0], size) for size in sizes)
+    starts, start = [], 0
+    while start < len(widths):
+        starts.append(start)
+        start += best[start][1]
+    return starts
+
+
+def token_slots(passes: Sequence[Sequence[Sequence[T | None]]], length: Callable[[T], int]) -> int:
+    """The tokens that these passes could have held."""
+    flattened = [[row for rows in ranks for row in rows] for ranks in passes]
+    return sum(len(rows) * max(length(row) for row in rows if row is not None) for rows in flattened)

@@ -1,0 +1,140 @@
+"""Take the policy through a rollout's updates, one for each step of the Trainer's loop, until the run is over."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from transformers import Trainer, TrainerCallback
+from trl import GRPOTrainer
+from trl.models.utils import disable_gradient_checkpointing
+from trl.trainer.utils import use_adapter
+
+from clpo_trl._compat.members import log_metrics, set_last_entropy, set_step_skipped
+from clpo_trl._methods.records import BatchGroup, Row
+from clpo_trl._training.loss import Parts, Tally, combined, pass_loss
+from clpo_trl._training.passes import Pass, Update, build_update, deal_updates
+
+
+class Updater:
+    def __init__(self, trainer: GRPOTrainer, on_update: Callable[[str, Parts], None]) -> None:
+        self._trainer, self._on_update = trainer, on_update
+        self._tally = Tally()
+        self.waiting: deque[Update] = deque()
+        self.has_gradient = False
+
+    def schedule(self, batch: Sequence[BatchGroup]) -> list[Update]:
+        """Deal a rollout's rows to its updates, and run the passes that need the weights that sampled them."""
+        trainer, args = self._trainer, self._trainer.args
+        rollouts_done, steps_done = divmod(trainer.state.global_step, args._steps_per_rollout)
+        dealt = deal_updates(batch, args._updates_per_rollout, args.num_generations, f"{args.seed}/{rollouts_done}")
+        updates = [build_update(trainer, [row for group in groups for row in group.rows]) for groups in dealt]
+        remaining = (updates * args.num_iterations)[steps_done:]  # a resume may enter a rollout part-way
+        distinct = remaining[: len(updates)]
+        # The first update starts from the sampling policy, so its training pass gives those log-probabilities.
+        self._add_log_probs(distinct, stale=distinct if args.num_iterations > 1 else distinct[1:])
+        self.waiting.extend(remaining)
+        return updates
+
+    def backpropagate(self, model: Any) -> torch.Tensor:
+        """Accumulate the next update's gradient, and return its loss."""
+        trainer, accelerator, passes = self._trainer, self._trainer.accelerator, self.waiting.popleft().passes
+        self.has_gradient = bool(passes)
+        set_step_skipped(trainer, not passes)
+        # Without the reduction, FSDP would hold unsharded gradients. DeepSpeed reads `sync_gradients` for itself.
+        can_defer = not trainer.is_deepspeed_enabled and not trainer.is_fsdp_enabled
+        total = torch.zeros((), device=accelerator.device)
+        for batch in passes:
+            accelerator.sync_gradients = last = batch is passes[-1]
+            with accelerator.no_sync(model) if can_defer and not last else nullcontext():
+                total += Trainer.training_step(trainer, model, batch)  # GRPOTrainer's only counts its own buffer
+        return total
+
+    def settle(self, grad_norm: Any) -> None:
+        """Just before the optimizer steps: call the step off if the gradient is not finite, and report the update."""
+        trainer = self._trainer
+        if not self.has_gradient:
+            return self._on_update("empty", {})
+        if trainer.is_deepspeed_enabled:  # which has already stepped, or skipped, inside the last backward pass
+            finite = not trainer.accelerator.optimizer_step_was_skipped
+        else:
+            finite = math.isfinite(grad_norm.full_tensor() if hasattr(grad_norm, "full_tensor") else grad_norm)
+            if trainer.accelerator.scaler is None:  # fp16's scaler skips by itself, and must see the overflow
+                set_step_skipped(trainer, not finite)
+        self._on_update("applied" if finite else "non_finite", self._log_statistics())
+
+    def loss(self, model: Any, batch: Pass) -> torch.Tensor:
+        routed = {"output_router_logits": True} if self._trainer.aux_loss_enabled else {}
+        return pass_loss(batch, batch.through(model, self._trainer.accelerator, **routed), self._trainer, self._tally)
+
+    @torch.no_grad()
+    def validation_loss(self, model: Any, rows: Sequence[Row]) -> torch.Tensor:
+        trainer, update = self._trainer, build_update(self._trainer, rows)
+        self._add_log_probs([update], stale=[])
+        with trainer.compute_loss_context_manager():
+            losses = [trainer.compute_loss(model, batch) for batch in update.passes]
+        self._log_statistics()
+        return sum(losses, torch.zeros((), device=trainer.accelerator.device))
+
+    @torch.no_grad()
+    def _add_log_probs(self, updates: Sequence[Update], stale: Sequence[Update]) -> None:
+        trainer, accelerator = self._trainer, self._trainer.accelerator
+        with disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs):
+            for batch in (batch for update in stale for batch in update.passes):
+                batch.old_log_probs = batch.through(trainer.model, accelerator).log_probs
+            if not trainer.beta:
+                return
+            reference, context = trainer.ref_model, nullcontext()
+            if reference is None:  # it is the policy without its adapter, or with the one that it started from
+                peft_model = accelerator.unwrap_model(reference := trainer.model)
+                context = use_adapter(peft_model, "ref" if "ref" in peft_model.peft_config else None)
+            with context:
+                for batch in (batch for update in updates for batch in update.passes):
+                    batch.reference_log_probs = batch.through(reference, accelerator).log_probs
+
+    def _log_statistics(self) -> Parts:
+        trainer, parts, self._tally = self._trainer, self._tally.gather(), Tally()
+        metrics = {name: value for name, value in combined(parts).items() if not name.startswith("kl/")}
+        if (entropy := metrics.pop("selected_entropy", None)) is not None and trainer.model.training:
+            if trainer.args.use_adaptive_entropy:
+                self._adapt_entropy_bonus(entropy)
+            metrics["entropy_coef"] = trainer.entropy_coef
+        log_metrics(trainer, metrics)
+        return parts
+
+    def _adapt_entropy_bonus(self, entropy: float) -> None:
+        trainer, args = self._trainer, self._trainer.args
+        if entropy <= args.entropy_target:
+            trainer.entropy_coef = min(trainer.entropy_coef + args.entropy_coef_delta, args.entropy_coef_max)
+        else:
+            trainer.entropy_coef = max(trainer.entropy_coef - args.entropy_coef_delta, args.entropy_coef_min)
+        set_last_entropy(trainer, entropy)
+
+
+class Course(TrainerCallback):
+    generated = 0
+    """Tokens, in all rounds and on all processes, since the run's first rollout. Validation is not counted."""
+    order: Any = None
+    """TRL's sampler of problems."""
+
+    def is_over(self, args: Any, state: Any) -> bool:
+        return bool(state.global_step >= state.max_steps or self._is_spent(args, state))
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        # The sampler does not know its epoch, so after a resume it would replay the order of the first.
+        for _ in range(int(state.epoch or 0) if self.order is not None else 0):
+            next(iter(self.order))  # draws that epoch's permutation
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._is_spent(args, state):  # end as at max_steps, and log the last rollout
+            control.should_training_stop = True
+            control.should_log |= args.logging_strategy == "steps"
+            control.should_evaluate |= args.eval_strategy == "steps"
+            control.should_save |= args.save_strategy == "steps"
+
+    def _is_spent(self, args: Any, state: Any) -> bool:
+        """Never inside a rollout, whose updates are paid for."""
+        limit = args.max_generated_tokens
+        return limit is not None and self.generated >= limit and state.global_step % args._steps_per_rollout == 0

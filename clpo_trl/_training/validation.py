@@ -1,0 +1,49 @@
+"""Validation inside the Trainer's evaluation loop: pass@k, with no rewriting and no filtering."""
+
+from collections.abc import Sized
+from statistics import fmean
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from trl import GRPOTrainer
+
+from clpo_trl._errors import InputError
+from clpo_trl._methods.records import SamplingParams
+from clpo_trl._methods.rounds import Sampler, Scorer, rows_of
+from clpo_trl._statistics import ks_up_to, pass_at_k
+from clpo_trl._training.updates import Updater
+
+
+class Validation:
+    """One run over a data set."""
+
+    def __init__(self, trainer: GRPOTrainer, sampler: Sampler, scorer: Scorer, updater: Updater) -> None:
+        self._args, self._sampler, self._scorer, self._updater = trainer.args, sampler, scorer, updater
+        self._size = trainer.num_generations_eval
+        if self._args.eval_batch_size * self._args.world_size % self._size:
+            raise InputError(
+                f"A batch of the validation must hold whole groups of {self._size} completions. Set "
+                "per_device_eval_batch_size so that its product with the number of processes is a multiple of that."
+            )
+        self._right: list[int | None] = []
+        """For each problem. None if the verifier judged none of its completions."""
+        self.needs_loss = "pass@" not in (self._args.metric_for_best_model or "")
+        """The loss costs two forward passes over each completion, so a run that is judged by pass@k goes without."""
+
+    def step(self, model: Any, local_rows: list[dict[str, Any]]) -> torch.Tensor | None:
+        problems = gather_object(local_rows)[:: self._size]
+        params = SamplingParams(self._size, f"validate/{len(self._right)}")
+        samples = self._sampler.sample([problem["prompt"] for problem in problems], params)
+        groups = self._scorer.score(problems, samples, logged=True)
+        self._right += [None if g.accuracy is None else sum(bool(c.correct) for c in g.completions) for g in groups]
+        if not self.needs_loss:
+            return None
+        return self._updater.validation_loss(model, [r for g in groups for r in rows_of(g, self._args.scale_rewards)])
+
+    def result(self, dataset: Any) -> tuple[int, dict[str, float]]:
+        """How many problems were scored, and their pass@k."""
+        # With several processes the last batch is filled up with repeats.
+        right = [n for n in self._right[: len(dataset) if isinstance(dataset, Sized) else None] if n is not None]
+        size = self._size
+        return len(right), {f"pass@{k}": fmean([pass_at_k(size, n, k) for n in right] or [0.0]) for k in ks_up_to(size)}
