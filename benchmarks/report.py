@@ -24,7 +24,7 @@ from itertools import count, cycle
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clpo_trl._cli.report import main as clpo_report
+from clpo_trl._cli.runs import report as clpo_report
 from clpo_trl._runs.log import FILE_NAME, RunLog
 
 ROLLOUTS, PROBLEMS, SCALE = 200, 64, 10

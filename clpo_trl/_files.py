@@ -1,6 +1,7 @@
-"""Files that last: one writer for a folder, a file replaced whole or not at all, and a clear word when that fails."""
+"""Read and write files: one writer for a folder, a file replaced whole or not at all, a clear word on failure."""
 
 import errno
+import logging
 import os
 import shutil
 from collections.abc import Iterator
@@ -8,11 +9,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import chardet
 from filelock import FileLock, Timeout
 
 from clpo_trl._errors import InputError
 
+logger = logging.getLogger(__name__)
+
 GB = 2**30
+_READ = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_REFUSED = ("cp1251", "gb18030", "cp932")
+"""Nearly any bytes decode as Windows-1252, so without these a Russian, Chinese or Japanese file would be garbled."""
 
 
 @contextmanager
@@ -67,6 +74,18 @@ def reading(path: str | Path) -> Iterator[None]:
         raise InputError(f"{cause}. Check the path and its permissions.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not valid {error.encoding}: {error.reason}. Save the file as UTF-8.") from None
+
+
+def detect_encoding(path: Path) -> str:
+    """Of a text file, as editors, Excel and PowerShell save them."""
+    data = path.read_bytes()
+    options: dict[str, Any] = {"include_encodings": _READ + _REFUSED, "no_match_encoding": None, "compat_names": False}
+    encoding = chardet.detect(data, max_bytes=len(data) + 1, **options)["encoding"]
+    if encoding not in _READ:
+        raise InputError(f"{path}: its encoding is not clear. Save the file as UTF-8 (in Excel, 'CSV UTF-8').")
+    if encoding == "cp1252":
+        logger.warning("%s: not UTF-8, so read as Windows-1252. If that is wrong, save it as UTF-8.", path)
+    return str(encoding)
 
 
 def free_bytes(path: Path) -> int:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -18,7 +19,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._methods.clpo import run_rollout
 from clpo_trl._methods.metrics import curriculum_metrics
 from clpo_trl._methods.records import Problem
-from clpo_trl._methods.refill import FurtherProblems, with_refills
+from clpo_trl._methods.refill import further_problems, with_refills
 from clpo_trl._methods.rounds import Rounds
 from clpo_trl._rewriting.rewriter import CheckedRewriter, RewriteFunc
 from clpo_trl._runs.checkpoints import Checkpointer
@@ -141,9 +142,9 @@ class CLPOTrainer(Hooks):
         done = self.state.global_step // self.args._steps_per_rollout
         rounds = Rounds(self._sampler, self._scorer, self._rewriter, self.num_generations)
         method = partial(run_rollout, rounds=rounds, settings=self.args)
-        further = FurtherProblems(self.train_dataset, problems, seed=f"refill/{self.args.seed}/{done}")
+        further = further_problems(self.train_dataset, problems, seed=f"refill/{self.args.seed}/{done}")
         with self._sampler.awake():
-            rollout = with_refills(method, problems, further.draw, self.args.max_refills)
+            rollout = with_refills(method, problems, lambda n: list(islice(further, n)), self.args.max_refills)
 
         start = time.perf_counter()
         updates = self._updater.schedule(rollout.batch)

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any
 
 import clpo_trl
+from clpo_trl._cli import runs
 from clpo_trl._errors import InputError, VerifierUnavailable
 
 _COMMANDS = {
@@ -46,8 +47,10 @@ def main(argv: list[str] | None = None) -> None:
 
 
 def _run(command: str, argv: list[str]) -> None:
-    if command not in ("train", "check"):
-        return import_module(f"clpo_trl._cli.{command}").main(argv)
+    if command in ("report", "export"):
+        return getattr(runs, command)(argv)
+    if command == "eval":
+        return import_module("clpo_trl._cli.eval").main(argv)
     from clpo_trl._jobs import launch
 
     warnings.showwarning = _show_warning

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from clpo_trl._data.columns import SourceRow, looks_like_header
-from clpo_trl._data.encodings import detect_encoding
 from clpo_trl._errors import InputError
+from clpo_trl._files import detect_encoding
 from clpo_trl._text import excerpt
 
 # Not strict: a tab typed into a string is harmless.

@@ -9,8 +9,8 @@ from itertools import islice, zip_longest
 from pathlib import Path
 
 from clpo_trl._data.columns import SourceRow, looks_like_header
-from clpo_trl._data.encodings import detect_encoding
 from clpo_trl._errors import InputError
+from clpo_trl._files import detect_encoding
 from clpo_trl._grading.golds import FULL_WIDTH, gold_text
 from clpo_trl._text import excerpt, tidy
 

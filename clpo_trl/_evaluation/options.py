@@ -89,9 +89,7 @@ class EvalOptions(PromptOptions, SourceOptions, EngineOptions):
 
     model: str = _option("", _TEXT, "a Hub model, a checkpoint or a LoRA adapter", "--model_name_or_path")
     revision: str | None = _option(None, _TEXT, "a Hub model's branch, tag or commit")
-    benchmarks: Sequence[str] = _option(
-        (), WORDS, "paper, a name below, NAME=FILE for a copy, or data that train reads"
-    )
+    benchmarks: Sequence[str] = _option((), WORDS, "paper, a name below, NAME=FILE for a copy, or your data")
     limit: int | None = _option(None, _COUNT, "only this many problems of each benchmark, the same in every run")
     output_dir: str = _option("", _TEXT, "takes results.json, samples.jsonl and grades.jsonl")
     samples: str | None = _option(None, _TEXT, "regrade this file of saved samples, with no model")

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from string import ascii_uppercase
 from typing import Any, Literal
 
-from clpo_trl._data import SourceRow, read_gold
+from clpo_trl._data import SourceRow, bare_problem, read_gold
 from clpo_trl._data.columns import Columns, recognise
 from clpo_trl._errors import InputError
 from clpo_trl._grading import last_boxed
-from clpo_trl._prompts import strip_instructions
-from clpo_trl._text import problem_id, repair_latex, tidy
+from clpo_trl._text import problem_id, tidy
 
 RuleKind = Literal["math", "choice", "minerva", "olympiad", "integers", "floats"]
 
@@ -111,11 +110,11 @@ def read_mmlu_pro(row: SourceRow, seed: int) -> BenchmarkProblem:
     options, letter = _cell(row, "options"), _cell(row, "answer")
     if not isinstance(options, list) or letter not in list(ascii_uppercase[: len(options)]) or len(options) > 10:
         raise InputError("'options' must be a list of up to 10, and 'answer' the letter of one of them. Correct them.")
-    return _choice(_clean(_cell(row, "question")), [tidy(str(option)) for option in options], letter)
+    return _choice(bare_problem(str(_cell(row, "question"))), [tidy(str(option)) for option in options], letter)
 
 
 def read_gpqa(row: SourceRow, seed: int) -> BenchmarkProblem:
-    question = _clean(_cell(row, "Question"))
+    question = bare_problem(str(_cell(row, "Question")))
     names = ("Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
     options = [tidy(str(_cell(row, name))) for name in names]
     # Seeded for each problem, so that its order does not depend on the rows before it.
@@ -139,14 +138,7 @@ def _columns(row: SourceRow) -> Columns:
 
 
 def _question(row: SourceRow) -> str:
-    return _clean(_columns(row).problem_text(row))
-
-
-def _clean(text: object) -> str:
-    question = strip_instructions(tidy(repair_latex(str(text))), None)
-    if not question:
-        raise InputError("the problem is empty. Fill it in, or remove the row.")
-    return question
+    return bare_problem(_columns(row).problem_text(row))
 
 
 def _gold(row: SourceRow) -> str:

@@ -5,18 +5,7 @@ Nothing here imports torch, and sympy is imported only in the worker process.
 
 from clpo_trl._grading.declarations import last_boxed
 from clpo_trl._grading.extraction import extract_answer, strip_thinking
-from clpo_trl._grading.golds import usable_gold
-from clpo_trl._grading.reward import Grade, Outcome, grade, math_reward
+from clpo_trl._grading.reward import Outcome, grade, math_reward
 from clpo_trl._grading.worker import self_check
 
-__all__ = [
-    "Grade",
-    "Outcome",
-    "extract_answer",
-    "grade",
-    "last_boxed",
-    "math_reward",
-    "self_check",
-    "strip_thinking",
-    "usable_gold",
-]
+__all__ = ["Outcome", "extract_answer", "grade", "last_boxed", "math_reward", "self_check", "strip_thinking"]

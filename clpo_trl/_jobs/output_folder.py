@@ -67,12 +67,12 @@ def starting_point(options: Options, problems: Problems, launched: bool = False)
         if checkpoint.resolve().parent != folder.resolve() and (_weights(folder) or all_checkpoints(folder)):
             raise InputError(f"{folder} holds another run than {checkpoint}. Choose another --output_dir.")
         changes = changed_settings(now, checkpoint.parent, checkpoint)
-        if fixed := [change for key, change in changes.items() if is_fixed(key)]:
+        if fixed := [change for key, change in changes.items() if _among(key, _FIXED)]:
             raise InputError(
                 "A resume cannot change the optimizer, the adapter, the back end or a rollout's steps: "
                 f"{'; '.join(fixed)}."
             )
-        if changed := [change for key, change in changes.items() if not is_harmless(key)]:
+        if changed := [change for key, change in changes.items() if not _among(key, _HARMLESS)]:
             warnings.warn(
                 f"Resuming with other settings, as resume_from_checkpoint asks: {'; '.join(changed)}.", stacklevel=1
             )
@@ -85,13 +85,13 @@ def starting_point(options: Options, problems: Problems, launched: bool = False)
         if _weights(folder) or all_checkpoints(folder):
             raise InputError(f"{folder} holds a model or checkpoints that this command did not make. {_WAYS_OUT}")
         return None
-    changes = {key: change for key, change in changed_settings(now, folder, last).items() if not is_harmless(key)}
+    changes = {key: change for key, change in changed_settings(now, folder, last).items() if not _among(key, _HARMLESS)}
     if changes and (last or _weights(folder)):
         listed = "; ".join(changes.values())
         anyway = " To resume it with the new settings, pass --resume_from_checkpoint true."
         raise InputError(
             f"{folder} holds a run with other settings ({listed}). {_WAYS_OUT}"
-            + (anyway if last and not any(map(is_fixed, changes)) else "")
+            + (anyway if last and not any(_among(key, _FIXED) for key in changes) else "")
         )
     return last and checkpoint_to_resume(str(last), folder, options.config)
 
@@ -154,14 +154,6 @@ def _set_aside(paths: list[Path], folder: Path) -> None:
 
 def _weights(folder: Path) -> list[Path]:
     return [path for pattern in _WEIGHTS for path in folder.glob(pattern)]
-
-
-def is_harmless(key: str) -> bool:
-    return _among(key, _HARMLESS)
-
-
-def is_fixed(key: str) -> bool:
-    return _among(key, _FIXED)
 
 
 def command_settings(options: Options, problems: Problems) -> dict[str, Any]:

@@ -19,22 +19,13 @@ SHOWN_REWRITES = 4
 
 
 class Progress(TrainerCallback):
-    def __init__(self) -> None:
-        self._bar: Any = None
-
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         steps = args._steps_per_rollout
         # In a log file a bar is only noise, and `disable=None` leaves it out there.
         hidden = True if args.disable_tqdm or not state.is_world_process_zero else None
         total, done = -(-state.max_steps // steps), state.global_step // steps
-        self._bar = tqdm(
-            total=total,
-            initial=done,
-            unit="rollout",
-            disable=hidden,
-            dynamic_ncols=True,
-            bar_format="{l_bar}{bar}| {n}/{total} [{elapsed}]",
-        )
+        layout = "{l_bar}{bar}| {n}/{total} [{elapsed}]"
+        self._bar = tqdm(total=total, initial=done, disable=hidden, dynamic_ncols=True, bar_format=layout)
         self._total, self._time = total, TimeLeft(args, state)
 
     def on_record(self, record: dict[str, Any]) -> None:

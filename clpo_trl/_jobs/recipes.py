@@ -5,8 +5,8 @@ from typing import Any
 
 import yaml
 
-from clpo_trl._data.encodings import detect_encoding
 from clpo_trl._errors import InputError
+from clpo_trl._files import detect_encoding
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 BUNDLED = _PACKAGE / "_recipes" if (_PACKAGE / "_recipes").is_dir() else _PACKAGE.parent / "recipes"

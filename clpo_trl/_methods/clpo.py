@@ -1,28 +1,20 @@
 """Algorithm 1 of the paper, up to the rows that are trained on. GRPO and DAPO are this with features switched off."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from clpo_trl._methods.carry_back import carried_back
 from clpo_trl._methods.questions import question_of, with_question
 from clpo_trl._methods.records import BatchGroup, Difficulty, Group, Problem, Rewrite, RewriteRequest, Rollout
 from clpo_trl._methods.rounds import Rounds, rows_of
 
-
-class Settings(Protocol):
-    hard_threshold: float
-    medium_threshold: float
-    hard_kl_scale: float
-    non_hard_kl_scale: float
-    restructure: str
-    restructure_unsolved: bool
-    keep_originals: bool
-    filter_groups: bool
-    carry_back: bool
-    scale_rewards: str
+if TYPE_CHECKING:  # it imports torch
+    from clpo_trl._config import CLPOConfig
 
 
-def run_rollout(problems: Sequence[Problem], rounds: Rounds, settings: Settings) -> Rollout:
+def run_rollout(problems: Sequence[Problem], rounds: Rounds, settings: CLPOConfig) -> Rollout:
     originals = rounds.solve(problems)
     difficulties = [classify(group.accuracy, settings) for group in originals]
 
@@ -53,7 +45,7 @@ def run_rollout(problems: Sequence[Problem], rounds: Rounds, settings: Settings)
     return Rollout(tuple(originals), tuple(difficulties), rewrites, tuple(batch))
 
 
-def classify(accuracy: float | None, settings: Settings) -> Difficulty | None:
+def classify(accuracy: float | None, settings: CLPOConfig) -> Difficulty | None:
     """Eq. 4 and 5."""
     if accuracy is None:
         return None
@@ -62,12 +54,12 @@ def classify(accuracy: float | None, settings: Settings) -> Difficulty | None:
     return Difficulty.MEDIUM if accuracy <= settings.medium_threshold else Difficulty.EASY
 
 
-def _wants_rewrite(group: Group, difficulty: Difficulty, settings: Settings) -> bool:
+def _wants_rewrite(group: Group, difficulty: Difficulty, settings: CLPOConfig) -> bool:
     if difficulty is Difficulty.EASY or (group.accuracy == 0 and not settings.restructure_unsolved):
         return False
     return settings.restructure in ("both", difficulty)
 
 
-def _trained(group: Group, difficulty: Difficulty | None, settings: Settings, is_rewrite: bool) -> BatchGroup:
+def _trained(group: Group, difficulty: Difficulty | None, settings: CLPOConfig, is_rewrite: bool) -> BatchGroup:
     kl_scale = settings.hard_kl_scale if difficulty is Difficulty.HARD else settings.non_hard_kl_scale
     return BatchGroup(group, rows_of(group, settings.scale_rewards, kl_scale, difficulty), difficulty, is_rewrite)

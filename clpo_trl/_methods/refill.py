@@ -1,6 +1,5 @@
 """DAPO's dynamic sampling: draw further problems until the batch holds its full number of mixed groups."""
 
-import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -43,22 +42,12 @@ def _enough(rollout: Rollout, wanted: int) -> int:
     return min(wanted, math.ceil((missing + math.sqrt(missing)) * len(rollout.originals) / len(rollout.batch)))
 
 
-class FurtherProblems:
+def further_problems(dataset: Any, first: Sequence[Problem], seed: str) -> Iterator[Problem]:
     """Problems at random, none twice in a rollout. The seed alone decides, so a resume has nothing to restore."""
-
-    def __init__(self, dataset: Any, first: Sequence[Problem], seed: str) -> None:
-        self._problems = self._shuffled(dataset, {repr(problem["prompt"]) for problem in first}, random.Random(seed))
-
-    def draw(self, count: int) -> list[Problem]:
-        """Fewer, once the data set runs out."""
-        return list(itertools.islice(self._problems, count))
-
-    @staticmethod
-    def _shuffled(dataset: Any, taken: set[str], generator: random.Random) -> Iterator[Problem]:
-        seen: set[int] = set()
-        while len(seen) < len(dataset):
-            index = generator.randrange(len(dataset))
-            if index not in seen:
-                seen.add(index)
-                if repr((problem := dataset[index])["prompt"]) not in taken:
-                    yield problem
+    taken, generator, seen = {repr(problem["prompt"]) for problem in first}, random.Random(seed), set[int]()
+    while len(seen) < len(dataset):
+        index = generator.randrange(len(dataset))
+        if index not in seen:
+            seen.add(index)
+            if repr((problem := dataset[index])["prompt"]) not in taken:
+                yield problem

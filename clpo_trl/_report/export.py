@@ -2,22 +2,21 @@
 
 import json
 from collections import Counter
-from typing import Any, BinaryIO, Never
+from typing import Any, BinaryIO
 
-from clpo_trl._data import read_gold
-from clpo_trl._data.problems import bare_problem
+from clpo_trl._data import bare_problem, read_gold
 from clpo_trl._errors import InputError
 from clpo_trl._grading.golds import gold_key
 from clpo_trl._methods.records import ACCEPTED
 from clpo_trl._report.runs import LoggedRewrite, read_run
-from clpo_trl._report.sources import AnyPath, Source, as_path, find_sources, output_file, refuse_unknown
+from clpo_trl._report.sources import AnyPath, Source, as_path, find_sources, output_file
 from clpo_trl._text import problem_key
 
 # No CSV: its cells have no types, so the answer "1,000" or "1,2" could come back as another number.
 _SUFFIXES = (".jsonl", ".json", ".parquet")
 
 
-def export(*runs: AnyPath, output: AnyPath, **unknown: Never) -> dict[str, int]:
+def export(*runs: AnyPath, output: AnyPath) -> dict[str, int]:
     """Write the accepted rewrites as a data set, as `clpo export` does. A bad input raises `InputError`.
 
     Args:
@@ -27,7 +26,6 @@ def export(*runs: AnyPath, output: AnyPath, **unknown: Never) -> dict[str, int]:
     Returns:
         How many rewrites were `written`, and how many were left out for each reason that occurred.
     """
-    refuse_unknown(unknown)
     sources, path = find_sources(runs), as_path(output)
     for run in runs:
         if not find_sources([run]).logs:

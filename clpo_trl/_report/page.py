@@ -13,7 +13,7 @@ from importlib.metadata import version
 from importlib.resources import files
 from itertools import chain
 from pathlib import Path
-from typing import Any, Never
+from typing import Any
 
 import jinja2
 from plotly.offline import get_plotlyjs
@@ -23,7 +23,7 @@ from clpo_trl._report.charts import DASHES, SMOOTH_FROM, SMOOTH_RADIUS, Json, Ke
 from clpo_trl._report.evaluations import Evaluation, difference_table, pass_at_k_charts, read_evaluation, score_table
 from clpo_trl._report.formulas import split_formulas, to_mathml
 from clpo_trl._report.runs import LoggedRewrite, Run, read_run
-from clpo_trl._report.sources import AnyPath, as_path, find_sources, output_file, refuse_unknown
+from clpo_trl._report.sources import AnyPath, as_path, find_sources, output_file
 
 DEFAULT_NAME = "report.html"
 BLOCK_SIZE = 256
@@ -81,14 +81,13 @@ class Report:
     path: Path
 
 
-def report(*runs: AnyPath, output: AnyPath | None = None, **unknown: Never) -> Report:
-    """Draw one HTML page, as `clpo report` does. A bad run, output or option raises `InputError`.
+def report(*runs: AnyPath, output: AnyPath | None = None) -> Report:
+    """Draw one HTML page, as `clpo report` does. A bad run or output raises `InputError`.
 
     Args:
         *runs: The `output_dir` of each run or evaluation, the baseline first.
         output: The file to write. By default it is `report.html` in the first run's folder.
     """
-    refuse_unknown(unknown)
     sources = find_sources(runs)
     path = sources.files[0].parent / DEFAULT_NAME if output is None else as_path(output)
     with output_file(path, sources) as file:

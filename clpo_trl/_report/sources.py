@@ -1,7 +1,7 @@
 """Find and name the run logs and evaluations behind the user's paths, and never write the output over one."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -103,8 +103,3 @@ def _named(files: Sequence[Path], run_folders: set[Path]) -> list[Source]:
             depth += 1
         sources.append(Source(file, Path(*path.parts[-depth:]).as_posix()))
     return sources
-
-
-def refuse_unknown(options: Iterable[str]) -> None:
-    if options:
-        raise InputError(f"There is no option {', '.join(options)}. The only one is output.")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from clpo_trl._grading import usable_gold
+from clpo_trl._grading.golds import usable_gold
 from clpo_trl._methods.records import Draft, RewriteRequest
 from clpo_trl._rewriting.numbers import as_magnitude, numbers_in
 from clpo_trl._rewriting.relations import changes_relations

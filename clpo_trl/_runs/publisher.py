@@ -6,7 +6,7 @@ import shlex
 import shutil
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
@@ -46,7 +46,8 @@ class Publisher:
     @property
     def patterns(self) -> list[str]:
         """Of the files that a push sends."""
-        return pushed_patterns(self._files, self._trainer.args.hub_include_logs)
+        logs = _LOGS if self._trainer.args.hub_include_logs else ()
+        return sorted({*map(glob.escape, self._files), "README.md", *logs})
 
     @contextmanager
     def checkpointing(self) -> Iterator[None]:
@@ -151,10 +152,6 @@ class Publisher:
 def _warn_of_failure(upload: Future[Any]) -> None:
     if not upload.cancelled() and (error := upload.exception()):
         warnings.warn(f"A push to the Hub failed: {error}", stacklevel=1)
-
-
-def pushed_patterns(model_files: Iterable[str], include_logs: bool) -> list[str]:
-    return sorted({*map(glob.escape, model_files), "README.md", *(_LOGS if include_logs else ())})
 
 
 def push_command(repository: str, folder: str, patterns: list[str]) -> str:

@@ -112,9 +112,7 @@ def _policy_gain(
     tally: Tally,
 ) -> Tensor:
     """The run's `loss_type`."""
-    if (
-        trainer.loss_type == "vespo"
-    ):  # its weight for a sequence takes in the correction, and leaves out what that masks
+    if trainer.loss_type == "vespo":  # its weight takes in the correction, and leaves out what that masks
         kept = mask & (correction > 0)
         shape = [getattr(trainer.args, f"vespo_{name}") for name in ("k_pos", "lambda_pos", "k_neg", "lambda_neg")]
         weight = GRPOTrainer.get_gamma_weights(advantages, log_ratio, kept, correction, *shape)

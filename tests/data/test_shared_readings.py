@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from clpo_trl._data import DataOptions, read_gold
-from clpo_trl._grading import usable_gold
+from clpo_trl._grading.golds import usable_gold
 from clpo_trl._prompts import for_model, make_prompt
 from clpo_trl._rewriting.checks import leaks
 from clpo_trl._text import without_thousands

@@ -5,7 +5,8 @@ from decimal import Decimal
 import pytest
 
 from clpo_trl import math_reward
-from clpo_trl._grading import Grade, Outcome, grade, worker
+from clpo_trl._grading import Outcome, grade, worker
+from clpo_trl._grading.reward import Grade
 
 
 def assistant(content, **fields):

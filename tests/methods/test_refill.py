@@ -1,12 +1,13 @@
 """Dynamic sampling on plain records."""
 
 from functools import partial
+from itertools import islice
 from types import SimpleNamespace
 
 import pytest
 
 from clpo_trl._methods.clpo import run_rollout
-from clpo_trl._methods.refill import FurtherProblems, with_refills
+from clpo_trl._methods.refill import further_problems, with_refills
 from tests.methods.test_rollout import PAPER, Script
 
 
@@ -54,8 +55,8 @@ def test_further_problems_come_once_each_in_an_order_that_the_seed_decides():
     data = [{"prompt": [{"role": "user", "content": str(n)}], "n": n} for n in range(50)]
 
     def order(seed, *counts):
-        further = FurtherProblems(data, data[:5], seed)
-        return [row["n"] for count in counts for row in further.draw(count)]
+        further = further_problems(data, data[:5], seed)
+        return [row["n"] for count in counts for row in islice(further, count)]
 
     assert sorted(order("a", 99)) == list(range(5, 50))
     assert order("a", 7, 30, 30, 1) == order("a", 99) != order("b", 99)

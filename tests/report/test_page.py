@@ -8,7 +8,7 @@ from html import unescape
 
 import pytest
 
-from clpo_trl._cli.report import main
+from clpo_trl._cli.runs import report as main
 from clpo_trl._errors import InputError
 from clpo_trl._report.charts import moving_average
 from clpo_trl._report.evaluations import Estimate, mean_of

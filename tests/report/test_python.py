@@ -37,6 +37,4 @@ def test_bad_arguments(function, run, tmp_path):
         function(output=output)
     with pytest.raises(InputError, match="is not a path"):
         function([run], output=output)
-    with pytest.raises(InputError, match="no option title"):
-        function(run, output=output, title="Mine")
     assert not output.exists()

@@ -106,10 +106,8 @@ def _generate(
         from clpo_trl._evaluation.sampling import transformers_engine
 
     if job.engine.backend == "transformers":
-        if len(devices) == 1:
-            yield from transformers_engine.generate(job, requests)
-        else:
-            yield from generate_in_workers(transformers_engine.generate, job, requests, devices)
+        engine = transformers_engine.generate
+        yield from engine(job, requests) if len(devices) == 1 else generate_in_workers(engine, job, requests, devices)
         return
     try:
         if job.engine.merge_adapter:

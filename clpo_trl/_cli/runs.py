@@ -1,0 +1,29 @@
+"""`clpo report` and `clpo export`, which read runs. Their work is imported only once --help has had its turn."""
+
+import argparse
+
+import clpo_trl
+
+
+def report(argv: list[str]) -> None:
+    about = "Draw one HTML page that needs no network. With several runs or evaluations, it compares them."
+    parser = argparse.ArgumentParser(prog="clpo report", description=about)
+    runs = "the output_dir of a run, finished or not, or of `clpo eval`; give the baseline first"
+    parser.add_argument("runs", nargs="+", metavar="RUN", help=runs)
+    parser.add_argument("--output", metavar="FILE", help="default: report.html in the first run's folder")
+    args = parser.parse_intermixed_args(argv)
+    print(clpo_trl.report(*args.runs, output=args.output).path)
+
+
+def export(argv: list[str]) -> None:
+    about = "Write the accepted rewrites, without repeats, as a data set that `clpo train` reads."
+    parser = argparse.ArgumentParser(prog="clpo export", description=about)
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="the output_dir of a run, finished or not")
+    parser.add_argument("--output", metavar="FILE", required=True, help="a .jsonl, .json or .parquet file")
+    args = parser.parse_intermixed_args(argv)
+    counts = clpo_trl.export(*args.runs, output=args.output)
+    total = f"{sum(counts.values()):,}"
+    print(f"{total} rewrites read")
+    for outcome, count in counts.items():
+        print(f"{count:>{len(total)},} {outcome}")
+    print(args.output)
