@@ -21,12 +21,11 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from clpo_trl._compat.members import actions_of
 from clpo_trl._errors import InputError
 from clpo_trl._jobs.recipes import BUNDLED
-from clpo_trl._runs.signals import StopRequest
+from clpo_trl._runs.signals import OUTCOME, StopRequest
 
 _CONFIGS = BUNDLED / "accelerate_configs"
 _NOT_PASSED = ("help", "debug", "gradient_accumulation_steps", "module", "no_python", "config_file")
 """accelerate's flags that are the trainer's too, or that would launch another program."""
-_OUTCOME = "_CLPO_OUTCOME_FILE"
 _BACK_ENDS = ("multi_gpu", "cpu", "tpu", "use_fsdp", "use_deepspeed", "use_megatron_lm")
 
 
@@ -126,7 +125,7 @@ def launch(flags: list[str], argv: list[str]) -> int:
     with (
         request.listening(),
         NamedTemporaryFile() as outcome,
-        patch_environment(**{_OUTCOME: outcome.name}),
+        patch_environment(**{OUTCOME: outcome.name}),
         ThreadPoolExecutor(1) as pool,
     ):
         launcher = pool.submit(launch_command, asked)
@@ -145,12 +144,6 @@ def launch(flags: list[str], argv: list[str]) -> int:
         error, told_code = launcher.exception(), outcome.read()
         code = int(told_code) if told_code else 0 if error is None else _exit_code(error)
         return 128 + request.signal if request.signal and code == 128 + signal.SIGTERM else code
-
-
-def tell_launcher(code: int) -> None:
-    """Fix the exit code once the work is safe. A process may yet abort as it exits, as a sleeping vLLM engine can."""
-    if _OUTCOME in os.environ and os.environ.get("LOCAL_RANK", "0") == "0":
-        Path(os.environ[_OUTCOME]).write_text(str(code))
 
 
 def _parse(flags: list[str], argv: list[str]) -> argparse.Namespace:

@@ -16,7 +16,6 @@ from clpo_trl._errors import InputError
 from clpo_trl._files import locked
 from clpo_trl._jobs import output_folder
 from clpo_trl._jobs.functions import trainer_functions
-from clpo_trl._jobs.launch import tell_launcher
 from clpo_trl._jobs.options import Options, parse_options
 from clpo_trl._jobs.output_folder import NewSettings, command_settings
 from clpo_trl._jobs.plan import Plan
@@ -26,7 +25,7 @@ from clpo_trl._jobs.progress import Progress, closing_summary
 from clpo_trl._ranks import on_main, raise_together, slowly_on_main
 from clpo_trl._runs.log import FILE_NAME
 from clpo_trl._runs.publisher import push_command, with_retries
-from clpo_trl._runs.signals import Stopped
+from clpo_trl._runs.signals import Stopped, tell_launcher
 from clpo_trl._trainer import CLPOTrainer
 from clpo_trl._training.loading import loads_in_bf16
 

@@ -25,7 +25,7 @@ from trl import GRPOTrainer
 
 from clpo_trl._compat.members import first_step, save_checkpoint
 from clpo_trl._errors import InputError
-from clpo_trl._files import GB, free_bytes, locked, replacing, require_known_version, writing
+from clpo_trl._files import GB, free_bytes, locked, reading, replacing, require_known_version, writing
 from clpo_trl._ranks import held_on_main, on_main
 from clpo_trl._runs.publisher import Publisher
 from clpo_trl._runs.recorder import Recorder
@@ -165,17 +165,16 @@ def write_manifest(checkpoint: Path, generated_tokens: int, settings: dict[str, 
 
 def read_manifest(checkpoint: Path) -> dict[str, Any]:
     """Empty for a save that was cut short, and for another trainer's checkpoint."""
+    with reading(path := checkpoint / MANIFEST):
+        text = path.read_bytes() if path.exists() else b""
     try:
-        manifest: dict[str, Any] = json.loads(text) if (text := (checkpoint / MANIFEST).read_bytes()) else {}
-    except (FileNotFoundError, NotADirectoryError):
-        return {}
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"{checkpoint / MANIFEST} cannot be read: {error}. Nothing was deleted. Restore the file, or remove it to "
-            "pass over that checkpoint."
-        ) from None
-    if text:
-        require_known_version(manifest, VERSION, checkpoint / MANIFEST)
+        manifest: dict[str, Any] = json.loads(text)
+    except ValueError as error:
+        if b'"checksums"' not in text:  # the first release had none, and wrote in place, where a kill leaves a part
+            return {}
+        way_out = "Nothing was deleted. Restore the file, or remove it to pass over that checkpoint."
+        raise InputError(f"{path} cannot be read: {error}. {way_out}") from None
+    require_known_version(manifest, VERSION, path)
     return manifest
 
 

@@ -1,13 +1,15 @@
-"""Turn the signals that would end a run into a request to stop."""
+"""Turn the signals that would end a run into a request to stop, and say how the run ended."""
 
 import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NoReturn
 
 SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
+OUTCOME = "_CLPO_OUTCOME_FILE"
 
 
 class Stopped(SystemExit):
@@ -60,6 +62,12 @@ class StopRequest:
             if self._announce:
                 # A handler cannot print: it may have interrupted another print.
                 os.write(2, b"\nStopping once the work in hand is saved. A second Ctrl-C stops at once.\n")
+
+
+def tell_launcher(code: int) -> None:
+    """Fix the exit code once the work is safe. A process may yet abort as it exits, as a sleeping vLLM engine can."""
+    if OUTCOME in os.environ and os.environ.get("LOCAL_RANK", "0") == "0":
+        Path(os.environ[OUTCOME]).write_text(str(code))
 
 
 def exit_for(number: int) -> NoReturn:

@@ -111,7 +111,7 @@ def test_save_dtype_is_for_the_final_model_and_not_for_checkpoints(train, tmp_pa
 
 
 def test_an_adapter_pushed_during_the_run_has_save_dtype_too(train, hub, tmp_path, monkeypatch):
-    monkeypatch.setattr("clpo_trl._runs.publisher.Publisher.upload", lambda *args: None)
+    monkeypatch.setattr("clpo_trl._jobs.train._push", lambda trainer: None)
     flags = ["--use_peft", "--lora_target_modules", "all-linear", "--hub_strategy", "checkpoint"]
     assert train(*PUSH, *flags, save_dtype="float16", max_steps=1, **SAVING)[0] == 0
     pushed = hub.root / "me" / "run"

@@ -1,6 +1,6 @@
 import pytest
 
-from clpo_trl._cli import export, report
+from clpo_trl._cli.runs import export, report
 from clpo_trl._errors import InputError
 from clpo_trl._runs.log import FILE_NAME
 from tests.report.logs import rewrite, write_evaluation, write_run
@@ -31,11 +31,11 @@ def test_a_bad_output_is_refused_and_no_file_changes(tmp_path, command, output, 
 
     before = contents()
     with pytest.raises(InputError, match=message):
-        command.main([str(run), "--output", str(tmp_path / output)])
+        command([str(run), "--output", str(tmp_path / output)])
     assert contents() == before
 
 
 @pytest.mark.parametrize("command", [report, export])
 def test_a_missing_run_is_named(tmp_path, command):
     with pytest.raises(InputError, match="typo does not exist"):
-        command.main([str(tmp_path / "typo"), "--output", str(tmp_path / "out.jsonl")])
+        command([str(tmp_path / "typo"), "--output", str(tmp_path / "out.jsonl")])
