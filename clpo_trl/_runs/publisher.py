@@ -96,8 +96,10 @@ class Publisher:
     def push_checkpoint(self, checkpoint: Path) -> None:
         """In the background, as `hub_strategy` says."""
         trainer, args = self._trainer, self._trainer.args
+        if not trainer.is_world_process_zero() or args.hub_strategy == "end":
+            return
         busy = trainer.push_in_progress is not None and not trainer.push_in_progress.is_done()
-        if not trainer.is_world_process_zero() or args.hub_strategy == "end" or (busy and not args.hub_always_push):
+        if busy and not args.hub_always_push:
             return
 
         def fill(draft: Path) -> None:
