@@ -13,11 +13,14 @@ DEMO_DIR := $(DEMO_DIR)
 
 .PHONY: install demo train lint test test-slow test-processes test-rig test-all test-gpu bench-learning bench-speed
 
+# Most of what these libraries hold is never imported, and Python compiles the rest at its first use.
+QUICK := --quiet --no-compile
+
 # On Linux, PyPI's torch brings gigabytes of CUDA. Take the CPU build: from pip's own sources if they have it.
 CPU_TORCH := torch==2.13.0+cpu
 define install_cpu_torch
-	[ "$$(uname)" != Linux ] || $(1)/pip install --quiet $(CPU_TORCH) 2>/dev/null \
-		|| $(1)/pip install --quiet $(CPU_TORCH) --index-url https://download.pytorch.org/whl/cpu
+	[ "$$(uname)" != Linux ] || $(1)/pip install $(QUICK) $(CPU_TORCH) 2>/dev/null \
+		|| $(1)/pip install $(QUICK) $(CPU_TORCH) --index-url https://download.pytorch.org/whl/cpu
 endef
 
 install: .venv/.installed
@@ -25,13 +28,13 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(if $(HAS_GPU),,$(call install_cpu_torch,$(BIN)))
-	$(BIN)/pip install --quiet --editable ".[dev$(if $(HAS_GPU),$(shell echo ,)vllm)]"
+	$(BIN)/pip install $(QUICK) --editable ".[dev$(if $(HAS_GPU),$(shell echo ,)vllm)]"
 	touch $@
 
 .venv-rig/.installed: pyproject.toml tests/rig/install.sh
 	$(PYTHON) -m venv .venv-rig
 	$(call install_cpu_torch,$(RIG))
-	$(RIG)/pip install --quiet --editable ".[dev]"
+	$(RIG)/pip install $(QUICK) --editable ".[dev]"
 	tests/rig/install.sh $(RIG)/python
 	touch $@
 

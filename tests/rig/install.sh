@@ -6,7 +6,7 @@ python=$1
 requirements=$(mktemp)
 trap 'rm -f "$requirements"' EXIT
 
-"$python" -m pip install --quiet --no-deps vllm==0.35.0
+"$python" -m pip install --quiet --no-compile --no-deps vllm==0.35.0
 "$python" - > "$requirements" <<'PY'
 import re
 from importlib.metadata import requires, version
@@ -15,5 +15,5 @@ gpu = r"torch|PyNv|flashinfer|tilelang|nvidia|nvtx|fastsafe|instantt|quack|token
 print("\n".join(r for r in requires("vllm") if "extra ==" not in r and not re.match(gpu, r)))
 print(f"torch=={version('torch')}")
 PY
-"$python" -m pip install --quiet --no-warn-conflicts -r "$requirements" setuptools wheel ninja
-DS_ACCELERATOR=cpu "$python" -m pip install --quiet --no-warn-conflicts --no-build-isolation deepspeed==0.20.3
+"$python" -m pip install --quiet --no-compile --no-warn-conflicts -r "$requirements" setuptools wheel ninja
+DS_ACCELERATOR=cpu "$python" -m pip install --quiet --no-compile --no-warn-conflicts --no-build-isolation deepspeed==0.20.3
