@@ -7,6 +7,7 @@ trainer in a fresh process.
 
 import argparse
 import multiprocessing
+import os
 import random
 import resource
 import statistics
@@ -16,6 +17,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -60,12 +62,13 @@ WORKS = (
 )
 
 
-def save_model(folder: str, hidden_size: int, layers: int) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(TOKENIZER)
-    heads = {"num_attention_heads": hidden_size // 64, "num_key_value_heads": 1, "head_dim": 64}
-    shape = {"hidden_size": hidden_size, "intermediate_size": 3 * hidden_size, "num_hidden_layers": layers, **heads}
+def save_model(folder: str) -> None:
+    """Qwen3-8B's proportions. With a real vocabulary, the head would be nearly all of the work, and not 8% of it."""
+    tokenizer = AutoTokenizer.from_pretrained(TOKENIZER).train_new_from_iterator([THOUGHT], 2048, show_progress=False)
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 1, "head_dim": 64}
+    config = Qwen3Config(vocab_size=2048, hidden_size=256, intermediate_size=768, num_hidden_layers=8, **heads)
     torch.manual_seed(0)
-    Qwen3ForCausalLM(Qwen3Config(vocab_size=len(tokenizer), tie_word_embeddings=True, **shape)).save_pretrained(folder)
+    Qwen3ForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
@@ -105,15 +108,20 @@ def build(kind: Any, model: str, lengths: list[int], right: list[int], **options
     return trainer
 
 
-def timed(trainer: Any, *names: str) -> Counter[str]:
+def user_time() -> float:
+    """Leaves out the system's time, which goes to mapping fresh memory. On a GPU, torch keeps and reuses its memory."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_utime
+
+
+def timed(trainer: Any, *names: str, clock: Callable[[], float] = time.process_time) -> Counter[str]:
     """The seconds that this trainer will spend in each of these methods."""
     seconds: Counter[str] = Counter()
 
     def timing(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
-            start = time.process_time()
+            start = clock()
             result = method(*args, **kwargs)
-            seconds[name] += time.process_time() - start
+            seconds[name] += clock() - start
             return result
 
         return call
@@ -125,15 +133,16 @@ def timed(trainer: Any, *names: str) -> Counter[str]:
 
 def step_costs(trainer: Any) -> Callable[[], dict[str, float]]:
     """A function that trains one step. Its seconds are those of `training_step`, less those of the rewards."""
-    seconds, counts = timed(trainer, "training_step", "_calculate_rewards"), Counter[str]()
+    whole, rewards, counts = "training_step", "_calculate_rewards", Counter[str]()
+    clocks = {"seconds": timed(trainer, whole, rewards), "user": timed(trainer, whole, rewards, clock=user_time)}
     embedding = trainer.model.get_input_embeddings()
     embedding.register_forward_hook(lambda _, ids, out: counts.update(slots=ids[0].numel(), passes=1))
 
     def step() -> dict[str, float]:
-        seconds.clear()
-        counts.clear()
+        for counter in (counts, *clocks.values()):
+            counter.clear()
         trainer.train()
-        return {"seconds": seconds["training_step"] - seconds["_calculate_rewards"], **counts}
+        return {name: spent[whole] - spent[rewards] for name, spent in clocks.items()} | counts
 
     return step
 
@@ -145,23 +154,27 @@ def compare(model: str, work: Work, repeats: int) -> list[list[dict[str, float]]
 
 
 def peak_gb(model: str, work: Work, kind: Any) -> float:
-    work.trainer(kind, model).train()
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    """Of the tensors that are alive at once, as a GPU counts it. The process's own peak varies with malloc's luck."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work.trainer(kind, model).train()
+    changes = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return max(accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns()))) / 2**30
 
 
-def bookkeeping(model: str, problems: int) -> tuple[float, float]:
-    """Seconds for a rollout in which every group is mixed and rewritten, with no model in its passes; and grading's."""
+def bookkeeping(model: str, problems: int) -> tuple[float, float, float]:
+    """Seconds for a rollout in which every group is mixed and rewritten, with no model; then those of two parts."""
     sizes = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": problems * G, "max_steps": 1}
     trainer = build(CLPOTrainer, model, [8192] * problems * G, [1, 2], beta=0.0, hard_kl_scale=1.0, **sizes)
     trainer.compute_loss = lambda *args, **kwargs: torch.zeros((), requires_grad=True)
-    seconds = timed(trainer, "training_step", "_calculate_rewards")
+    seconds, text = timed(trainer, "training_step", "_calculate_rewards"), timed(trainer.processing_class, "decode")
     trainer.train()
     assert trainer.state.log_history[-1]["clpo/generated_tokens"] == 2 * problems * G * 8192
-    return seconds["training_step"], seconds["_calculate_rewards"]
+    return seconds["training_step"], text["decode"], seconds["_calculate_rewards"]
 
 
 def quiet() -> None:
     torch.set_num_threads(1)  # steadier than several
+    os.environ["KINETO_LOG_LEVEL"] = "6"
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
@@ -174,24 +187,25 @@ def main() -> None:
     quiet()
     fresh = multiprocessing.get_context("spawn").Pool(1, quiet, maxtasksperchild=1)
     with tempfile.TemporaryDirectory() as model, fresh:
-        save_model(model, hidden_size=128, layers=8)
-        print("| Work | Stock | Ours | Ratio (range) | Target | Ratio of slots | Our passes | Peak memory, GB |")
-        print("|---|---:|---:|---:|---:|---:|---:|---:|")
+        save_model(model)
+        print("| Work | Stock | Ours | Ratio (range) | Target | In user time | In slots | Our passes | Peak GB |")
+        print("|---" + "|---:" * 8 + "|")
         for work in WORKS:
-            turns = fresh.apply(compare, (model, work, repeats))
+            turns = fresh.apply(compare, (model, work, repeats if work.uneven else 3 * repeats))  # the close one
             seconds = [statistics.median(costs["seconds"] for costs in arm) for arm in zip(*turns, strict=True)]
             ratios, (stock, ours) = [b["seconds"] / a["seconds"] for a, b in turns], turns[0]
+            user = statistics.median(b["user"] / a["user"] for a, b in turns)
             memory = [fresh.apply(peak_gb, (model, work, kind)) for kind in (GRPOTrainer, CLPOTrainer)]
             print(
                 f"| {work.name} | {seconds[0]:.1f} s | {seconds[1]:.1f} s | {statistics.median(ratios):.2f} "
-                f"({min(ratios):.2f} to {max(ratios):.2f}) | {work.target} | {ours['slots'] / stock['slots']:.2f} | "
-                f"{ours['passes']} | {memory[1]:.2f} against {memory[0]:.2f} |",
+                f"({min(ratios):.2f} to {max(ratios):.2f}) | {work.target} | {user:.2f} | "
+                f"{ours['slots'] / stock['slots']:.2f} | {ours['passes']} | {memory[1]:.3f} against {memory[0]:.3f} |",
                 flush=True,
             )
-        print("\n| Completions of 8,192 tokens | Our bookkeeping | Of which rewards |\n|---:|---:|---:|")
+        print("\n| Completions of 8,192 tokens | Our bookkeeping | Decoding | Rewards |\n|---:|---:|---:|---:|")
         for problems in (64, 640):
-            total, rewards = fresh.apply(bookkeeping, (model, problems))
-            print(f"| {2 * problems * G:,} | {total:.2f} s | {rewards:.2f} s |")
+            cells = " | ".join(f"{part:.2f} s" for part in fresh.apply(bookkeeping, (model, problems)))
+            print(f"| {2 * problems * G:,} | {cells} |")
 
 
 if __name__ == "__main__":

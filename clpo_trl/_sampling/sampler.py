@@ -56,12 +56,12 @@ class PolicySampler:
         with swapped(owner, **settings), context:
             token_ids, log_probs, candidates = generate(trainer, prompt_ids, params.n)
 
-        # Arrays, since lists of millions of numbers are slow to gather and large to hold.
+        # Arrays, since lists of millions of numbers are slow to decode and to gather, and large to hold.
         mine = [
             Sample(
                 np.array(prompt_ids[i], dtype=np.int32),
-                np.array(ids, dtype=np.int32),
-                self.tokenizer.decode(ids, skip_special_tokens=True),
+                array := np.array(ids, dtype=np.int32),
+                self.tokenizer.decode(array, skip_special_tokens=True),
                 self._is_truncated(ids, params),
                 log_probs and np.array(log_probs[i], dtype=np.float32),
                 candidates and _rectangular(candidates[i]),
