@@ -21,7 +21,8 @@ if [[ $# -gt 0 && $1 != -* ]]; then
   recipe=$1
   shift
 fi
-if ((${SLURM_RESTART_COUNT:-0} > 0)); then  # only the first start may delete checkpoints
+if ((${SLURM_RESTART_COUNT:-0} > 0)); then  # only the first start may delete checkpoints, or go back to an earlier one
+  [[ $* != *--resume_from_checkpoint* ]] || set -- "$@" --resume_from_checkpoint true
   set -- "$@" --overwrite_output_dir false
 fi
 processes=$((SLURM_NNODES * 8))

@@ -53,6 +53,10 @@ def test_the_slurm_example_launches_each_node_with_the_papers_arithmetic_and_req
     ]
     requeued = run([*script, "--overwrite_output_dir"], log, SLURM_RESTART_COUNT="1", **slurm)
     assert "--config qwen3-8b/clpo " in requeued and requeued.endswith(" --overwrite_output_dir false\n")
+    assert "resume_from_checkpoint" not in requeued
+    rewound = [*script, "--resume_from_checkpoint", "run/checkpoint-80"]
+    assert run(rewound, log, **slurm).endswith(" run/checkpoint-80\n")
+    assert "checkpoint-80 --resume_from_checkpoint true " in run(rewound, log, SLURM_RESTART_COUNT="1", **slurm)
     for code, again in ((128 + signal.SIGUSR1, True), (128 + signal.SIGTERM, True), (1, False), (2, False)):
         assert ("requeue 7" in run(script, log, succeeds=False, CODE=str(code), SLURM_JOB_ID="7", **slurm)) == again
     assert "#SBATCH --signal=USR1@1800" in script[1].read_text()
