@@ -18,9 +18,8 @@ from typing import Any
 import torch
 from accelerate.utils import gather_object
 from transformers import TrainerCallback
-from transformers.trainer import SCHEDULER_NAME
+from transformers.trainer import SCHEDULER_NAME, TRAINING_ARGS_NAME
 from transformers.trainer_jit_checkpoint import JITCheckpointCallback
-from transformers.trainer_utils import rotate_checkpoints
 from trl import GRPOTrainer
 
 from clpo_trl._compat.members import first_step, save_checkpoint
@@ -92,8 +91,9 @@ class Checkpointer(TrainerCallback):
                 shutil.rmtree(checkpoint, ignore_errors=True)
             raise
         self._last, self._saved_step = checkpoint, state.global_step
-        if args.should_save:
-            rotate_checkpoints(str(folder), args.save_total_limit, state.best_model_checkpoint, use_mtime=True)
+        if args.should_save and (args.save_total_limit or 0) > 0:
+            best = Path(state.best_model_checkpoint or checkpoint)
+            _thin_out(folder, args.save_total_limit, keep={checkpoint.name, best.name})
         if args.push_to_hub:
             self._publisher.push_checkpoint(checkpoint)
 
@@ -138,6 +138,14 @@ class Checkpointer(TrainerCallback):
             warnings.warn(message, stacklevel=2)
 
 
+def _thin_out(folder: Path, limit: int, keep: set[str]) -> None:
+    """Saves that were cut short go first. The Trainer's own rotation would also delete a user's `checkpoint-8-copy`."""
+    others = [path for path in all_checkpoints(folder) if path.name not in keep]
+    others.sort(key=lambda path: ((path / MANIFEST).exists(), path.stat().st_mtime))
+    for path in others[::-1][max(limit - len(keep), 0) :]:
+        shutil.rmtree(path, ignore_errors=True)
+
+
 def _room_needed(args: Any, state: Any, model: Any, sharded: bool) -> int:
     """Bytes at the fullest moment, for fp32 weights and AdamW's two moments."""
     weights = 4 * sum(getattr(p, "ds_numel", p.numel()) for p in model.parameters() if p.requires_grad)
@@ -166,11 +174,14 @@ def write_manifest(checkpoint: Path, generated_tokens: int, settings: dict[str, 
 def read_manifest(checkpoint: Path) -> dict[str, Any]:
     """Empty for a save that was cut short, and for another trainer's checkpoint."""
     with reading(path := checkpoint / MANIFEST):
-        text = path.read_bytes() if path.exists() else b""
+        if not path.exists():
+            return {}
+        text = path.read_bytes()
     try:
         manifest: dict[str, Any] = json.loads(text)
     except ValueError as error:
-        if b'"checksums"' not in text:  # the first release had none, and wrote in place, where a kill leaves a part
+        # The first release, which had no save_dtype, wrote the manifest in place, where a kill leaves a part.
+        if not any(b"save_dtype" in file.read_bytes() for file in checkpoint.glob(TRAINING_ARGS_NAME)):
             return {}
         way_out = "Nothing was deleted. Restore the file, or remove it to pass over that checkpoint."
         raise InputError(f"{path} cannot be read: {error}. {way_out}") from None

@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -143,9 +144,19 @@ def test_a_damaged_checkpoint_is_named_and_nothing_is_deleted(train, unfinished)
 
 def test_a_damaged_manifest_is_named_too(train, unfinished):
     manifest = max(unfinished().glob("checkpoint-*")) / "clpo_checkpoint.json"
-    manifest.write_text(manifest.read_text().replace("{", "x", 1))
-    code, _, err = train(**SAVING)
-    assert code == 2 and f"{manifest} cannot be read" in err and (manifest.parent / "model.safetensors").exists()
+    whole = manifest.read_text()
+    for damaged in (whole.replace("{", "x", 1), whole[:20], ""):
+        manifest.write_text(damaged)
+        code, _, err = train(**SAVING)
+        assert code == 2 and f"{manifest} cannot be read" in err and (manifest.parent / "model.safetensors").exists()
+
+
+def test_the_limit_on_checkpoints_spares_a_users_copy_and_takes_a_cut_short_save_first(train, unfinished):
+    folder = unfinished(save_total_limit=2)
+    shutil.copytree(folder / "checkpoint-1", folder / "checkpoint-1-copy")
+    (folder / "checkpoint-9").mkdir()
+    assert train(**SAVING, save_total_limit=2, max_steps=3)[0] == 0
+    assert {path.name for path in folder.glob("checkpoint-*")} == {"checkpoint-1-copy", "checkpoint-2", "checkpoint-3"}
 
 
 def test_a_damaged_best_checkpoint_shows_at_the_start_and_not_at_the_end(train, unfinished):

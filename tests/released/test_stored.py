@@ -83,6 +83,12 @@ def test_the_stored_settings_still_guard_a_resume(capsys):
     assert code == 2 and "hard_kl_scale" in err
 
 
+def test_a_manifest_that_a_kill_cut_short_is_still_passed_over(capsys):
+    Path(CHECKPOINT, "clpo_checkpoint.json").write_text('{"vers')
+    code, _, err = clpo(capsys, *TRAIN, "--resume_from_checkpoint", CHECKPOINT)
+    assert code == 2 and "its save did not finish" in err
+
+
 def test_the_manifest_still_tells_a_damaged_checkpoint(capsys):
     Path(CHECKPOINT, "optimizer.pt").write_bytes(b"cut")
     code, _, err = clpo(capsys, *TRAIN, "--resume_from_checkpoint", CHECKPOINT)
