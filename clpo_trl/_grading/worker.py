@@ -100,7 +100,7 @@ class Worker:
         out_of_cpu = sys.platform != "win32" and process.returncode == -signal.SIGPROF
         return {"timeout": True} if out_of_cpu or expired.is_set() else None
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self, retry: bool = True) -> subprocess.Popen[bytes]:
         try:
             process = self._spawn()
         except OSError as error:
@@ -112,6 +112,9 @@ class Worker:
                 if line.strip() == b"ready":
                     return process
                 output += line
+        if retry and not expired.is_set() and process.wait() < 0:  # a scheduler signals all of a job's processes
+            self.stop()
+            return self._start(retry=False)
         cause = "it timed out" if expired.is_set() else output.decode(errors="replace").strip()[-1500:]
         raise VerifierUnavailable(
             f"The verifier's worker did not start. Check that {sys.executable} can import math_verify "

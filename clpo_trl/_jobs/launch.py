@@ -80,23 +80,23 @@ def _as_word(value: Any) -> str:
 def split_flags(argv: list[str]) -> tuple[list[str], list[str]]:
     """The flags for `accelerate launch`, and those for the trainer."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--accelerate_config", "--accelerate-config", "--config_file", "--config-file", nargs=1)
+    parser.add_argument("--accelerate_config", "--accelerate-config", "--config_file", "--config-file")
     for action in actions_of(launch_command_parser()):
         names = [name for name in action.option_strings if name.startswith("--")]
         if names and action.dest not in _NOT_PASSED:
-            values = {"action": "append_const", "const": None} if action.nargs == 0 else {"nargs": 1}
-            parser.add_argument(*sorted(names, reverse=True), **values)
+            switch: dict[str, Any] = {"nargs": "?", "const": True, "type": json.loads}  # Python gives true or false
+            parser.add_argument(*sorted(names, reverse=True), **(switch if action.nargs == 0 else {}))
     try:
         namespace, rest = parser.parse_known_args(argv)
     except argparse.ArgumentError as error:
         raise InputError(str(error)) from None
-    given = {name: values[0] for name, values in vars(namespace).items() if values}
+    given = {name: value for name, value in vars(namespace).items() if value not in (None, False)}
     if "accelerate_config" in given:
         given["config_file"] = _config_file(given.pop("accelerate_config"))
     count = given.get("num_processes", "1")
     if not count.isdecimal() or int(count) < 1:
         raise InputError(f"--num_processes must be at least 1, not {count}.")
-    return [f"--{name}" if value is None else f"--{name}={value}" for name, value in given.items()], rest
+    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()], rest
 
 
 def processes(flags: list[str]) -> int:

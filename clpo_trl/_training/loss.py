@@ -1,6 +1,6 @@
 """The loss of one pass: Eq. 2, with an advantage, a KL factor and an objective for each row.
 
-With CLPO's features off it equals `GRPOTrainer`'s for each of that trainer's options, up to `MAX_KL_GAP`.
+With CLPO's features off and one update a rollout, it equals `GRPOTrainer`'s for each option, up to `MAX_KL_GAP`.
 """
 
 import math

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+import clpo_trl
 from clpo_trl._jobs.recipes import BUNDLED
 from tests.cli import clpo, small_run
 from tests.rig import free_port, run
@@ -41,13 +42,20 @@ def test_a_config_may_be_a_file_or_left_out_and_flags_override_it(asked, tmp_pat
     assert (args.nproc_per_node, env["ACCELERATE_MIXED_PRECISION"]) == ("3", "no") and "ACCELERATE_USE_FSDP" not in env
 
 
+def test_python_gives_the_launchers_switches_as_booleans(monkeypatch):
+    calls = []
+    monkeypatch.setattr("torch.distributed.run.run", calls.append)
+    clpo_trl.train("demo/clpo", num_processes=2, multi_gpu=True, cpu=False)
+    assert (calls[0].nproc_per_node, calls[0].training_script_args) == ("2", ["train", "--config=demo/clpo"])
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
         (["--accelerate_config", "fsdp"], "must be ddp, fsdp2, zero3 or a file"),
         (["--accelerate_config", BUNDLED / "demo" / "clpo.yaml"], "is not an accelerate config"),
         (["--num_processes", "0"], "must be at least 1"),
-        (["--num_processes"], "expected 1 argument"),
+        (["--num_processes"], "expected one argument"),
         (["--multi_gpu", "--cpu"], "only use one of"),
     ],
 )

@@ -76,6 +76,15 @@ def test_a_worker_killed_from_outside_costs_no_grade():
     assert answers_match("17+y", "y+17")
 
 
+def test_nor_does_one_that_is_signalled_as_it_starts(fresh_worker):
+    starting = fresh_worker()
+    with ThreadPoolExecutor() as pool:
+        verdict = pool.submit(answers_match, "18+y", "y+18")
+        wait_until(lambda: starting.process)
+        starting.process.send_signal(signal.SIGUSR1)
+        assert verdict.result()
+
+
 def test_memory_is_capped():
     self_check()
     limits = Path(f"/proc/{worker.shared.process.pid}/limits").read_text()
