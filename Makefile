@@ -14,7 +14,9 @@ DEMO_DIR := $(DEMO_DIR)
 .PHONY: install demo train lint test test-slow test-processes test-rig test-all test-gpu bench-learning bench-speed
 
 # Most of what these libraries hold is never imported, and Python compiles the rest at its first use.
+# It must be allowed to keep the result, or every process would compile torch again.
 QUICK := --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 # On Linux, PyPI's torch brings gigabytes of CUDA. Take the CPU build: from pip's own sources if they have it.
 CPU_TORCH := torch==2.13.0+cpu
@@ -29,6 +31,7 @@ install: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(if $(HAS_GPU),,$(call install_cpu_torch,$(BIN)))
 	$(BIN)/pip install $(QUICK) --editable ".[dev$(if $(HAS_GPU),$(shell echo ,)vllm)]"
+	$(BIN)/python -c "import clpo_trl._jobs.train, math_verify"
 	touch $@
 
 .venv-rig/.installed: pyproject.toml tests/rig/install.sh
