@@ -7,17 +7,20 @@ from fractions import Fraction
 from numbers import Integral, Real
 
 from clpo_trl._errors import InputError
-from clpo_trl._grading.declarations import LONGEST_ANSWER, last_boxed
+from clpo_trl._grading.declarations import LONGEST_ANSWER
 from clpo_trl._grading.normalisation import normalise
 from clpo_trl._grading.numerals import read_number
+from clpo_trl._grading.solutions import boxed_answer
+from clpo_trl._grading.units import is_unit_label
 from clpo_trl._grading.wording import count_words
 from clpo_trl._text import excerpt, problem_key, repair_latex, tidy, without_thousands
 
-_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,4})?", re.ASCII)
+_NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,4})?", re.ASCII)
 FULL_WIDTH = str.maketrans("０１２３４５６７８９．－−", "0123456789.--")
 _GSM8K_ENDING = re.compile(r"(?:(?:^|\s)####|#### )[ \t]*+([^\n#]++)$")
 _NO_VALUE = re.compile(r"nan|n/a|null|<na>|-|#(?:N/A|NAME\?|[A-Z/0]+!)|#+", re.IGNORECASE)
 _PROSE_WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
+_LABELLED_NUMBER = re.compile(r"([-+]?[\d.][\d.,/: ]{0,100}+)[(（]([^()（）]{1,60}+)[)）]\.?")
 _FLOAT_DIGITS = 15
 # A gold with more prose than this is a worked solution, which no answer could match.
 _MOST_GOLD_WORDS = 20
@@ -90,8 +93,10 @@ def _from_text(raw: str, strict: bool) -> str:
     # In many data sets `solution` is a worked text that ends in a box or, as in GSM8K, in "#### n".
     if ending := _GSM8K_ENDING.search(text) if "\\boxed" not in text else None:
         text = _ungrouped_number(ending[1].strip())
-    elif (boxed := last_boxed(text)) is not None:
+    elif (boxed := boxed_answer(text)) is not None:
         text = boxed.strip()
+    elif (labelled := _LABELLED_NUMBER.fullmatch(text)) and is_unit_label(labelled[2]):
+        text = _ungrouped_number(labelled[1].strip())
     elif strict and _is_worked(text):
         raise InputError(
             f"the answer {excerpt(text)} reads as a worked solution with no \\boxed{{}} or '#### n'. "

@@ -91,6 +91,17 @@ def split_unit(text: str) -> Quantity:
     return _split_suffix(text)
 
 
+def is_unit_label(text: str) -> bool:
+    """Whether the brackets after a gold's number only say what is counted, as in `14 (jars)` and `3 (quarters)`."""
+    tokens = _UNIT_TOKEN.findall(text)
+    if not tokens or not _UNIT.fullmatch(re.sub(r"\^[23]|[²³$£¥]", "", text)) or HEDGE.search(text):
+        return False
+    if tokens[0].lower() in _NOT_UNITS or (len(tokens) > 1 and QUALIFIER.search(text)):
+        return False
+    known = any(_canonical(token) in _SPELLINGS for token in tokens if len(token) > 1 or token in _LETTER_UNITS)
+    return known or count_words(text) > 0
+
+
 def mentions_percent(text: str) -> bool:
     lower = text.lower()
     return any(spelling in lower for spelling in (PERCENT, "per cent", *_SPELLINGS[PERCENT].split()))

@@ -1,0 +1,77 @@
+"""Read the final answer out of a worked solution, which may close with several boxes."""
+
+import re
+from itertools import pairwise
+
+from clpo_trl._grading.declarations import LONGEST_ANSWER, Box, find_boxes
+from clpo_trl._grading.normalisation import normalise, squeeze
+from clpo_trl._grading.numerals import read_number, ungroup
+from clpo_trl._grading.structures import INEQUALITY
+from clpo_trl._grading.wording import CORRECTION, count_words
+
+_LONGEST_GAP = 100
+_MOST_BOXES = 100
+
+# The later box follows from the earlier one, restates it or denies it.
+_INFERENCE = re.compile(
+    r"\b(?:so|then|thus|hence|therefore|consequently|finally|now|which|whence|since|because|but|not|instead|equivalently"
+    r"|simply|approximately|about|words|i\.e|we|answer|gives?|yields?|implies|means)\b|\b(?:and|or),? (?:by )?[a-z]{2,}ing\b"
+    r"|\\(?:Rightarrow|Longrightarrow|implies|therefore|to|approx)(?![a-z])|所以|因此|则|即|故",
+    re.IGNORECASE,
+)
+_CONJUNCTION = re.compile(r"\b(?:and|or|as well as|while|whereas)\b|[或和与及]")
+_SENTENCE_END = re.compile(r"[.!?](?: |$)")
+_NEXT_OF_A_KIND = re.compile(r"\b(?:[Tt]he other|[Aa]nother|Case \w++)\b")
+# What may stand between two items of a list: punctuation, a bullet, and a name that is given the next value.
+_LIST_GAP = re.compile(r"[ ,;&\\]*+(?:[-•] ?)?(?:\\?[A-Za-z]++(?:_\{?\w++\}?)? ?&?= ?|\([a-z, ]++\) ?= ?)?")
+_NAMED = re.compile(r"(?<![\w\\}^+*/-])(?<![-+*/] )([A-Za-z]) ?= ?\Z")
+
+
+def boxed_answer(text: str) -> str | None:
+    """The last box, with those that stand beside it as parts of one answer. None if there is none or it never closes."""
+    boxes = find_boxes(text)
+    if not boxes or boxes[-1].content is None:
+        return None
+    closing = boxes[-1:]
+    for later, earlier in pairwise(reversed(boxes[-_MOST_BOXES:])):
+        if not _side_by_side(text, earlier, later):
+            break
+        closing.insert(0, earlier)
+    return _join(text, closing) if len(closing) > 1 else boxes[-1].content
+
+
+def _side_by_side(text: str, earlier: Box, later: Box) -> bool:
+    if later.start - earlier.end > _LONGEST_GAP or later.end - earlier.start > LONGEST_ANSWER:
+        return False
+    # The letters keep the punctuation at either end, which `normalise` drops.
+    gap = normalise(f"a {text[earlier.end : later.start]} a")[1:-1].strip()
+    if _INFERENCE.search(gap) or CORRECTION.search(gap):
+        return False
+    if _LIST_GAP.fullmatch(gap) or _NEXT_OF_A_KIND.search(gap):
+        return True
+    return bool(_CONJUNCTION.search(gap)) and not _SENTENCE_END.search(gap) and count_words(gap) <= 6
+
+
+def _join(text: str, boxes: list[Box]) -> str:
+    """A list of the values. Where different variables take them, the names stay, since the order then counts."""
+    written = [_without_grouping(box.content or "") for box in boxes]
+    names = [_NAMED.search(text, max(0, box.start - 8), box.start) for box in boxes]
+    letters = [name[1] for name in names if name]
+    if len(set(letters)) == len(boxes):
+        return ", ".join(f"{letter}={value}" for letter, value in zip(letters, written, strict=True))
+    values = list({_identity(value): value for value in written}.values())
+    conditions = all(INEQUALITY.search(normalise(value)) for value in values)
+    either = re.search(r"\bor\b|或", text[boxes[-2].end : boxes[-1].start])
+    return (r" \text{ or } " if conditions and either else ", ").join(values)
+
+
+def _without_grouping(value: str) -> str:
+    """In a list, the comma of 1,200 would part two members."""
+    plain = ungroup(value)
+    return value if read_number(plain) is None else plain
+
+
+def _identity(value: str) -> object:
+    plain = normalise(value)
+    number = read_number(plain)
+    return squeeze(plain) if number is None else number
