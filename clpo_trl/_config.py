@@ -21,6 +21,11 @@ def _option(default: Any, help: str) -> Any:
     return field(default=default, metadata={"help": help})
 
 
+def _keyword(default: Any, help: str) -> Any:
+    """An option added since the first release. It takes no position, so that the released ones keep theirs."""
+    return field(default=default, metadata={"help": help}, kw_only=True)
+
+
 @dataclass
 class CLPOConfig(GRPOConfig):
     """Options of `CLPOTrainer`. Takes every argument of `trl.GRPOConfig`; `docs/options.md` describes the rest."""
@@ -43,7 +48,10 @@ class CLPOConfig(GRPOConfig):
         None, "End the run with the rollout that brings the tokens generated in all rounds to this number."
     )
     accuracy_reward_func: str | None = _option(
-        None, "Name of the reward function that decides accuracy: above 0 is right. The first one by default."
+        None, "Name of the reward function that decides whether a completion is right. The first one by default."
+    )
+    accuracy_threshold: float | None = _keyword(
+        None, "The least reward of that function that counts as solved. By default, any reward above 0 counts."
     )
 
     rewrite_max_completion_length: int = _option(512, "Most tokens that the policy may write for one rewrite.")
@@ -57,7 +65,7 @@ class CLPOConfig(GRPOConfig):
     )
     diversify_template: str | None = _option(None, "As simplify_template, for medium problems.")
 
-    save_dtype: str | None = _option(
+    save_dtype: str | None = _keyword(
         None, "dtype of the final and the pushed model: bfloat16, float16 or float32. By default, that of the weights."
     )
     hub_include_logs: bool = _option(False, "Also push the logs that hold problems, answers and completions.")
@@ -171,6 +179,8 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
             "The thresholds must satisfy 0 <= hard_threshold <= medium_threshold <= 1, but they are "
             f"{config.hard_threshold} and {config.medium_threshold}."
         )
+    if config.accuracy_threshold is not None and not math.isfinite(config.accuracy_threshold):
+        yield f"accuracy_threshold must be a finite number, not {config.accuracy_threshold}."
     for name in _NOT_NEGATIVE:
         if not 0 <= (getattr(config, name) or 0) < math.inf:
             yield f"{name} must be 0 or more, not {getattr(config, name)}."

@@ -64,7 +64,7 @@ class Watchdog:
                     f"{truncated:.0%} of this rollout's completions were cut off, which makes problems look hard. "
                     "Raise max_completion_length, or check that the model writes its end token."
                 )
-        if any(entry.group.mixed for entry in rollout.batch):
+        if any(entry.group.ranked for entry in rollout.batch):
             self._unmixed.clear()
             return found
         scored = [group.accuracy for group in rollout.originals if group.accuracy is not None]
@@ -73,7 +73,7 @@ class Watchdog:
         if not remainder and times.bit_count() == 1:
             found.append(
                 f"No group had both right and wrong completions in the last {len(self._unmixed)} rollouts, so the "
-                f"verifier has taught the model nothing. {self._likely_cause()}"
+                f"verifier has taught the model nothing. {self._likely_cause()}{_dropped_credit(rollout)}"
             )
         return found
 
@@ -95,6 +95,15 @@ class Watchdog:
             f"The model solves almost nothing ({accuracy:.0%}): use easier problems or a stronger model, and check "
             "that the verifier reads the answer format that the prompt asks for."
         )
+
+
+def _dropped_credit(rollout: Rollout) -> str:
+    if not any(group.ranked and not group.mixed for group in rollout.originals):
+        return ""
+    return (
+        " The filter also dropped groups whose rewards differ: to learn from partial credit, set accuracy_threshold "
+        "among those rewards, or turn filter_groups off."
+    )
 
 
 def _tokens(groups: Sequence[Group]) -> int:

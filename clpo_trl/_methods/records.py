@@ -64,6 +64,8 @@ class Completion:
     """None when the verifier could not judge."""
     reward: float | None
     """The weighted sum of the reward functions. None when none of them scored it."""
+    grade: float | None = None
+    """The verifier's own reward."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,11 @@ class Group:
     @property
     def mixed(self) -> bool:
         return self.accuracy is not None and 0 < self.accuracy < 1
+
+    @property
+    def ranked(self) -> bool:
+        """Whether the verifier prefers some completion to another. With partial credit, the group need not be mixed."""
+        return self.mixed or len({c.grade for c in self.completions} - {None}) > 1
 
 
 @dataclass(frozen=True)

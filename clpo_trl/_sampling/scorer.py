@@ -20,6 +20,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._methods.records import Completion, Group, Problem, Sample
 from clpo_trl._methods.rounds import advantages
 from clpo_trl._ranks import equal_share, raise_together, waiting_for
+from clpo_trl._sampling.verdicts import Verdicts
 
 
 class RewardScorer:
@@ -29,6 +30,9 @@ class RewardScorer:
         self._trainer = trainer
         self._verifier = verifier
         """Which of the reward functions decides accuracy."""
+        self._verdicts = Verdicts(
+            trainer.reward_func_names[verifier], trainer.args.accuracy_threshold, trainer.accelerator.is_main_process
+        )
         self._failures: list[Exception] = []
         named = zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
         trainer.reward_funcs = [_guarded(function, name, self._failures) for function, name in named]
@@ -44,9 +48,10 @@ class RewardScorer:
         matrix = self._call(rows, replies, [_listed(sample.token_ids) for _, sample in mine])[: len(pairs)]
 
         totals = (matrix * trainer.reward_weights).nansum(dim=1).masked_fill(matrix.isnan().all(dim=1), math.nan)
-        scores = zip(matrix[:, self._verifier].tolist(), totals.tolist(), strict=True)
+        grades = _scored(matrix[:, self._verifier])
+        scores = zip(self._verdicts.of(grades), _scored(totals), grades, strict=True)
         groups = [
-            Group(problem, tuple(_completion(sample, *next(scores)) for sample in its))
+            Group(problem, tuple(Completion(sample, *next(scores)) for sample in its))
             for problem, its in zip(problems, samples, strict=True)
         ]
         if trainer.model.training:
@@ -102,8 +107,8 @@ def _listed(ids: Sequence[int]) -> list[int]:
     return np.asarray(ids).tolist()
 
 
-def _completion(sample: Sample, verdict: float, total: float) -> Completion:
-    return Completion(sample, None if math.isnan(verdict) else verdict > 0, None if math.isnan(total) else total)
+def _scored(rewards: torch.Tensor) -> list[float | None]:
+    return [None if math.isnan(reward) else reward for reward in rewards.tolist()]
 
 
 def _guarded(function: Any, name: str, failures: list[Exception]) -> Callable[..., Any]:

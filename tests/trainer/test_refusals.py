@@ -22,6 +22,8 @@ from tests.scripted import MIXED, dataset, settings, verdict
         {"multi_objective_aggregation": "normalize_then_sum"},
         {"hard_threshold": 0.8},
         {"medium_threshold": float("nan")},
+        {"accuracy_threshold": float("nan")},
+        {"accuracy_threshold": float("-inf")},
         {"hard_kl_scale": -1},
         {"learning_rate": float("nan")},
         {"epsilon": -0.2},
