@@ -15,6 +15,7 @@ from pathlib import Path
 from math_verify import parse, verify
 
 from clpo_trl._grading import grade, math_reward, self_check, worker
+from clpo_trl._grading.golds import gold_key, gold_text
 
 ROOT = Path(__file__).resolve().parents[1]
 BATCH, LENGTH = 256, 30_000
@@ -53,6 +54,43 @@ def measure_integers() -> None:
     print("Worker started:", "yes" if worker.shared.process else "no")
 
 
+def measure_deadline() -> None:
+    def listed(template: str, numbers: range) -> str:
+        return ", ".join(template.replace("@", str(n)) for n in numbers)
+
+    up, down = range(2, 26), range(25, 1, -1)
+    crafted = {
+        "A tower of powers": (r"\boxed{9^{9^{9^{9}}}}", "81"),
+        "24 members that each need algebra": (
+            "Answer: " + listed(r"(x+@)^{40}(x-@)^{40}", down),
+            listed(r"(x^2-@^2)^{40}", up),
+        ),
+        "24 ways to say one value": (
+            "Answer: " + listed(r"(\sin^2 @x+\cos^2 @x)^{9}", up).replace(",", " or"),
+            "1",
+        ),
+        "100,000 answer lines": ("Answer: 1\n" * 100_000, "1"),
+    }
+    print(f"Crafted answers, with a deadline of {worker.shared.limits.cpu_seconds:g} s of processor time")
+    for name, (completion, gold) in crafted.items():
+        self_check()  # The last answer may have cost the worker its life.
+        start = time.perf_counter()
+        outcome = grade(completion, gold).outcome
+        print(f"{name:42}{outcome.value:>9}{time.perf_counter() - start:7.2f} s")
+
+
+def measure_golds() -> None:
+    print(f"Loading a gold{'100,000':>37}{'1,000,000 characters':>22}")
+    for piece in ("1", "1,", " ", "{", "\\", "\\boxed{", "\\boxed{1}, "):
+        seconds = []
+        for length in (100_000, 1_000_000):
+            gold = f"2{piece * (length // len(piece))}x"
+            start = time.perf_counter()
+            gold_key(gold_text(gold))
+            seconds.append(time.perf_counter() - start)
+        print(f"A run of {piece!r:33}{seconds[0]:7.2f} s{seconds[1]:9.2f} s")
+
+
 def measure_agreement(path: Path, *, lenient: bool = False) -> None:
     with path.open(encoding="utf-8") as lines:
         rows = [json.loads(line) for line in lines]
@@ -85,6 +123,9 @@ def main() -> None:
     logging.disable()
     bare(r"$\boxed{\sqrt{4}}$", "2")  # Neither side is charged for its start-up.
     measure_integers()
+    for measure in (measure_deadline, measure_golds):
+        print()
+        measure()
     self_check()
     print()
     for name, lenient in LABELLED.items():

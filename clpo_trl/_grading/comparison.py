@@ -6,13 +6,26 @@ so one of them is fixed for the whole comparison.
 """
 
 import re
+from collections.abc import Callable
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from clpo_trl._grading import worker
+from clpo_trl._grading import deadline, worker
+from clpo_trl._grading.colons import match_proportions, match_times
 from clpo_trl._grading.declarations import LONGEST_ANSWER
+from clpo_trl._grading.equations import (
+    is_label,
+    must_equal_the_value,
+    read_solutions,
+    read_tuples,
+    reports_value,
+    same_name,
+    same_operands,
+)
+from clpo_trl._grading.intervals import Interval, read_region
 from clpo_trl._grading.normalisation import normalise, squeeze
 from clpo_trl._grading.numerals import Number, is_integer, numbers_match, read_number, ungroup, without_e_notation
+from clpo_trl._grading.sentences import drop_tail
 from clpo_trl._grading.structures import (
     INEQUALITY,
     is_constant,
@@ -24,14 +37,17 @@ from clpo_trl._grading.structures import (
     split_outside_brackets,
 )
 from clpo_trl._grading.units import PERCENT, Quantity, mentions_percent, split_unit, units_agree
-from clpo_trl._grading.wording import match_truth, match_words, read_option
+from clpo_trl._grading.wording import match_truth, match_words, read_labelled_value, read_option
 
 # Deeper than any real answer, and far from the recursion limit.
 _DEEPEST = 12
 
-_MEMBERSHIP = re.compile(r"^[a-zA-Z] ?\\in(?![a-z]) ?")
+_Member = TypeVar("_Member")
+
+_MEMBERSHIP = re.compile(r"^(?:[a-zA-Z]|\([a-z](?:, ?[a-z])++\)) ?\\in(?![a-z]) ?")
 _GOLD_OPTION = re.compile(r"\( ?[A-Ja-j] ?\)|[A-J]")
-_LABELLED_VALUE = re.compile(r"\([A-E]\) (?=-?\d|\\(?!cdot))")
+_LABELLED_VALUE = re.compile(r"\([A-E]\) ?(?=-?\d|\\(?!cdot))")
+_RATIO_OF_NAMES = re.compile(r"[A-Z] ?: ?[A-Z][A-Z: ]*+=")
 _ABOUT = re.compile(r"^(?:\\approx|approximately|about|exactly|=) ?")
 _CAN_BE_HUGE = re.compile(r"[!^]|\\binom")
 
@@ -45,12 +61,16 @@ def compare(answer: str, gold: str) -> bool:
     """Whether an extracted answer has the gold's value. Raises `worker.NoVerdict` if the worker times out or fails."""
     answer, gold = normalise(answer), normalise(gold)
     readings = (False, True) if mentions_percent(answer) or mentions_percent(gold) else (False,)
-    return bool(answer and gold) and any(_match(answer, gold, _Scope(hundredths)) for hundredths in readings)
+    if len(answer) <= LONGEST_ANSWER and not match_words(answer, gold[:LONGEST_ANSWER]):
+        answer = drop_tail(answer)
+    with worker.one_deadline():
+        return bool(answer and gold) and any(_match(answer, gold, _Scope(hundredths)) for hundredths in readings)
 
 
 def _match(answer: str, gold: str, scope: _Scope) -> bool:
     if answer == gold:
         return True
+    deadline.check()
     answer, gold = ungroup(answer), ungroup(gold)
     if max(len(answer), len(gold)) > LONGEST_ANSWER or (answer.isdigit() and gold.isdigit()):
         return _match_as_numbers(answer, gold)
@@ -63,8 +83,18 @@ def _match(answer: str, gold: str, scope: _Scope) -> bool:
         return verdict
     if (verdict := match_truth(answer, gold)) is not None:
         return verdict
+    if (verdict := _match_regions(answer, gold, scope)) is not None:
+        return verdict
     answer, gold = _ABOUT.sub("", _MEMBERSHIP.sub("", answer)), _MEMBERSHIP.sub("", gold)
-    for structure in (_match_collections, _match_equations, _match_matrices, _match_unions, _match_sequences):
+    for structure in (
+        _match_solutions,
+        _match_collections,
+        _match_equations,
+        _match_matrices,
+        _match_unions,
+        _match_sequences,
+        _match_colons,
+    ):
         if (verdict := structure(answer, gold, scope)) is not None:
             return verdict
     return _match_quantities(answer, gold, scope)
@@ -83,6 +113,13 @@ def _match_as_numbers(answer: str, gold: str) -> bool:
 def _match_options(answer: str, gold: str, scope: _Scope) -> bool | None:
     """A whole answer such as "(C) 42" names one option twice, and the gold may name it in either way."""
     given, wanted = read_option(answer), read_option(gold)
+    if scope.depth == 1 and (labelled := read_labelled_value(gold)):
+        given = read_labelled_value(answer) or given
+        if given is None:
+            return _match(answer, labelled.text, scope)
+        return given.letter == labelled.letter and (not given.text or _match(given.text, labelled.text, scope))
+    if _RATIO_OF_NAMES.match(answer):
+        given = None
     if given and not wanted and scope.depth == 1 and _LABELLED_VALUE.match(answer):
         return _match(given.text, gold, scope)
     if not (given and given.text) and not _GOLD_OPTION.fullmatch(gold):
@@ -92,12 +129,46 @@ def _match_options(answer: str, gold: str, scope: _Scope) -> bool | None:
     return not wanted.text or _match(given.text, wanted.text, scope)
 
 
+def _match_regions(answer: str, gold: str, scope: _Scope) -> bool | None:
+    if not (INEQUALITY.search(answer) or INEQUALITY.search(gold)):
+        return None
+    given, wanted = read_region(answer), read_region(gold)
+    if given is None or wanted is None:
+        return None
+    if given.variable and wanted.variable and not same_name(given.variable, wanted.variable):
+        return None  # "a < x" and "x > a" are for algebra.
+
+    def match(first: Interval, second: Interval) -> bool:
+        ends = [first.low, first.high], [second.low, second.high]
+        return first.brackets == second.brackets and _in_order(*ends, scope)
+
+    return _pair_up(given.intervals, wanted.intervals, match)
+
+
+def _match_solutions(answer: str, gold: str, scope: _Scope) -> bool | None:
+    """Values go by their names where both sides have them, and otherwise by their places."""
+    given, wanted = read_solutions(answer), read_solutions(gold)
+    if given and wanted:
+        if set(given.names) != set(wanted.names):
+            return False
+        rows, gold_rows = given.ordered_as(wanted.names), wanted.rows
+    elif wanted:
+        members = read_collection(answer)
+        bare = "=" not in answer and split_outside_brackets(answer, r",? and |,") == members and len(members) > 1
+        rows, gold_rows = read_tuples(members) or ([members] if bare else []), wanted.rows
+    elif given and len(given.rows) > 1:
+        rows, gold_rows = given.rows, read_tuples(read_collection(gold)) or []
+    else:
+        return None
+    if not rows or not gold_rows:
+        return None
+    return _pair_up(rows, gold_rows, lambda row, gold_row: _in_order(row, gold_row, scope))
+
+
 def _match_collections(answer: str, gold: str, scope: _Scope) -> bool | None:
     given, wanted = read_collection(answer), read_collection(gold)
     if given == [answer] and wanted == [gold]:
         return None
-    if len(given) > 1 and all(map(INEQUALITY.search, given)) and r"\cup" in gold and " or " in answer:
-        return _in_any_order(given, split_outside_brackets(gold, r"\\cup"), scope)
     if len(wanted) == 1 and len(given) > 1:
         if sequence := read_sequence(gold):
             # "x = 1, y = 2" is a tuple. A bare "1, 2" is not, because the gold may be an interval.
@@ -126,17 +197,25 @@ def _match_equations(answer: str, gold: str, scope: _Scope) -> bool | None:
         return None
     left = wanted.sides[0]
     if len(given.sides) == 1 or len(wanted.sides) == 1:
-        if not given.states_value or (len(wanted.sides) > 1 and not is_name(left)):
+        if not given.states_value or (len(given.sides) > 1 and not reports_value(given)):
             return False
-    elif squeeze(given.sides[0]) != squeeze(left):
+        if len(wanted.sides) > 1 and not (
+            reports_value(wanted, in_gold=True) and (is_name(left) or wanted.states_value)
+        ):
+            return False
+    elif not same_name(given.sides[0], left):
+        if is_label(left) and is_label(given.sides[0]) and is_constant(wanted.value):
+            return False
+        if is_constant(left) and not same_operands(given.sides[0], left):
+            return False
         # "2x = 10" states 10, so it is not also solved to meet the gold "x = 5".
         if not (given.states_value and is_constant(wanted.value) and (is_name(left) or is_constant(left))):
             answer, gold = " = ".join(given.sides), " = ".join(wanted.sides)
             return match_words(answer, gold) is None and worker.equivalent(answer, gold)
         if not _match(given.sides[0], left, scope):
             return False
-    # "12 = 15" states nothing.
-    numbers = [side for side in given.sides[:-1] if read_number(side) is not None]
+    # "12 = 15" and "3 + 9 = 15" state nothing.
+    numbers = [side for side in given.sides[:-1] if must_equal_the_value(side, given.value)]
     return all(_match(side, wanted.value, scope) for side in (given.value, *numbers))
 
 
@@ -164,16 +243,31 @@ def _match_sequences(answer: str, gold: str, scope: _Scope) -> bool | None:
     return None
 
 
+def _match_colons(answer: str, gold: str, scope: _Scope) -> bool | None:
+    if (verdict := match_times(answer, gold)) is not None:
+        return verdict
+    given, wanted = split_outside_brackets(answer, ":"), split_outside_brackets(gold, ":")
+    if max(len(given), len(wanted)) <= 2:
+        return None
+    verdict = match_proportions(given, wanted)
+    return _in_order(given, wanted, scope) if verdict is None else verdict
+
+
 def _in_order(given: list[str], wanted: list[str], scope: _Scope) -> bool:
     return len(given) == len(wanted) and all(_match(*pair, scope) for pair in zip(given, wanted, strict=True))
 
 
 def _in_any_order(given: list[str], wanted: list[str], scope: _Scope) -> bool:
+    return _pair_up(given, wanted, lambda member, other: _match(member, other, scope))
+
+
+def _pair_up(given: list[_Member], wanted: list[_Member], match: Callable[[_Member, _Member], bool]) -> bool:
+    """Whether each member has a partner of its own."""
     if len(given) != len(wanted):
         return False
     left = list(wanted)
     for member in given:
-        partner = member if member in left else next((other for other in left if _match(member, other, scope)), None)
+        partner = member if member in left else next((other for other in left if match(member, other)), None)
         if partner is None:
             return False
         left.remove(partner)

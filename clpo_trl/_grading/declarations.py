@@ -1,10 +1,12 @@
-"""Find every place where a reply declares an answer: boxes, `Answer:` lines and "the answer is" phrases."""
+"""Find every place where a reply declares an answer: boxes, `Answer:` and `####` lines, and "the answer is" phrases."""
 
 import re
 from bisect import bisect_left
 from enum import Enum, auto
 from typing import NamedTuple
 
+from clpo_trl._grading import deadline
+from clpo_trl._grading.sentences import DECORATION, could_be_value, drop_lead_in
 from clpo_trl._grading.wording import HEDGE, QUALIFIER, SUPPOSITION, count_words
 
 _COMMAND = r"\\(?:boxed|fbox|framebox)"
@@ -23,6 +25,7 @@ def find_boxes(text: str) -> list[Box]:
     boxes: list[Box] = []
     position = 0
     while opening := _BOX.search(text, position):
+        deadline.check()
         if opening["braceless"]:
             boxes.append(Box(opening.start(), opening.end(), opening["braceless"].rstrip(".,")))
             position = opening.end()
@@ -91,14 +94,16 @@ _LINK = re.compile(
     r"|(?P<verb>(?:to (?:the|this) (?:problem|question) )?(?:is|are|(?:should|must|would|will) be)\b"
     r"|(?:应该|应|就)?[是为])[*_} ]{0,6}?(?:[:：]|(?![*_} ]{0,6}[:：])))"
 )
-_LINE_START = re.compile(r"(?:\A|\n|[.!。] |\\text(?:bf)?\{)[\W\d_]*+\Z")
+_LINE_START = re.compile(r"(?:\A|\n|[.!。] |\\(?:text|math|mbox)[a-z]{0,6}\{)[\W\d_]*+\Z")
 _FINAL = re.compile(r"(?:final|correct(?:ed)?|revised|最终|最后|正确)的?[ *_]{0,3}\Z", re.IGNORECASE)
 _DISOWNED = re.compile(r"(?:wrong|incorrect|mistaken|错误的?)[ *_]{0,3}\Z", re.IGNORECASE)
 _OPENS_WORK = re.compile(r"\W{0,4}+(?:let|suppose|consider|see|first,|we first|step \d++)(?!\w)", re.IGNORECASE)
 _FIRST_ITEM = re.compile(r"1[.)] [*_]{0,2}[A-Za-z]")
 _SECOND_ITEM = re.compile(r"\n *+2[.)] ")
 _HEADING_START = re.compile(r"(?:\A|\n)[\W\d_]*+(?:final |最终)?\Z", re.IGNORECASE)
-_LABEL_IN_BOX = re.compile(r"\A(?:\\text(?:bf)?\{)?(?:final )?(?:answer|答案)[ }]{0,2}[:：][ }]*+", re.IGNORECASE)
+_LABEL_IN_BOX = re.compile(
+    r"\A(?:\\text(?:bf)?\{)?(?:the )?(?:final )?(?:answer|答案)(?:[ }]{0,2}[:：]| is\b:?)[ }]*+", re.IGNORECASE
+)
 _CLAUSE_END = re.compile(r"[,.;:\n，。；]|\b(?:so|then|thus|hence|therefore)\b")
 _BLANK = re.compile(r"(?:[\s}]|[*_]++(?=\s|\Z))*+")
 _BLOCKS = {"\\[": "\\]", "$$": "$$", "\\begin{": "\\end{", "```": "```"}
@@ -108,10 +113,10 @@ _VALUE_END = re.compile(
     r"|(?<=[\d$)}]),? \(?(?:and )?not \$?-?\d"
 )
 _REMARK = re.compile(r" \((?=[a-z]{2,}+[ )])[^()]*+\)[.*$ ]*+\Z|, the [a-z ]++\.?\Z")
-_FIRST_MATHS = re.compile(r"[-−+(\[]*+(?:\.?\d|[$\\√π€£¥])|\b[a-zA-Z] ?=")
-_COPULA = re.compile(r"\b(?:is|are|equals)\b(?: equal to)?:?|[是为]|等于")
-_HAS_MATHS = re.compile(r"[\d$\\=^]")
-_DECORATION = " \t\r\n*_`"
+_ECHO = re.compile(r"(?: \([a-z ,]++\))?,? where ")
+_HASHES = re.compile(r"####(?<!#####)(?!#)(?P<value>[^\n#]*+)")
+_HASH_VALUE = re.compile(r"[-−+(\[{]*+(?:\.?\d|[$\\√π€£¥])|[a-zA-Z] ?=|(?:\(?[A-J]\)?|(?i:yes|no|true|false))\.?\Z")
+_NUMBERED_TITLE = re.compile(r"\(?\d[\d.]*+(?:(?<=\.)|[):]| [-–—]) ?[*_]*+[^\W\d]|\d[\d.]*+ [A-Z][a-z]")
 
 
 def find_declarations(text: str) -> list[Declaration]:
@@ -119,9 +124,10 @@ def find_declarations(text: str) -> list[Declaration]:
     boxes = find_boxes(text)
     starts = [box.start for box in boxes]
     forms = [Form.BOX] * len(boxes)
-    markers = _find_markers(text)
+    markers = _with_hash_lines(text, _find_markers(text))
     found = []
     for index, (start, value_start, form) in enumerate(markers):
+        deadline.check()
         following = bisect_left(starts, start)
         if following and boxes[following - 1].end > start:
             continue
@@ -136,14 +142,14 @@ def find_declarations(text: str) -> list[Declaration]:
         if _opens_work(text, value_start, limit, below):
             continue
         value, length = _read_value(text[value_start:end])
-        if form is Form.PHRASE and not _could_be_value(value):
+        if form is Form.PHRASE and not could_be_value(value):
             continue
         if form is Form.LINE and below:
             form = Form.HEADING
         if value.strip("$<") not in ("", "Answer") or limit == len(text):
             found.append(Declaration(start, value_start + length, value or None, form))
     for box, form in zip(boxes, forms, strict=True):
-        found.append(Declaration(box.start, box.end, box.content and _LABEL_IN_BOX.sub("", box.content), form))
+        found.append(Declaration(box.start, box.end, box.content and _without_label(box.content), form))
     return sorted(found, key=lambda declaration: declaration.start)
 
 
@@ -151,6 +157,7 @@ def _find_markers(text: str) -> list[tuple[int, int, Form]]:
     """For each marker: where it starts, where its value starts, and its form."""
     markers = []
     for marker in _MARKER.finditer(text):
+        deadline.check()
         link = _LINK.match(text, marker.end())
         if not link:
             continue
@@ -172,6 +179,23 @@ def _find_markers(text: str) -> list[tuple[int, int, Form]]:
     return markers
 
 
+def _with_hash_lines(text: str, markers: list[tuple[int, int, Form]]) -> list[tuple[int, int, Form]]:
+    """Add GSM8K's `#### 46`. It differs from a Markdown heading in that it holds a value and no working follows it."""
+    lines = list(_HASHES.finditer(text))
+    starts = sorted([marker[0] for marker in markers] + [line.start() for line in lines] + [len(text)])
+    found = []
+    for line in lines:
+        deadline.check()
+        value = line["value"].strip(DECORATION)
+        limit = starts[bisect_left(starts, line.start("value"))]
+        if limit < line.end() or not _HASH_VALUE.match(value) or _NUMBERED_TITLE.match(value):
+            continue
+        below = text[line.end() : limit]
+        if not re.search(r"[\d=]", below) and not (below.strip() and count_words(value)):
+            found.append((line.start(), line.start("value"), Form.LINE))
+    return sorted(markers + found, key=lambda marker: marker[0])
+
+
 def _value_lines(text: str, start: int, limit: int) -> tuple[int, int]:
     """The first line after a marker that holds something, or the whole block that it opens."""
     while True:
@@ -179,7 +203,7 @@ def _value_lines(text: str, start: int, limit: int) -> tuple[int, int]:
         start = blank.end() if blank else start
         end = _line_end(text, start, limit)
         # "The area is:" only introduces the line below.
-        if end == limit or not text[start:end].rstrip(_DECORATION).endswith((":", "：")):
+        if end == limit or not text[start:end].rstrip(DECORATION).endswith((":", "：")):
             break
         start = end
     for opener, closer in _BLOCKS.items():
@@ -204,34 +228,44 @@ def _line_end(text: str, start: int, limit: int) -> int:
 
 def _read_value(line: str) -> tuple[str, int]:
     """The value that a line states, and how much of the line it takes up."""
-    if len(line) <= LONGEST_ANSWER and (stop := _VALUE_END.search(line)):
+    if stop := _VALUE_END.search(line, 0, LONGEST_ANSWER):
         line = line[: stop.start()] + ("$" if "$" in stop[0] else "")
-    value = line.strip(_DECORATION).removesuffix("</answer>")
+    value = line.strip(DECORATION).removesuffix("</answer>")
     if len(value) <= LONGEST_ANSWER:
+        value = _without_echo(_without_stray_braces(value).rstrip())
         remark = _REMARK.search(value)
         if remark and count_words(remark[0]) and not HEDGE.search(remark[0]) and not QUALIFIER.search(remark[0]):
             value = value[: remark.start()]
-        value = _drop_lead_in(value)
+        value = drop_lead_in(value)
     if not value.endswith(".."):
-        value = value.rstrip(_DECORATION + ".。")
-    return value.strip(_DECORATION), len(line)
+        value = value.rstrip(DECORATION + ".。")
+    return value.strip(DECORATION), len(line)
 
 
-def _drop_lead_in(sentence: str) -> str:
-    """`The area is 18` and `She has 18` state 18; `It is not 18` and `Half of 18` do not."""
-    copulas = list(_COPULA.finditer(sentence))
-    if copulas:
-        lead, rest = sentence[: copulas[-1].start()], sentence[copulas[-1].end() :]
-        # After "12 is ..." or an earlier "is", the last clause is not the only claim.
-        opens_with_words = count_words(lead[:8]) or not re.search(r"\d", lead)
-        if len(copulas) == 1 and opens_with_words and not HEDGE.search(lead) and not lead.endswith(("不", "not ")):
-            sentence = rest if _could_be_value(rest) and not lead.strip().isupper() else sentence
-    maths = _FIRST_MATHS.search(sentence)
-    lead = sentence[: maths.start()] if maths else ""
-    if not count_words(lead) or re.search(r"[()<>≠≤≥]", lead) or HEDGE.search(lead) or QUALIFIER.search(lead):
-        return sentence
-    return sentence if re.match(r"\W*+(?:[A-J][.):]|[Oo]ption|[Cc]hoice)", lead) else sentence[len(lead) :]
+def _without_label(content: str) -> str:
+    label = _LABEL_IN_BOX.match(content)
+    return _without_stray_braces(content[label.end() :]).strip() if label else content
 
 
-def _could_be_value(text: str) -> bool:
-    return bool(text.strip(_DECORATION)) and bool(_HAS_MATHS.search(text) or count_words(text) <= 2)
+def _without_echo(value: str) -> str:
+    """`9 (without quotes) where 9 is the answer` is a prompt's instruction with the value filled in."""
+    echo = _ECHO.search(value)
+    if not echo or HEDGE.search(value) or QUALIFIER.search(echo[0].replace("(no ", "(")):
+        return value
+    stated = value[: echo.start()]
+    subject = value[echo.end() :].partition(" is ")[0]
+    return stated if subject.strip(DECORATION + "$") == stated.strip(DECORATION + "$") else value
+
+
+def _without_stray_braces(line: str) -> str:
+    r"""A label inside `\text{...}` leaves that command's closing brace behind its value."""
+    depth = 0
+
+    def keep(token: re.Match[str]) -> str:
+        nonlocal depth
+        if token[0] == "}" and not depth:
+            return " "
+        depth += (token[0] == "{") - (token[0] == "}")
+        return token[0]
+
+    return re.sub(r"\\.|[{}]", keep, line)

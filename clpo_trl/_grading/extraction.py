@@ -2,6 +2,7 @@
 
 import re
 
+from clpo_trl._grading import deadline
 from clpo_trl._grading.declarations import Declaration, Form, find_declarations
 from clpo_trl._grading.normalisation import normalise
 from clpo_trl._grading.wording import CORRECTION, HEDGE, WITHDRAWAL, count_words
@@ -31,6 +32,15 @@ _CANDIDATE = re.compile(r"\\[dt]?frac\{\d++\}\{\d++\}|-?\d++(?:[.,/]\d++)*+|(?<!
 _ANOTHER_METHOD = re.compile(r"\b(?:we|use|using|check|verify|note|method|approach)\b")
 _BARE_LINE = re.compile(r"[ *$]*+\n(?:[-*•] )?[ *$]*+(-?\d[\d./]*+)[ *$]*+(?:\n|\Z)")
 _NEW_SUBJECT = re.compile(r"\n\W*+(?:Explanation|Check|Note|Reason(?:ing)?|Verification)\W++\d")
+_PLACEHOLDER = re.compile(r"[<\[]?(?:your )?(?:final )?(?:answer|number|value)[>\]]?|[NX]\b", re.IGNORECASE)
+_REMARK_START = re.compile(r" ?\((?!not )[a-z]{2}|[,;:]? (?:- )?(?:where|with|without|as|in|is the)\b")
+_SECOND_THOUGHT = re.compile(
+    r"(?:\A|[\n.!?,;(—-])[\W_]{0,8}+(?:no(?:pe)?|wait|hmm++|actually|oops|sorry|correction"
+    r"|on (?:second thought|reflection)s?|make (?:that|it)|(?:it|that) should (?:be|read)|i mean)\b"
+    r"(?:[^\d\n=]{0,40}?(?:\b(?:is|be|get|got|that|it|meant?|say)|['’]s))?[ ,:.!$*—-]{0,6}?(?:\\\()?"
+    r"(-?\d++(?:[.,/]\d++)*+|\\[dt]?frac\{\d++\}\{\d++\})(?:[$*]|\\\))*+(?: [a-z]++)?(?:[.!)]|,? not\b| *+(?:\n|\Z))",
+    re.IGNORECASE,
+)
 _NAMED_OPTION = re.compile(r"(?<=[Cc]orrect )(?:option|choice)(?: is\b|:)|故选")
 _REVERSED_NUMBER = re.compile(r"[0-9][0-9.,/]*+")
 _NUMBER = re.compile(
@@ -92,6 +102,7 @@ def _drop_asides(reply: str, declarations: list[Declaration]) -> list[Declaratio
     """After a box or an answer line, a sentence about the answer is commentary unless it revises or doubts them."""
     kept: list[Declaration] = []
     for declaration in declarations:
+        deadline.check()
         if declaration.form is Form.PHRASE and kept and kept[-1].form is not Form.PHRASE:
             gap = reply[max(kept[-1].end, declaration.start - _REACH) : declaration.start]
             if not (_FINAL.match(reply, declaration.start) or CORRECTION.search(gap) or HEDGE.search(gap)):
@@ -112,6 +123,7 @@ def _final_answer(reply: str, declarations: list[Declaration]) -> str | None:
     first = len(declarations) - 1
     joint = " and "
     while first and (link := _link(reply, declarations[first - 1], declarations[first])):
+        deadline.check()
         joint = link if link == " or " else joint
         first -= 1
     start, end = declarations[first].start, declarations[-1].end
@@ -120,11 +132,32 @@ def _final_answer(reply: str, declarations: list[Declaration]) -> str | None:
     if _DENIED.search(before) or _withdraws(after):
         return None
     values = [declaration.value or "" for declaration in declarations[first:]]
+    values = [value for value in values[:-1] if not _only_comments(value, values[-1])] + values[-1:]
     if rivals := _rivals(before, after):
         values, joint = values + rivals, " or "
     if len(values) == 1:
         return values[0]
-    return joint.join({normalise(value): value for value in values}.values())
+    return joint.join({_spelling(value): value for value in values}.values())
+
+
+def _spelling(value: str) -> str:
+    deadline.check()
+    return normalise(value)
+
+
+def _only_comments(earlier: str, last: str) -> bool:
+    """Whether an earlier declaration offers no other candidate: it is the last one, or a placeholder, with a remark."""
+    if max(len(earlier), len(last)) > _REACH or HEDGE.search(earlier):
+        return False
+    earlier, last = _spelling(earlier), normalise(last)
+    placeholder = _PLACEHOLDER.match(earlier)
+    if not placeholder and not earlier.startswith(last):
+        return False
+    remark = earlier[placeholder.end() if placeholder else len(last) :]
+    if placeholder and not remark:
+        return True
+    other_numbers = re.search(r"\d", remark.replace(last, "").partition("where")[0])
+    return bool(_REMARK_START.match(remark)) and not other_numbers and not WITHDRAWAL.search(remark)
 
 
 def _withdraws(after: str) -> bool:
@@ -164,6 +197,8 @@ def _rivals(before: str, after: str) -> list[str]:
     rivals = _OFFERED_BEFORE.findall(before[-60:]) + _LISTED_BEFORE.findall(before[-60:])
     if listed := _BARE_LINE.match(after) or _LISTED_AFTER.match(after):
         rivals.append(listed[1])
+    if (second := _SECOND_THOUGHT.search(after)) and not re.search(r"\d", after[: second.start()]):
+        rivals.append(second[1])
     hedge = next((word for word in HEDGE.finditer(after) if word[0].lower() != "either"), None)
     if hedge and hedge[0].lower() == "or" and _NEW_SUBJECT.search(after, 0, hedge.start()):
         return rivals  # "Check: 9 or 10 would not fit."

@@ -2,7 +2,7 @@
 
 import math
 import re
-from decimal import Decimal
+from decimal import MAX_EMAX, MAX_PREC, Context, Decimal
 from fractions import Fraction
 from numbers import Integral, Real
 
@@ -21,6 +21,7 @@ _GSM8K_ENDING = re.compile(r"(?:(?:^|\s)####|#### )[ \t]*+([^\n#]++)$")
 _NO_VALUE = re.compile(r"nan|n/a|null|<na>|-|#(?:N/A|NAME\?|[A-Z/0]+!)|#+", re.IGNORECASE)
 _PROSE_WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
 _LABELLED_NUMBER = re.compile(r"([-+]?[\d.][\d.,/: ]{0,100}+)[(（]([^()（）]{1,60}+)[)）]\.?")
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX)
 _FLOAT_DIGITS = 15
 # A gold with more prose than this is a worked solution, which no answer could match.
 _MOST_GOLD_WORDS = 20
@@ -38,7 +39,7 @@ def gold_text(value: object, *, strict: bool = False) -> str:
     if isinstance(value, bool):
         return str(value)
     if isinstance(value, Integral):
-        return str(Decimal(int(value)))  # `str` refuses an int of more than 4,300 digits.
+        return str(_as_decimal(int(value)))  # `str` refuses an int of more than 4,300 digits.
     if isinstance(value, Decimal) and value.is_finite():
         return _plain_number(str(value))
     if isinstance(value, Real | Decimal):
@@ -74,6 +75,15 @@ def gold_key(gold: str) -> Fraction | str:
     return Fraction(text) if _RATIONAL.fullmatch(text) else text
 
 
+def _as_decimal(number: int) -> Decimal:
+    """By halves, because `Decimal(number)` takes quadratic time."""
+    half = number.bit_length() // 2
+    if half < 2000:
+        return Decimal(number)
+    high, low = _as_decimal(number >> half), _as_decimal(number & ((1 << half) - 1))
+    return _EXACT.fma(high, _EXACT.power(2, half), low)
+
+
 def _from_float(value: float, strict: bool) -> str:
     if not math.isfinite(value):
         raise InputError(f"the answer is {value}, not a number. Fill it in, or remove the row.")
@@ -95,7 +105,7 @@ def _from_text(raw: str, strict: bool) -> str:
         text = _ungrouped_number(ending[1].strip())
     elif (boxed := boxed_answer(text)) is not None:
         text = boxed.strip()
-    elif (labelled := _LABELLED_NUMBER.fullmatch(text)) and is_unit_label(labelled[2]):
+    elif (labelled := _LABELLED_NUMBER.fullmatch(text)) and is_unit_label(labelled[2].strip()):
         text = _ungrouped_number(labelled[1].strip())
     elif strict and _is_worked(text):
         raise InputError(

@@ -10,7 +10,8 @@ _SYMBOLS = {
     **dict.fromkeys("×·⋅∗", r"\cdot "),
     **{chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},  # Full-width ASCII.
     **{"÷": "/", "⁄": "/", "π": r"\pi ", "∞": r"\infty ", "∪": r"\cup ", "∅": r"\emptyset ", "∈": r"\in "},
-    **{"±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "≠": r"\ne ", "≈": r"\approx ", "θ": r"\theta "},
+    **{"±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "⩽": r"\le ", "⩾": r"\ge ", "∶": ":"},
+    **{"≠": r"\ne ", "≈": r"\approx ", "θ": r"\theta "},
     **{"º": "°", "℃": "°C", "℉": "°F", "、": ",", "。": ".", "⟨": "(", "⟩": ")"},
     **{sign: r"\frac{" + unicodedata.normalize("NFKC", sign).replace("⁄", "}{") + "}" for sign in "½⅓⅔¼¾⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"},
 }
@@ -31,6 +32,7 @@ _COMMANDS = {
     **dict.fromkeys((r"\dfrac", r"\tfrac", r"\cfrac"), r"\frac"),
     **{r"\dbinom": r"\binom", r"\times": r"\cdot", r"\div": "/", r"\%": "%", r"\degree": "°"},
     **{r"\leq": r"\le", r"\geq": r"\ge", r"\neq": r"\ne", r"\lt": "<", r"\gt": ">", r"\varnothing": r"\emptyset"},
+    **{r"\leqslant": r"\le", r"\geqslant": r"\ge", r"\colon": ":"},
     **{r"\lbrace": r"\{", r"\rbrace": r"\}", r"\langle": "(", r"\rangle": ")", r"\textdollar": r"\$"},
 }
 _GROUP = r"\{(?:[^{}]|\{[^{}]{0,40}+\}){0,80}+\}"
@@ -40,14 +42,15 @@ _REWRITES = [
         (r"(?<=[\w)])\*\*(?=\d|\(|-\d)", "^"),
         (r"\*\*++|^\*|\*(?=\.?$)", ""),
         (r"</?(?:b|i|em|strong|br ?/?)>|\\(?:text)?color\{[a-zA-Z]{1,20}\}|[\U0001f300-\U0001faff]", ""),
-        (r"(?<=\d)~", " "),
+        (r"(?<=\d)~|(?<=\([A-J]\)) ?~", " "),
         (r"\s++", " "),
+        (r"(?<=\d) ?\(%\)", "%"),
         (r"^<([^<>,]++)>(?=\.?$)", r"\1"),  # The brackets of a prompt's `Answer: <answer>`.
         (r"^(?:[Nn]egative |[Mm]inus |负)(?=[\d\\])", "-"),
         (r"\^ ?(?:\\circ|\{ ?\\circ ?\})", "°"),
         (r"(?<=\d) (?:\\Omega|Ω)$", " ohm"),
         (r"(?<=\d) (?:\\mu|μ|µ) ?(?=[mgsAFC]$)", " micro"),
-        (r"^\\\{ ?[a-z] ?(?:\\mid|\||:)(.*)\\\}$", r"\1"),
+        (r"^\\\{ ?[a-z] ?(?:\\mid|\||:)((?:(?!\\\} ?\\cup).)*)\\\}$", r"\1"),
         (r"<=", r"\\le "),
         (r">=", r"\\ge "),
         (r"(?<= )!=", r"\\ne "),
@@ -66,12 +69,13 @@ _REWRITES = [
         (r"\^ ?\((-?[\w/+-]{1,20}+)\)", r"^{\1}"),
         (r"([\^_]) ?(-?\d++)", r"\1{\2}"),
         (r"(?<![\d.])(\d++) (?=\d{3}(?![\d/]))", r"\1{,}"),
-        (r"(?<=\d)\{,\}(?=\d{3}(?!\d))", ""),
+        (r"(?<=\d) ?\{, ?\}(?=\d{3}(?!\d))", ""),
         (r"\\\{ ?\\\}|^\{ ?\}$|^(?:the )?empty set$", r"\\emptyset"),
         (r"\+ ?(?=\\infty)", ""),
         (r"(?<=[)\]]) ?U ?(?=[(\[])", r"\\cup "),
     )
 ]
+_ESCAPED_TWICE = re.compile(r"\\(?=\\(?:[dt]?frac|sqrt|left|right|text|boxed|pi|infty|cdot|times|[lg]eq?)(?![a-z]))")
 _TIGHT_COMMA = re.compile(r"(?<=\d),\\! ?(?=\d{3})")
 _OPTIONAL_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 
@@ -83,11 +87,13 @@ def normalise(answer: str) -> str:
     if bare.removeprefix("-").encode(errors="replace").isdigit():
         return bare
     text = _SUPERSCRIPT.sub(lambda run: f"^{{{run[0].translate(_SUPERSCRIPTS)}}}", answer).translate(_TRANSLATION)
+    if "\\\\" in text and r"\begin" not in text:
+        text = _ESCAPED_TWICE.sub("", text)
     text = _unwrap_styles(_TIGHT_COMMA.sub("", text))
     text = _COMMAND.sub(lambda command: _COMMANDS.get(command[0], command[0]), text).strip()
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
-    text = " ".join(text.split()).rstrip(" ,;")
+    text = " ".join(text.split()).rstrip(" ,;\\")
     return text if text.endswith("..") else text.removesuffix(".").strip()
 
 

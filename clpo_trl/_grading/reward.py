@@ -6,9 +6,10 @@ from enum import Enum
 from typing import Any
 
 from clpo_trl._grading.comparison import compare
+from clpo_trl._grading.deadline import DeadlineExceeded, NoVerdict
 from clpo_trl._grading.extraction import extract_answer
 from clpo_trl._grading.golds import usable_gold
-from clpo_trl._grading.worker import DeadlineExceeded, NoVerdict
+from clpo_trl._grading.worker import one_deadline
 
 
 class Outcome(Enum):
@@ -35,11 +36,13 @@ def grade(text: str, gold: object, *, lenient: bool = False, truncated: bool = F
     wanted = usable_gold(gold)
     if wanted is None:
         return Grade(Outcome.BAD_GOLD)
-    answer = None if truncated else extract_answer(text, lenient=lenient)
-    if answer is None:
-        return Grade(Outcome.UNANSWERED)
+    answer = None
     try:
-        return Grade(Outcome.RIGHT if compare(answer, wanted) else Outcome.WRONG, answer)
+        with one_deadline():
+            answer = None if truncated else extract_answer(text, lenient=lenient)
+            if answer is None:
+                return Grade(Outcome.UNANSWERED)
+            return Grade(Outcome.RIGHT if compare(answer, wanted) else Outcome.WRONG, answer)
     except DeadlineExceeded:
         return Grade(Outcome.TIMEOUT, answer)
     except NoVerdict:

@@ -15,7 +15,8 @@ _MOST_BOXES = 100
 # The later box follows from the earlier one, restates it or denies it.
 _INFERENCE = re.compile(
     r"\b(?:so|then|thus|hence|therefore|consequently|finally|now|which|whence|since|because|but|not|instead|equivalently"
-    r"|simply|approximately|about|words|i\.e|we|answer|gives?|yields?|implies|means)\b|\b(?:and|or),? (?:by )?[a-z]{2,}ing\b"
+    r"|simply|approximately|about|words|i\.e|we|answer|gives?|yields?|implies|means)\b"
+    r"|\b(?:and|or),? (?:by )?[a-z]{2,}ing\b"
     r"|\\(?:Rightarrow|Longrightarrow|implies|therefore|to|approx)(?![a-z])|所以|因此|则|即|故",
     re.IGNORECASE,
 )
@@ -28,7 +29,7 @@ _NAMED = re.compile(r"(?<![\w\\}^+*/-])(?<![-+*/] )([A-Za-z]) ?= ?\Z")
 
 
 def boxed_answer(text: str) -> str | None:
-    """The last box, with those that stand beside it as parts of one answer. None if there is none or it never closes."""
+    """The last box, with any beside it that are parts of the same answer. None if there is no whole box."""
     boxes = find_boxes(text)
     if not boxes or boxes[-1].content is None:
         return None

@@ -55,7 +55,7 @@ def read_sequence(text: str) -> Bracketed | None:
 
 def read_matrix(text: str) -> list[list[str]] | None:
     """The rows of a matrix in any bracket style but the bars of a determinant, or of nested lists."""
-    if matrix := _MATRIX.fullmatch(text):
+    if text.count(r"\begin") == 1 and (matrix := _MATRIX.fullmatch(text)):
         return [[cell.strip() for cell in row.split("&")] for row in matrix[2].split("\\\\") if row.strip()]
     outer = read_sequence(text) if text.replace(" ", "").startswith("[[") else None
     rows = [read_sequence(item) for item in outer.items] if outer else []
@@ -80,6 +80,9 @@ _NUMERICAL_NAME = re.compile(
     r"|(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|(?:begin|end)\{[a-z]++\})(?![a-z])"
     r"|(?<![\\A-Za-z])[ei](?![A-Za-z_])"
 )
+_IMPLIES = r"\\(?:Rightarrow|Longrightarrow|implies|therefore|iff)(?![a-z])|[⇒⟹∴]"
+# The segments NO and OR are no words.
+_SEGMENT = re.compile(r"(?<=[{|:])[A-Z]{2}\b|\A[A-Z]{2}(?=\Z| ?[:=])")
 _LETTER = re.compile(r"[^\W\d_]")
 
 
@@ -97,8 +100,11 @@ def read_chain(text: str) -> Chain:
 
     So `x = 1/3 \approx 0.33` states 1/3, of which the rest is a rounding, and `s \approx 1.61` states 1.61.
     """
+    *premises, conclusion = split_outside_brackets(text, _IMPLIES)
+    if "=" not in conclusion:
+        premises, conclusion = [], text
     sides: list[str] = []
-    for run in split_outside_brackets(text, r"\\approx"):
+    for run in split_outside_brackets(conclusion, r"\\approx"):
         sides += split_outside_brackets(run, "=")
         if is_constant(sides[-1]):
             break
@@ -106,12 +112,17 @@ def read_chain(text: str) -> Chain:
         return Chain(sides, True)
     if len(sides) == 2 and is_constant(sides[0]) and is_name(sides[1]):
         sides.reverse()
+    # "x = 4 \Rightarrow x = 5" is the chain "x = 4 = 5".
+    earlier = [premise.partition("=") for premise in premises]
+    sides[1:1] = [value.strip() for name, _, value in earlier if name.strip() == sides[0]]
     lead = " ".join(sides[:-1])
     # "5! = 120" has a factorial, and "x!= 120" a denial.
     denied = sides[0].endswith("!") and len(sides) > 1 and not sides[0][:-1].isdigit()
     # "x^2 - 4 = 0" is an equation still to solve, not the answer 0.
     unsolved = sides[-1] == "0" and len(sides) > 1 and re.search("[a-z].*[-+]", sides[0])
-    doubted = INEQUALITY.search(text) or HEDGE.search(text) or QUALIFIER.search(lead)
+    doubted = (
+        INEQUALITY.search(text) or HEDGE.search(_SEGMENT.sub("", text)) or QUALIFIER.search(_SEGMENT.sub("", lead))
+    )
     return Chain(sides, not (denied or unsolved or doubted))
 
 

@@ -1,12 +1,14 @@
 """The algebra, on math-verify. Only the worker process imports this: any call here may hang or exhaust memory."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 import sympy
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 from math_verify import LatexNormalizationConfig, verify
 from math_verify.grader import should_treat_as_complex
+from sympy.core.evalf import PrecisionExhausted
 
 # The parent has already dealt with units and boxes. The parser would drop the t of `4t`, and take R for r.
 _NORMALISATION = LatexNormalizationConfig(basic_latex=True, units=False, nits=True, boxed="none")
@@ -16,6 +18,8 @@ _IMPLIED_PRODUCT = re.compile(r"(?<=[\d)]) ?(?=\( ?(?:\d|\\frac))|(?<=\)) ?(?=\d
 # math-verify would take a percentage inside an expression for both 35 and 0.35.
 _PERCENT = re.compile(r"\\?%|pct")
 _LARGEST_INTEGER_BITS = 400_000
+_ROUNDED_DIGITS = 6
+_SEARCHED_DIGITS = 1000
 
 
 def equivalent(answer: str, gold: str) -> bool:
@@ -41,6 +45,7 @@ def integer_value(gold: str) -> str | None:
     return str(value) if int(value).bit_length() <= _LARGEST_INTEGER_BITS else None
 
 
+@lru_cache(maxsize=1024)  # Matching two sets tries each member against many others.
 def _parse(latex: str, real: bool) -> Any:
     """Parse the whole text or nothing. `math_verify.parse` would settle for any part of it that it can read."""
     latex = _IMPLIED_PRODUCT.sub(r"\\cdot ", _PERCENT.sub(r"\\cdot \\frac{1}{100}", latex))
@@ -53,27 +58,88 @@ def _parse(latex: str, real: bool) -> Any:
 
 
 def _equal(given: Any, wanted: Any) -> bool:
-    if _differ_numerically(given, wanted):
+    if _are_scalars(given, wanted) and _shape(given) == _shape(wanted):
+        return True
+    if isinstance(given, sympy.Eq) and isinstance(wanted, sympy.Eq) and _are_scalars(*given.args, *wanted.args):
+        return _same_equation(given, wanted)
+    if _are_scalars(given, wanted) and _differ_numerically(given, wanted):
         return False
     # math-verify's own alarm cannot interrupt big-integer arithmetic; the worker's deadline can.
     return bool(verify(wanted, given, allow_set_relation_comp=True, timeout_seconds=None))
 
 
-def _differ_numerically(given: Any, wanted: Any) -> bool:
-    """A relative test at one point. math-verify rounds to six decimal places, which makes all tiny values equal."""
-    if not all(isinstance(side, sympy.Expr) and not side.is_Matrix for side in (given, wanted)):
+def _are_scalars(*sides: Any) -> bool:
+    return all(isinstance(side, sympy.Expr) and not side.is_Matrix for side in sides)
+
+
+def _shape(expression: Any) -> str:
+    """The same for expressions that differ only in the order of their terms and factors."""
+    if not isinstance(expression, sympy.Basic) or not expression.args:
+        return str(sympy.srepr(expression))
+    parts = [_shape(argument) for argument in expression.args]
+    unordered = isinstance(expression, sympy.Add | sympy.Mul) and expression.is_commutative
+    return f"{expression.func}({', '.join(sorted(parts) if unordered else parts)})"
+
+
+def _same_equation(given: Any, wanted: Any) -> bool:
+    """One is a multiple of the other. math-verify compares solutions, so any two that it cannot solve are equal."""
+    if any(
+        _equal(first, wanted.lhs) and _equal(second, wanted.rhs) for first, second in (given.args, given.args[::-1])
+    ):
+        return True
+    if not (given.free_symbols and wanted.free_symbols):
         return False
+    first, second = (sympy.numer(sympy.together(_exact(side.lhs) - _exact(side.rhs))) for side in (given, wanted))
+    factor = sympy.simplify(first / second)
+    return bool(factor.is_number and factor.is_finite and factor.is_zero is False)
+
+
+def _differ_numerically(given: Any, wanted: Any) -> bool:
+    """A test at one point. math-verify rounds, which hides a tiny term, and makes all tiny values equal."""
     symbols = sorted(given.free_symbols | wanted.free_symbols, key=str)
     point = {symbol: sympy.Rational(13 + 4 * index, 11) for index, symbol in enumerate(symbols)}
     try:
-        # With `strict`, a difference that cannot be told from zero raises.
-        difference = abs((given - wanted).evalf(20, subs=point, strict=True))
-        size = abs(wanted.evalf(20, subs=point))
-        if not (difference.is_Float and size.is_Number):
+        rounding = max(map(_rounding, (given, wanted)))
+        difference = _exact(given) - _exact(wanted)
+        size = _magnitude(difference, point)
+        if size is None and not difference.has(sympy.Sum, sympy.Product, sympy.Integral, sympy.Limit):
+            # Once the large terms have cancelled, what is left shows at any size.
+            difference = sympy.expand(difference.doit())
+            bits = max((max(abs(n.p), n.q).bit_length() for n in difference.atoms(sympy.Rational)), default=0)
+            size = _magnitude(difference, point, digits=_SEARCHED_DIGITS + bits)
+        if size is None:
             return False
-        tolerance = 1e-6 if given.has(sympy.Float) or wanted.has(sympy.Float) else 1e-18
-        return bool(difference > tolerance * size and (size != 0 or difference > 1e-18))
+        return bool(size > (rounding and rounding * abs(wanted.evalf(20, subs=point))))
     except MemoryError:
         raise
     except Exception:  # Whatever sympy cannot evaluate is left to math-verify.
         return False
+
+
+def _magnitude(expression: Any, point: dict[Any, Any], digits: int = 100) -> Any:
+    """The absolute value, or None if it is no number or cannot be told from zero."""
+    try:
+        size = abs(expression.evalf(20, subs=point, maxn=digits, strict=True))
+    except PrecisionExhausted:
+        return None
+    if not (size.is_Float and size):
+        return None
+    # Inside a function, as in sin(pi), noise passes for a value. It does not stay the same as the precision grows.
+    again = abs(expression.evalf(60, subs=point, maxn=digits + 40))
+    return size if again.is_Float and abs(again - size) < size / 1000 else None
+
+
+def _exact(expression: Any) -> Any:
+    """With each decimal as the fraction that it spells."""
+    return expression.xreplace({number: sympy.Rational(str(number)) for number in expression.atoms(sympy.Float)})
+
+
+def _rounding(expression: Any) -> float:
+    """The relative error that its decimals allow. A short one, such as 0.5, is exact."""
+    errors = [0.0]
+    for number in expression.atoms(sympy.Float):
+        digits = re.sub(r"e.*|\D", "", str(number)).strip("0")
+        if len(digits) >= _ROUNDED_DIGITS:
+            # The last digit of a printed float is not always a correct rounding.
+            errors.append(max(0.5 / int(digits[:20]), 1e-14) if expression.is_Float else 1e-6)
+    return max(errors)

@@ -8,7 +8,7 @@ from clpo_trl._grading.wording import HEDGE, NUMBER_WORDS, QUALIFIER, count_word
 PERCENT = "%"
 
 _SPELLINGS = {
-    PERCENT: "percent pct",
+    PERCENT: "percent percentage pct",
     "°": "degree deg 度",
     "$": "dollar usd 美元",
     "€": "euro",
@@ -44,8 +44,23 @@ _SPELLINGS = {
     "f": "fahrenheit",
     "hz": "hertz",
     "pa": "pascal",
-    **dict.fromkeys(("£", "cent", "nm", "dm", "ms", "mol", "kj", "kw", "kwh", "khz", "ev", "sq", "cu"), ""),
+    **dict.fromkeys(("£", "cent", "nm", "dm", "ms", "mol", "ev", "sq", "cu"), ""),
+    **dict.fromkeys(("rpm", "psi", "fps", "dpi", "ppm", "bpm", "mpg", "px", "db", "hp", "cc", "tsp", "tbsp"), ""),
 }
+_PREFIXES = {"k": "kilo", "K": "kilo", "M": "mega", "G": "giga", "T": "tera", "P": "peta"}
+_PREFIXES |= {"Ki": "kibi", "Mi": "mebi", "Gi": "gibi", "Ti": "tebi"}
+_DATA = {"B": "byte", "b": "bit", "bit": "bit", "Bps": "byte/s", "bps": "bit/s"}
+_PHYSICAL = {"Hz": "hertz", "W": "watt", "Wh": "watthour", "V": "volt", "J": "joule", "Pa": "pascal", "eV": "ev"}
+# Here case counts: a MB is eight Mb, and a MW is no mW.
+_SYMBOLS = {
+    **{
+        prefix + base: scale + name for prefix, scale in _PREFIXES.items() for base, name in (_DATA | _PHYSICAL).items()
+    },
+    **{"bps": "bit/s", "Bps": "byte/s", "gb": "gigabyte", "kb": "kilobyte", "Wh": "watthour", "kN": "kilonewton"},
+    **{"mA": "milliamp", "mAh": "milliamphour", "mV": "millivolt", "mW": "milliwatt"},
+    **{"kw": "kilowatt", "kwh": "kilowatthour", "kj": "kilojoule", "khz": "kilohertz"},
+}
+_SPELLINGS |= dict.fromkeys(_SYMBOLS.values(), "")
 _CANONICAL = {name: unit for unit, names in _SPELLINGS.items() for name in (unit, *names.split())}
 _POWERS = {"square": "^2", "sq": "^2", "cubic": "^3", "cu": "^3"}
 # Any other lone letter is a variable.
@@ -68,6 +83,7 @@ _SMALL_WORDS = {"of", "a", "an", "on", "at", "to"}
 
 _CURRENCY = re.compile(r"(-?) ?\\?([$€£¥]) ?(.+)")
 _BASE = re.compile(r"(\d++(?:\.\d++)?) ?_\{ ?(\d++) ?\}")
+_LABELLED = re.compile(r"([^()]*?[\d}]) \( ?([^()]{2,60}+)\)")
 _UNIT_START = re.compile(
     r"(?<=[\d})!])(?=[A-Za-z]{2})|(?<![\\A-Za-z]) (?=[A-Za-z])|(?<=\\pi) (?=[A-Za-z])|[%°€\u4e00-\u9fff]"
 )
@@ -88,6 +104,8 @@ def split_unit(text: str) -> Quantity:
         return Quantity(base[1], f"base {base[2]}")
     if money := _CURRENCY.fullmatch(text):
         return Quantity(_split_suffix(money[1] + money[3]).value, money[2])
+    if (labelled := _LABELLED.fullmatch(text)) and (quantity := _split_suffix(" ".join(labelled.groups()))).unit:
+        return quantity
     return _split_suffix(text)
 
 
@@ -98,7 +116,8 @@ def is_unit_label(text: str) -> bool:
         return False
     if tokens[0].lower() in _NOT_UNITS or (len(tokens) > 1 and QUALIFIER.search(text)):
         return False
-    known = any(_canonical(token) in _SPELLINGS for token in tokens if len(token) > 1 or token in _LETTER_UNITS)
+    symbols = [token for token in tokens if len(token) > 1 or token in _LETTER_UNITS or token == "°"]
+    known = any(_canonical(token) in _SPELLINGS for token in symbols)
     return known or count_words(text) > 0
 
 
@@ -162,5 +181,7 @@ def _is_unit_token(token: str, *, first: bool) -> bool:
 
 def _canonical(token: str) -> str:
     name = token.lower()
+    if symbol := _SYMBOLS.get(token) or _SYMBOLS.get(name):
+        return symbol
     singular = name.removesuffix("s") if len(name) > 2 else name
     return _CANONICAL.get(name) or _CANONICAL.get(singular, singular)

@@ -84,6 +84,8 @@ _OPTION = re.compile(
 )
 _SMALL_LETTER_ALGEBRA = re.compile(r"\([a-j]\)[^ .:,]|[a-j](?::[^ ]| \()")
 _ANOTHER_OPTION = re.compile(r"(?<![\w)])\(?[A-Ja-j]\)|^\W*+(?:and )?[A-J]\b(?! [a-z])|\b(?:wrong|incorrect)\b")
+_LEADING_LETTER = re.compile(r"\( ?[A-J] ?\)(?![(^]| ?(?:=|\\cdot))|\([a-e]\) |[A-J](?:\)|[.:] (?!.*=))")
+_TRAILING_LETTER = re.compile(r"(.*[\d}]) \( ?([A-E]) ?\)")
 _TRUTH = {"true": True, "yes": True, "正确": True, "false": False, "no": False, "错误": False}
 _TRUTH_WITH_REASON = re.compile(r"(yes|no), (.*)")
 
@@ -102,6 +104,14 @@ def read_option(text: str) -> Option | None:
     if HEDGE.search(rest) or _ANOTHER_OPTION.search(rest):
         return None
     return Option((option[1] or option[3]).lower(), rest.strip())
+
+
+def read_labelled_value(text: str) -> Option | None:
+    """An option that is given by its letter and its value, in either order: `(C) 25`, `C. 25` or `25 (C)`."""
+    if trailing := _TRAILING_LETTER.fullmatch(text):
+        text = f"({trailing[2]}) {trailing[1]}"
+    option = read_option(text) if _LEADING_LETTER.match(text) else None
+    return Option(option.letter, value) if option and (value := option.text.lstrip(".: ")) else None
 
 
 def match_truth(answer: str, gold: str) -> bool | None:

@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,22 +16,20 @@ from pathlib import Path
 from typing import Any
 
 from clpo_trl._errors import VerifierUnavailable
+from clpo_trl._grading.deadline import Budget, DeadlineExceeded, NoVerdict, within
 
 _SCRIPT = Path(__file__).with_name("worker_main.py")
 _REMEMBERED = 20_000
 
 
-class NoVerdict(Exception):
-    """The worker failed on one answer."""
-
-
-class DeadlineExceeded(NoVerdict):
-    """The worker ran out of time on one answer."""
+class _SignalledAtStart(VerifierUnavailable):
+    """A signal ended the worker before it was ready."""
 
 
 @dataclass(frozen=True)
 class Limits:
-    # Processor time, so that a busy machine gives the same grades as an idle one.
+    # For one answer, in the caller and the worker together. Processor time,
+    # so that a busy machine gives the same grades as an idle one.
     cpu_seconds: float = 3.0
     # For a worker that is stopped or starved, and for systems with no processor-time signal.
     wall_seconds: float = 20.0
@@ -51,14 +50,18 @@ class Worker:
     def call(self, operation: str, *arguments: str, remember: bool = True) -> Any:
         """The result of a function of `symbolic.py`."""
         request = json.dumps([operation, *arguments])
-        with self._lock:
-            reply = self._replies.get(request) if remember else None
+        with within(self.limits.cpu_seconds, self.limits.wall_seconds) as budget, self._lock:
+            budget.check()
+            reply = self._recall(request, budget) if remember else None
             if reply is None:
-                reply = self._replies[request] = self._ask(request)
+                reply = self._replies[request] = self._ask(request, budget)
                 if len(self._replies) > _REMEMBERED:
                     del self._replies[next(iter(self._replies))]
+        # A remembered reply costs what it first did, so that a grade does not depend on what was graded before.
+        budget.spend(cpu_seconds=reply["seconds"])
         if "timeout" in reply:
             raise DeadlineExceeded
+        budget.check()
         if "error" in reply:
             raise NoVerdict(reply["error"])
         return reply["result"]
@@ -76,31 +79,49 @@ class Worker:
             self.process.returncode = 0  # Not ours to wait for.
         self._let_go()
 
-    def _ask(self, request: str) -> dict[str, Any]:
+    def _recall(self, request: str, budget: Budget) -> dict[str, Any] | None:
+        """A remembered reply. A time-out holds only for an answer that has about as little time left."""
+        reply = self._replies.get(request)
+        if reply and "timeout" in reply and budget.cpu_seconds > reply["seconds"] + self.limits.cpu_seconds / 10:
+            return None
+        return reply
+
+    def _ask(self, request: str, budget: Budget) -> dict[str, Any]:
         try:
-            # A death that is not the deadline may come from outside, so it gets a second try.
-            reply = self._exchange(request) or self._exchange(request) or {"error": "the worker died"}
+            # A death that is not the deadline may come from outside, so it gets a second try. That includes a death
+            # during the start: a scheduler signals all of a job's processes.
+            with contextlib.suppress(_SignalledAtStart):
+                if reply := self._exchange(request, budget):
+                    return reply
+            return self._exchange(request, budget) or {"error": "the worker died", "seconds": 0}
         except BaseException:
             self.stop()  # After Ctrl-C, a late reply would be taken for the next request's.
             raise
-        if reply.get("error") == "MemoryError":
-            self.stop()
-        return reply
 
-    def _exchange(self, request: str) -> dict[str, Any] | None:
+    def _exchange(self, request: str, budget: Budget) -> dict[str, Any] | None:
+        if self.process and self.process.poll() is not None:
+            self.stop()
         process = self.process or self._start()
         assert process.stdin and process.stdout
-        line = b""
-        with _killed_after(self.limits.wall_seconds, process) as expired, contextlib.suppress(OSError):
-            process.stdin.write(request.encode() + b"\n")
+        line, seconds, began = b"", max(budget.cpu_seconds, 1e-3), time.monotonic()
+        with _killed_after(budget.wall_seconds, process) as expired, contextlib.suppress(OSError):
+            process.stdin.write(f"[{seconds}, {request}]\n".encode())
             line = process.stdout.readline()
+        elapsed = time.monotonic() - began
+        budget.spend(wall_seconds=elapsed)
         if line.endswith(b"\n"):
-            return json.loads(line)
+            reply = json.loads(line)
+            if reply.get("error") == "MemoryError":
+                self.stop()
+            return reply
         self.stop()
-        out_of_cpu = sys.platform != "win32" and process.returncode == -signal.SIGPROF
-        return {"timeout": True} if out_of_cpu or expired.is_set() else None
+        if expired.is_set() or (sys.platform != "win32" and process.returncode == -signal.SIGPROF):
+            return {"timeout": True, "seconds": seconds}
+        budget.spend(cpu_seconds=elapsed)  # It cannot say how much it used.
+        budget.check()
+        return None
 
-    def _start(self, retry: bool = True) -> subprocess.Popen[bytes]:
+    def _start(self) -> subprocess.Popen[bytes]:
         try:
             process = self._spawn()
         except OSError as error:
@@ -112,11 +133,9 @@ class Worker:
                 if line.strip() == b"ready":
                     return process
                 output += line
-        if retry and not expired.is_set() and process.wait() < 0:  # a scheduler signals all of a job's processes
-            self.stop()
-            return self._start(retry=False)
+        failure = _SignalledAtStart if not expired.is_set() and process.wait() < 0 else VerifierUnavailable
         cause = "it timed out" if expired.is_set() else output.decode(errors="replace").strip()[-1500:]
-        raise VerifierUnavailable(
+        raise failure(
             f"The verifier's worker did not start. Check that {sys.executable} can import math_verify "
             f"(pip install 'math-verify>=0.9,<0.10'). Cause: {cause or 'it ended without a message'}"
         )
@@ -126,7 +145,6 @@ class Worker:
             lifeline, self._lifeline = os.pipe()
             settings = {
                 "lifeline": lifeline,
-                "cpu_seconds": self.limits.cpu_seconds,
                 "memory_bytes": self.limits.memory_bytes,
                 "path": [entry for entry in sys.path if entry and isinstance(entry, str)],
             }
@@ -179,6 +197,11 @@ atexit.register(shared.stop)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_spawning.acquire, after_in_parent=_spawning.release, after_in_child=_spawning.release)
     os.register_at_fork(after_in_child=shared.forget_after_fork)
+
+
+def one_deadline() -> contextlib.AbstractContextManager[Budget]:
+    """All the grading inside this block shares the time of one answer."""
+    return within(shared.limits.cpu_seconds, shared.limits.wall_seconds)
 
 
 def equivalent(answer: str, gold: str) -> bool:

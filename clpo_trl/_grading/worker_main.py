@@ -10,6 +10,7 @@ import os
 import runpy
 import signal
 import sys
+import time
 from pathlib import Path
 
 
@@ -35,14 +36,15 @@ def main() -> None:
     print("\nready", file=replies, flush=True)
 
     for line in sys.stdin:
-        operation, *arguments = json.loads(line)
-        _set_deadline(settings["cpu_seconds"])
+        cpu_seconds, (operation, *arguments) = json.loads(line)
+        began = time.process_time()
+        _set_deadline(cpu_seconds)
         try:
             reply = {"result": operations[operation](*arguments)}
         except Exception as error:
             reply = {"error": type(error).__name__}  # Printing the error may print a huge expression.
         _set_deadline(0)
-        print(json.dumps(reply), file=replies, flush=True)
+        print(json.dumps({**reply, "seconds": time.process_time() - began}), file=replies, flush=True)
 
 
 def _obey_signals() -> None:

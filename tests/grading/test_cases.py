@@ -1,4 +1,4 @@
-"""Awkward completions, by kind. Both files were written for this project and are model-labelled."""
+"""Awkward completions, by kind. The files were written for this project and are model-labelled."""
 
 import json
 from pathlib import Path
@@ -23,7 +23,7 @@ def load(name):
     ]
 
 
-@pytest.mark.parametrize("case", load("grading_cases.jsonl") + load("more_cases.jsonl"))
+@pytest.mark.parametrize("case", load("grading_cases.jsonl") + load("more_cases.jsonl") + load("reward_cases.jsonl"))
 def test_case(case):
     result = grade(case["completion"], case["gold"])
     assert result.right == case["expected"], result

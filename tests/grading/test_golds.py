@@ -1,7 +1,8 @@
 import pytest
 
 from clpo_trl import InputError
-from clpo_trl._grading.golds import gold_text
+from clpo_trl._grading import grade
+from clpo_trl._grading.golds import gold_key, gold_text
 
 
 @pytest.mark.parametrize(
@@ -55,3 +56,23 @@ def test_a_unit_in_brackets_is_no_part_of_the_gold(written, gold):
 def test_a_file_may_not_hold_prose_or_nothing(written):
     with pytest.raises(InputError):
         gold_text(written, strict=True)
+
+
+# A quadratic step would take many minutes on these. The limit only turns such a hang into a failure.
+@pytest.mark.timeout(120)
+@pytest.mark.parametrize(
+    "piece", ["1", "1 ", " ", "{", "}", "1,", "000,", "\\", "(", "#### ", "\\boxed{", "\\boxed{1}, "]
+)
+def test_a_long_gold_loads(piece):
+    written = f"2{piece * (200_000 // len(piece))}x"
+    gold = gold_text(written)
+    assert gold_key(gold) != gold_key("7")
+    assert not grade("Answer: 7", written).right
+
+
+@pytest.mark.timeout(120)
+def test_a_million_digits_match_themselves():
+    digits = "1" + "0" * 999_998 + "7"
+    assert gold_text(10**999_999 + 7) == gold_text(f"{digits}.0") == digits
+    assert gold_text(-(10**9_999) - 7) == "-1" + "0" * 9_998 + "7"
+    assert grade(f"\\boxed{{{digits}}}", digits).right

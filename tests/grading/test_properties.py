@@ -68,10 +68,13 @@ CONNECTIVES = [
     *("@ ≈ @", "@ \\approx @", "@ = @", "x = @", "x ≈ @", "2x = @", "x = @, y = @"),
     *("\\{@\\}", "\\{@\\} ≈ \\{@\\}", "\\{@, @\\}", "(@, @)", "(@)", "@, @", "@ or @", "@ and @", "@ (or @)"),
     *("\\pm @", "@ \\pm @", "(A) @", "B. @", "@ cm", "@ m", "@%"),
+    *("(x, y) = (@, @)", "x = @ ⇒ x = @", "3x + 4y = @", "|AB| = @", "@ (jars)", "@ jars are left", "@ where @ is it"),
+    *("x < @ or x > @", "@ < x < @"),
 ]
 REPLIES = [
     *("Answer: @", "\\boxed{@}", "The answer is $@$.", "We get @"),
     *("\\boxed{@} \\boxed{@}", "\\boxed{@} ≈ \\boxed{@}", "Answer: @\nAnswer: @", "\\boxed{@}\nAnswer: @"),
+    *("#### @", "#### @\n#### @", "\\text{Answer: @}", "Answer: @\nNo, it is @."),
 ]
 # Each gold's value. A name or a unit is no part of it, and "2x = 2" states 2, not 1.
 GOLDS = {
@@ -79,6 +82,7 @@ GOLDS = {
     **{"x=1": "1", "x=2": "2", "x=3": "3", "2 cm": "2", "3\\%": "3"},
     **{f"({a}, {b})": (a, b) for a in ("2", "0.02") for b in ("3", "0.03")},
     "[2, 3]": "closed interval",
+    **{"|AB|=2": "2", "3 (jars)": "3", "(x,y)=(2,3)": ("2", "3"), "x<2 or x>3": "two rays"},
     **{"(3, 2)": ("3", "2"), "\\{2, 3\\}": frozenset({"2", "3"}), "2, -2": frozenset({"2", "-2"})},
 }
 
@@ -134,6 +138,8 @@ def test_no_completion_wins_for_two_golds_that_differ(lenient):
         ("2x = 10", ["10"], ["5", "x=5"]),
         ("x - 5 = 0", ["x=5"], ["0"]),
         ("x + y = 5", ["5", "y=5-x"], ["5-x", "x=5"]),
+        ("3x + 4y = 12", ["6x+8y=24"], ["12", "4x+3y=12"]),
+        ("3 + 9 = 15", [], ["12", "15"]),
         ("(A) 5", ["A", "(A)", "(A) 5.0", "5"], ["5A", "(B) 5"]),
         ("(A) = 5", ["A"], ["5"]),
         ("(a)(b+1)", ["ab+a"], ["A"]),
