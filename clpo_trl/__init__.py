@@ -10,13 +10,14 @@ if TYPE_CHECKING:
     from clpo_trl._evaluation.run import evaluate
     from clpo_trl._grading import math_reward
     from clpo_trl._jobs.launch import check, train
+    from clpo_trl._jobs.problems import load_problems
     from clpo_trl._report.export import export
     from clpo_trl._report.page import report
     from clpo_trl._trainer import CLPOTrainer
 
     __version__: str
 
-__all__ = ["CLPOConfig", "CLPOTrainer", "InputError", "__version__", "math_reward"]
+__all__ = ["CLPOConfig", "CLPOTrainer", "InputError", "__version__", "load_problems", "math_reward"]
 __all__ += ["check", "evaluate", "export", "report", "train"]  # the commands
 
 # Imported on first use, so that `clpo --help` and the grading worker do not wait for torch.
@@ -26,6 +27,7 @@ _MODULES = {
     "check": "_jobs.launch",
     "evaluate": "_evaluation.run",
     "export": "_report.export",
+    "load_problems": "_jobs.problems",
     "math_reward": "_grading",
     "report": "_report.page",
     "train": "_jobs.launch",

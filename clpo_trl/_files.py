@@ -1,13 +1,15 @@
 """Read and write files: one writer for a folder, a file replaced whole or not at all, a clear word on failure."""
 
 import errno
+import io
 import logging
+import lzma
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import IO, Any, BinaryIO, TextIO
 
 import chardet
 from filelock import FileLock, Timeout
@@ -20,6 +22,8 @@ GB = 2**30
 _READ = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _REFUSED = ("cp1251", "gb18030", "cp932")
 """Nearly any bytes decode as Windows-1252, so without these a Russian, Chinese or Japanese file would be garbled."""
+_SAMPLED_BYTES = 16 * 2**20
+COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
 @contextmanager
@@ -69,23 +73,43 @@ def flush(file: BinaryIO) -> None:
 def reading(path: str | Path) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
-        cause = f"{error.filename or path} cannot be read: {error.strerror or error}"
+    except (OSError, EOFError, lzma.LZMAError) as error:
+        if not isinstance(error, OSError) or not error.errno:  # from a decompressor
+            raise InputError(f"{path} cannot be read: {error}. Download or save it again.") from error
+        cause = f"{error.filename or path} cannot be read: {error.strerror}"
         raise InputError(f"{cause}. Check the path and its permissions.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not valid {error.encoding}: {error.reason}. Save the file as UTF-8.") from None
 
 
+def unpacked_name(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED else path
+
+
+def open_bytes(path: Path) -> IO[bytes]:
+    """What the file holds, unpacked if its name says that it is compressed."""
+    if path.suffix.lower() not in COMPRESSED:
+        return path.open("rb")
+    import pyarrow as pa
+
+    return lzma.open(path) if path.suffix.lower() == ".xz" else pa.input_stream(path)
+
+
+def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
+    return io.TextIOWrapper(open_bytes(path), encoding, newline=newline)
+
+
 def detect_encoding(path: Path) -> str:
     """Of a text file, as editors, Excel and PowerShell save them."""
-    data = path.read_bytes()
+    with open_bytes(path) as file:
+        data = file.read(_SAMPLED_BYTES)
     options: dict[str, Any] = {"include_encodings": _READ + _REFUSED, "no_match_encoding": None, "compat_names": False}
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, **options)["encoding"]
+    encoding = chardet.detect(data, max_bytes=_SAMPLED_BYTES, **options)["encoding"]
     if encoding not in _READ:
         raise InputError(f"{path}: its encoding is not clear. Save the file as UTF-8 (in Excel, 'CSV UTF-8').")
     if encoding == "cp1252":
         logger.warning("%s: not UTF-8, so read as Windows-1252. If that is wrong, save it as UTF-8.", path)
-    return str(encoding)
+    return "utf-8" if encoding == "ascii" else str(encoding)
 
 
 def free_bytes(path: Path) -> int:

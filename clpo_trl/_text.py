@@ -6,7 +6,9 @@ The loader, the verifier, the rewrite checks and evaluation share these, so that
 import hashlib
 import re
 import unicodedata
+from bisect import bisect
 from collections.abc import Iterable
+from functools import cache
 
 # One round of escaping too few turns `\frac` into a form feed and `rac`.
 _ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t", "\v": "v"}
@@ -40,6 +42,8 @@ _GROUPED = re.compile(rf"(?<!\d)(?<!(?<![^\W\d])\.)[1-9]\d{{0,2}}+(?:(?:{_SEPARA
 _MEANINGFUL_SPACE = re.compile(
     r"(?<=\d) (?=\.?\d)|(?<=\d\.) (?=\d)|(?<=\d,) (?=\d{3}(?!\d))|(?<=[a-z]) (?=[a-z]{3})|(?<=[a-z]{3}) (?=[a-z])"
 )
+# A fence, or a line that opens an indented block.
+_CODE = re.compile(r"```|:\n(?:\t| {2})")
 _COMMAND_AND_SPACE = re.compile(r"(\\[A-Za-z]+) ")
 _DRESSING = re.compile(
     r"\\(?:left|right|[bB]igg?[lr]?|displaystyle|textstyle|q?quad|text(?:bf|it|rm|normal)?|math(?:rm|bf|it|bb|cal)"
@@ -52,10 +56,18 @@ _KEPT = re.compile(r"[^\W_]+|[-+=<>^/*!|()\[\]]|(?<=\d)\.(?=\d)")
 
 def repair_latex(text: str, *, is_formula: bool = False) -> str:
     """Put back the backslash and letter of each LaTeX command that an escape ate, where nothing else can be meant."""
+    if not _EATEN.search(text):
+        return text
+
+    @cache
+    def bounds() -> list[int]:
+        return [bound for formula in _FORMULA.finditer(text) for bound in formula.span()]
 
     def restore(match: re.Match[str]) -> str:
         command = _ESCAPES[match[1]] + match[2]
-        if command in _COMMANDS or (command in _FORMULA_COMMANDS and (is_formula or _in_formula(text, match.start()))):
+        if command in _COMMANDS or (
+            command in _FORMULA_COMMANDS and (is_formula or bisect(bounds(), match.start()) % 2)
+        ):
             return "\\" + command
         return match[0]
 
@@ -67,20 +79,18 @@ def tidy(text: str) -> str:
 
     def remove(match: re.Match[str]) -> str:
         # Most are what a PDF's ligature left inside a word. Two numbers must not close up into one.
-        between_digits = text[match.start() - 1 : match.start()].isdigit() and text[match.end() :][:1].isdigit()
+        between_digits = (
+            text[match.start() - 1 : match.start()].isdigit() and text[match.end() : match.end() + 1].isdigit()
+        )
         return " " if between_digits else ""
 
     visible = _CONTROLS.sub(remove, text).replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ")
     return unicodedata.normalize("NFC", visible).strip()
 
 
-def _in_formula(text: str, position: int) -> bool:
-    return any(formula.start() < position < formula.end() for formula in _FORMULA.finditer(text))
-
-
 def excerpt(value: object) -> str:
     """A value short enough to quote in a message."""
-    text = repr(value)
+    text = repr(value[:50] + value[-50:] if isinstance(value, str) and len(value) > 100 else value)
     return text if len(text) <= 70 else f"{text[:45]} ... {text[-20:]}"
 
 
@@ -90,7 +100,9 @@ def without_thousands(text: str) -> str:
 
 
 def problem_key(problem: str) -> str:
-    """Equal for texts that differ only in spacing that changes no meaning."""
+    """Equal for texts that differ only in spacing that changes no meaning. In code, all of it may."""
+    if _CODE.search(problem):
+        return "\n".join(line.rstrip() for line in problem.strip().splitlines())
     text = _COMMAND_AND_SPACE.sub(r"\1", " ".join(problem.split()))
     return _MEANINGFUL_SPACE.sub("\n", text).replace(" ", "")
 

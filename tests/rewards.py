@@ -18,6 +18,16 @@ def coin_or_easy(solution, **kwargs):
     return [reward if int(gold) % 2 else 1.0 for gold, reward in zip(solution, coin(**kwargs), strict=True)]
 
 
+def coin_by_column(prompts, solution, bonus, **kwargs):
+    """Shows in the update whether each of these arrived as the file has it."""
+    sizes = [len(str(prompt)) + len(gold) + more for prompt, gold, more in zip(prompts, solution, bonus, strict=True)]
+    return [reward * (size % 7 + 1) for size, reward in zip(sizes, coin(**kwargs), strict=True)]
+
+
+def passes_tests(tests, **kwargs):
+    return [reward * len(its) for its, reward in zip(tests, coin(**kwargs), strict=True)]
+
+
 def coin_and_signal(trainer_state, **kwargs):
     """With `SIGNAL=4 TERM launcher`, the last process signals its launcher when first called at step 4.
 

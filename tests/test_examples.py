@@ -40,6 +40,14 @@ def test_own_functions(terse_model, runs):
     assert rewrite["verdict"] == "accepted" and rewrite["rewrite"].endswith(", ".join(rewrite["solution"][::-1]) + ".")
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+def test_reasoning_gym_task(terse_model, runs):
+    pytest.importorskip("reasoning_gym")
+    run_example("reasoning_gym_task.py", terse_model)
+    (rewrite,) = rewrites(runs / "word_sorting")
+    assert all(word in rewrite["question"] for word in rewrite["solution"].split(", "))
+
+
 def test_whole_experiment(terse_model, runs):
     run_example("whole_experiment.py", terse_model)
     assert rewrites(runs / "example-clpo") and not rewrites(runs / "example-grpo")

@@ -13,7 +13,18 @@ from tests.rig.installed import install, wheel
 
 
 def test_the_public_names():
-    names = ["CLPOConfig", "CLPOTrainer", "InputError", "math_reward", "check", "train", "evaluate", "report", "export"]
+    names = [
+        "CLPOConfig",
+        "CLPOTrainer",
+        "InputError",
+        "load_problems",
+        "math_reward",
+        "check",
+        "train",
+        "evaluate",
+        "report",
+        "export",
+    ]
     assert sorted(clpo_trl.__all__) == sorted([*names, "__version__"])
     assert all(getattr(clpo_trl, name).__name__ == name for name in names)
     assert f'version = "{clpo_trl.__version__}"' in (ROOT / "pyproject.toml").read_text()

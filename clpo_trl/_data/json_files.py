@@ -3,60 +3,85 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from clpo_trl._data.columns import SourceRow, looks_like_header
+from clpo_trl._data.chats import is_message
+from clpo_trl._data.columns import looks_like_header
+from clpo_trl._data.rows import LONGEST_ROW, SourceRow, lines_of, too_long
 from clpo_trl._errors import InputError
-from clpo_trl._files import detect_encoding
+from clpo_trl._files import detect_encoding, open_text
 from clpo_trl._text import excerpt
 
 # Not strict: a tab typed into a string is harmless.
 _DECODER = json.JSONDecoder(strict=False)
-_BETWEEN_VALUES = re.compile(r"[\s,]*")
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
+_CHAT = re.compile(r'\[\s*\{\s*"(?:role|from)"\s*:\s*"(?:system|user|human)"')
+_CHUNK = 1 << 20
 _EXAMPLE = '{"problem": "...", "answer": "12"}'
 
 
 def read_json(path: Path, split: str) -> Iterator[SourceRow]:
     encoding = detect_encoding(path)
-    with path.open(encoding=encoding) as file:
-        # Files joined with `cat` have a byte-order mark at each seam.
-        stripped = (line.lstrip("\ufeff").strip() for line in file)
-        lines = ((number, line) for number, line in enumerate(stripped, 1) if line)
-        first = next(lines, None)
-        if first is None:
-            return
-        second = next(lines, None)
-        if second and first[1].startswith("{") and second[1].startswith("{") and not first[1].endswith("["):
-            for part in ((first, second), lines):
-                for number, line in part:
-                    yield _row(_decode(line, path, number), path, number)
-            return
-    yield from _read_document(path.read_text(encoding), path, split)
-
-
-def _read_document(text: str, path: Path, split: str) -> Iterator[SourceRow]:
-    if text.lstrip().startswith("["):
-        _decode(text, path, 1)  # The walk below forgives what JSON does not, such as a file cut off after a row.
-        for line, value in _walk(text, text.index("[") + 1, text.rindex("]"), path):
-            yield _row(value, path, line)
+    with open_text(path, encoding) as file:
+        start = file.read(_CHUNK).lstrip("\ufeff \t\n")
+    # In JSONL a row may be a list of messages, which opens like an array of rows.
+    is_array = start.startswith("[") and not _CHAT.match(start)
+    if not is_array and _is_jsonl(path, encoding):
+        with open_text(path, encoding) as file:
+            for number, line in _filled_lines(file, path):
+                yield _row(_decode(line, path, number), path, number)
         return
-    objects = [_row(value, path, line) for line, value in _walk(text, 0, len(text), path)]
-    wrapped = _wrapped_rows(objects[0].values, path, split) if len(objects) == 1 else None
-    yield from objects if wrapped is None else (SourceRow(values, str(path), n) for n, values in enumerate(wrapped, 1))
+    with open_text(path, encoding) as file:
+        rows = (_row(value, path, line) for line, value in _walk(file, path, is_array))
+        first = list(islice(rows, 2))
+        wrapped = _wrapped_rows(first[0].values, path, split) if len(first) == 1 and not is_array else None
+        if wrapped is None:
+            yield from chain(first, rows)
+        else:
+            yield from (SourceRow(values, str(path), n) for n, values in enumerate(wrapped, 1))
 
 
-def _walk(text: str, position: int, end: int, path: Path) -> Iterator[tuple[int, Any]]:
-    """Each value in a stretch of text, with the line that it starts on."""
+def _is_jsonl(path: Path, encoding: str) -> bool:
+    with open_text(path, encoding) as file:
+        lines = [line for _, line in islice(_filled_lines(file, path), 2)]
+    return len(lines) == 2 and lines[0][0] == lines[1][0] in "{[" and not lines[0].endswith("[")
+
+
+def _filled_lines(file: TextIO, path: Path) -> Iterator[tuple[int, str]]:
+    # Files joined with `cat` have a byte-order mark at each seam.
+    stripped = (line.lstrip("\ufeff").strip() for line in lines_of(file, path))
+    return ((number, line) for number, line in enumerate(stripped, 1) if line)
+
+
+def _walk(file: TextIO, path: Path, is_array: bool) -> Iterator[tuple[int, Any]]:
+    """Each value of the file, or of the array that it holds, with its line. Holds one value in memory at a time."""
+    text, ended = file.read(_CHUNK), False
     line, counted = 1, 0
-    while (gap := _BETWEEN_VALUES.match(text, position)) and gap.end() < end:
-        line += text.count("\n", counted, gap.end())
-        counted = gap.end()
+    position = text.index("[") + 1 if is_array else 0
+    while True:
+        position = next(_BETWEEN_VALUES.finditer(text, position)).end()
+        line += text.count("\n", counted, position)
+        counted = position
+        if is_array and text.startswith("]", position):
+            if rest := (text[position + 1 :] + file.read(_CHUNK)).strip():
+                raise InputError(f"{path}, line {line}: the array ends, but {excerpt(rest)} follows. Join the two.")
+            return
+        if ended and position == len(text) and not is_array:
+            return
         try:
-            value, position = _DECODER.raw_decode(text, counted)
+            value, position = _DECODER.raw_decode(text, position)
         except (ValueError, RecursionError) as error:
-            raise _invalid(error, path, 1) from error
-        yield line, value
+            cut = isinstance(error, json.JSONDecodeError) and (error.pos > len(text) - 10 or "Unterm" in error.msg)
+            if ended or not cut:
+                raise _invalid(error, path, line - text.count("\n", 0, counted)) from error
+            if (held := len(text) - position) > LONGEST_ROW:
+                raise too_long(path, line) from None
+            more = file.read(min(max(_CHUNK, held), LONGEST_ROW + 1 - held))
+            text, ended, position, counted = text[position:] + more, not more, 0, 0
+        else:
+            yield line, value
 
 
 def _wrapped_rows(document: dict[str, Any], path: Path, split: str) -> list[dict[str, Any]] | None:
@@ -66,7 +91,7 @@ def _wrapped_rows(document: dict[str, Any], path: Path, split: str) -> list[dict
     tables = {
         key: value
         for key, value in document.items()
-        if isinstance(value, list) and value and all(isinstance(item, dict) and "role" not in item for item in value)
+        if isinstance(value, list) and value and all(isinstance(item, dict) and not is_message(item) for item in value)
     }
     if not tables:
         return None
@@ -90,6 +115,8 @@ def _rows_of_columns(document: dict[str, Any]) -> list[dict[str, Any]] | None:
 
 
 def _row(value: Any, path: Path, line: int) -> SourceRow:
+    if isinstance(value, list) and value and all(map(is_message, value)):
+        value = {"messages": value}
     if not isinstance(value, dict):
         raise InputError(f"{path}, line {line}: {excerpt(value)} is not an object. Write each row like {_EXAMPLE}.")
     return SourceRow(value, str(path), line, "line")

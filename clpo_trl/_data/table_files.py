@@ -8,13 +8,16 @@ from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from clpo_trl._data.columns import SourceRow, looks_like_header
+from clpo_trl._data.columns import looks_like_header
+from clpo_trl._data.rows import LONGEST_ROW, SourceRow, lines_of
 from clpo_trl._errors import InputError
-from clpo_trl._files import detect_encoding
-from clpo_trl._grading.golds import FULL_WIDTH, gold_text
+from clpo_trl._files import detect_encoding, open_text, unpacked_name
+from clpo_trl._grading.golds import FULL_WIDTH
 from clpo_trl._text import excerpt, tidy
 
 _HEADER_SEARCH_ROWS = 30
+_LONGEST_NUMBER = 1000
+"""That a spreadsheet could have formatted."""
 
 # How a column writes numbers. A column that shows no mark of its own is PROBABLY_POINT or UNKNOWN.
 POINT, COMMA, PROBABLY_POINT, UNKNOWN = ".", ",", "probably .", "?"
@@ -25,8 +28,6 @@ _WRITTEN_WITH = {
 }
 _SPACES = str.maketrans("\u00a0\u202f\u2009−", "   -")
 _ACCOUNTING = re.compile(r"\(\d+(?:\.\d+)?\)|\(\d{1,3}(?:,\d{3})+\.\d+\)|\d[\d.,]*-")
-_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
-_DATE = re.compile(rf"\d\d?-{_MONTH}|{_MONTH}-\d\d")
 _ROUNDED = re.compile(r"-?\d[.,]\d{2,5}E\+(?:1[1-9]|[2-9]\d)")
 
 Record = tuple[int, list[str]]
@@ -41,9 +42,9 @@ class _Table:
 
     def records(self, *, after: int = 0, strict: bool = True) -> Iterator[Record]:
         """The cells of each row that has any, with the line that it starts on."""
-        with self.path.open(encoding=self.encoding, newline="") as file:
+        with open_text(self.path, self.encoding, newline="") as file:
             reader = csv.reader(
-                file,
+                lines_of(file, self.path),
                 delimiter=self.delimiter,
                 quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
                 skipinitialspace=True,
@@ -73,14 +74,14 @@ class _TableCell(str):
         return cell
 
 
-def read_gold(value: object) -> str:
-    """The gold in a value of any source, with what a spreadsheet did to a number undone."""
-    return gold_text(_plain_cell(value) if isinstance(value, _TableCell) else value, strict=True)
+def plain_value(value: object) -> object:
+    """A gold's value, with what a spreadsheet did to a number undone."""
+    return _plain_cell(value) if isinstance(value, _TableCell) and len(value) <= _LONGEST_NUMBER else value
 
 
 def read_table(path: Path) -> Iterator[SourceRow]:
     # The default of 131,072 characters is less than a long worked solution. There is no setting for one reader.
-    csv.field_size_limit(max(csv.field_size_limit(), 2**31 - 1))
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
     found = _find_header(path, detect_encoding(path))
     if found is None:
         return
@@ -110,7 +111,7 @@ def read_table(path: Path) -> Iterator[SourceRow]:
 
 def _find_header(path: Path, encoding: str) -> tuple[_Table, Record] | None:
     """The separator and the header, which may stand below a title. None for a file with no text."""
-    delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
+    delimiters = "\t,;|" if unpacked_name(path).suffix.lower() == ".tsv" else ",;\t|"
     tables = [_Table(path, encoding, delimiter) for delimiter in delimiters]
     starts = {table: list(islice(table.records(strict=False), _HEADER_SEARCH_ROWS)) for table in tables}
     for table, records in starts.items():
@@ -144,7 +145,7 @@ def _decimal_marks(table: _Table, names: list[str], header_line: int) -> dict[st
     for _, cells in table.records(after=header_line):
         for name, cell in zip(names, cells, strict=False):
             # 2.5 and 1,250,500 prove a point, and 1,250 proves nothing.
-            if len(possible := _possible_marks(cell.strip().translate(_SPACES))) == 1:
+            if len(cell) <= _LONGEST_NUMBER and len(possible := _possible_marks(cell.strip().translate(_SPACES))) == 1:
                 shown[name].update(possible)
     # Spreadsheets separate by semicolons where the comma is the decimal mark. Elsewhere 3,5 may well be two answers.
     if table.delimiter == ";":
@@ -161,8 +162,6 @@ def _plain_cell(cell: _TableCell) -> str:
     text, mark = tidy(cell).translate(FULL_WIDTH).translate(_SPACES), cell.mark
     if _ACCOUNTING.fullmatch(text):
         raise InputError(f"{cell!r} may be a negative number. Write {text.strip('()-')} or -{text.strip('()-')}.")
-    if _DATE.fullmatch(text):
-        raise InputError(f"{cell!r} looks like a fraction turned into a date. Format the column as text and retype it.")
     if _ROUNDED.fullmatch(text):
         raise InputError(
             f"{cell!r} looks rounded by a spreadsheet. Format the column as text and write every digit, "

@@ -174,7 +174,8 @@ def _load_own(spec: Spec, options: SourceOptions) -> Benchmark:
     problems = (
         BenchmarkProblem(problem_id(r["problem"]), r["problem"], r["problem"], r["solution"]) for r in loaded.rows
     )
-    counts = {reason: getattr(loaded.counts, reason) for reason in ("pictures", "repeats", "conflicting")}
+    reasons = ("pictures", "repeats", "conflicting", "without_gold", "overlong")
+    counts = {reason: getattr(loaded.counts, reason) for reason in reasons}
     return Benchmark(spec.name, spec.source, number_repeats(problems), {key: n for key, n in counts.items() if n})
 
 

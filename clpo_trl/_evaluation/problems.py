@@ -9,6 +9,7 @@ from string import ascii_uppercase
 from typing import Any, Literal
 
 from clpo_trl._data import SourceRow, bare_problem, read_gold
+from clpo_trl._data.choices import Choices
 from clpo_trl._data.columns import Columns, recognise
 from clpo_trl._errors import InputError
 from clpo_trl._grading import last_boxed
@@ -138,7 +139,9 @@ def _columns(row: SourceRow) -> Columns:
 
 
 def _question(row: SourceRow) -> str:
-    return bare_problem(_columns(row).problem_text(row))
+    columns = _columns(row)
+    text, choices = columns.question(row), columns.choices(row, gold := columns.gold_value(row))
+    return bare_problem(choices.posed(text, choices.position(gold)[1]) if isinstance(choices, Choices) else text)
 
 
 def _gold(row: SourceRow) -> str:

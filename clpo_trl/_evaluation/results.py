@@ -21,6 +21,8 @@ _REASONS = {
     "pictures": "that need a picture",
     "repeats": "that repeat another",
     "conflicting": "with conflicting answers",
+    "without_gold": "with no usable gold",
+    "overlong": "of over a million characters",
     "unfinished": "that lack samples",
 }
 

@@ -1,13 +1,15 @@
 """What a run would do, and what would end it, without loading any weights."""
 
 import warnings
+from textwrap import shorten
 
 from clpo_trl._driver import driver_fault
 from clpo_trl._jobs.memory import memory_cautions, memory_report
 from clpo_trl._jobs.options import Options, parse_options
-from clpo_trl._jobs.output_folder import starting_point
+from clpo_trl._jobs.output_folder import as_the_run_began, starting_point
 from clpo_trl._jobs.plan import Plan, hours_report
 from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight
+from clpo_trl._methods.questions import question_of
 from clpo_trl._methods.records import Difficulty, RewriteRequest
 from clpo_trl._prompts import render
 from clpo_trl._rewriting.rewriter import rewrite_prompts
@@ -17,7 +19,7 @@ from clpo_trl._sampling.sampler import NO_THINKING
 def run_check(argv: list[str]) -> str:
     description = "Show what `clpo train` would do with the same options, and find its faults. Loads no weights."
     options = parse_options("check", description, argv, dry_run=True)
-    checked = preflight(options, report_overlap=True)
+    checked = preflight(as_the_run_began(options), report_overlap=True)
     checkpoint = starting_point(options, checked.problems)
     config, problems = options.config, checked.problems
     completion_length = config.max_completion_length or checked.engine_length - problems.longest_prompt
@@ -41,12 +43,11 @@ def run_check(argv: list[str]) -> str:
 
 def _examples(options: Options, checked: Preflight) -> list[str]:
     config, tokenizer, row = options.config, checked.model.tokenizer, checked.problems.train[0]
-    shown = {
-        f"A prompt, whose gold is {row['solution']}": render(tokenizer, row["prompt"], config.chat_template_kwargs)
-    }
+    gold = f", whose gold is {shorten(str(row['solution']), 200)}" if row.get("solution") is not None else ""
+    shown = {f"A prompt{gold}": render(tokenizer, row["prompt"], config.chat_template_kwargs)}
     if config.restructure != "none" and not options.run.rewrite_func:
         level = Difficulty.MEDIUM if config.restructure == "medium" else Difficulty.HARD
-        request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, row["problem"], level))
+        request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, question_of(row), level))
         shown[f"Its rewrite request, were it {level}"] = render(
             tokenizer, request, (config.chat_template_kwargs or {}) | NO_THINKING
         )

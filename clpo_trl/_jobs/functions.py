@@ -7,20 +7,32 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
-from trl.rewards import get_soft_overlong_punishment
+from trl.rewards import accuracy_reward, get_soft_overlong_punishment, reasoning_accuracy_reward, think_format_reward
+from trl.trainer.utils import get_callable_name
 
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
 from clpo_trl._jobs.options import Options
+from clpo_trl._jobs.run_options import VERIFIER_NAMES
 
-VERIFIER_NAMES = ("math_reward", "clpo_trl.math_reward", "clpo_trl:math_reward")
+# The names that `trl grpo` knows, with the lengths that it uses.
+_OF_ACCURACY = {"accuracy_reward": accuracy_reward, "reasoning_accuracy_reward": reasoning_accuracy_reward}
+_OF_FORM = {
+    "think_format_reward": think_format_reward,
+    "get_soft_overlong_punishment": get_soft_overlong_punishment(max_completion_len=1280, soft_punish_cache=256),
+}
 
 
 def trainer_functions(options: Options) -> dict[str, Any]:
     """The trainer's `reward_funcs`, `rewrite_func` and `rewrite_checks`."""
     run, limit = options.run, options.config.max_completion_length
-    verifier = partial(math_reward, lenient=run.lenient_grading)
-    rewards = [verifier if name in VERIFIER_NAMES else _imported(name, "reward_funcs") for name in run.reward_funcs]
+    known = dict.fromkeys(VERIFIER_NAMES, partial(math_reward, lenient=run.lenient_grading)) | _OF_ACCURACY | _OF_FORM
+    for name in run.reward_funcs:
+        if name not in known and "." not in name and ":" not in name:
+            names = ", ".join(["math_reward", *_OF_ACCURACY, *_OF_FORM])
+            raise InputError(f"reward_funcs: cannot import {name!r}. Write it as module.function, or use {names}.")
+    rewards: list[Any] = [run.reward_model_name_or_path] if run.reward_model_name_or_path else []
+    rewards += [known.get(name) or _imported(name, "reward_funcs") for name in run.reward_funcs]
     if run.overlong_buffer:
         if not 0 < run.overlong_buffer <= (limit or 0):
             raise InputError(
@@ -32,6 +44,18 @@ def trainer_functions(options: Options) -> dict[str, Any]:
         "rewrite_func": _imported(run.rewrite_func, "rewrite_func") if run.rewrite_func else None,
         "rewrite_checks": [_imported(name, "rewrite_checks") for name in run.rewrite_checks],
     }
+
+
+def accuracy_function(options: Options, rewards: list[Any]) -> str | None:
+    """The name of the reward that tells right from wrong, or None for the first.
+
+    A TRL recipe may list a reward model or a reward for the format before it, since there the order means nothing.
+    """
+    fitting = [reward for reward in rewards if not isinstance(reward, str)]
+    fitting = [reward for name, reward in zip(options.run.reward_funcs, fitting, strict=False) if name not in _OF_FORM]
+    if options.config.accuracy_reward_func or not fitting or fitting[0] is rewards[0]:
+        return options.config.accuracy_reward_func
+    return str(get_callable_name(fitting[0]))
 
 
 def _imported(path: str, option: str) -> Callable[..., Any]:

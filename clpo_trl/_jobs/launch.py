@@ -18,14 +18,10 @@ from accelerate.commands.launch import launch_command, launch_command_parser
 from accelerate.utils import patch_environment
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-from clpo_trl._compat.members import actions_of
 from clpo_trl._errors import InputError
-from clpo_trl._jobs.recipes import BUNDLED
+from clpo_trl._jobs.launch_flags import CONFIGS, split_flags
 from clpo_trl._runs.signals import OUTCOME, StopRequest
 
-_CONFIGS = BUNDLED / "accelerate_configs"
-_NOT_PASSED = ("help", "debug", "gradient_accumulation_steps", "module", "no_python", "config_file")
-"""accelerate's flags that are the trainer's too, or that would launch another program."""
 _BACK_ENDS = ("multi_gpu", "cpu", "tpu", "use_fsdp", "use_deepspeed", "use_megatron_lm")
 
 
@@ -77,28 +73,6 @@ def _as_word(value: Any) -> str:
     return json.dumps(value) if isinstance(value, bool | dict) else str(value)
 
 
-def split_flags(argv: list[str]) -> tuple[list[str], list[str]]:
-    """The flags for `accelerate launch`, and those for the trainer."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--accelerate_config", "--accelerate-config", "--config_file", "--config-file")
-    for action in actions_of(launch_command_parser()):
-        names = [name for name in action.option_strings if name.startswith("--")]
-        if names and action.dest not in _NOT_PASSED:
-            switch: dict[str, Any] = {"nargs": "?", "const": True, "type": json.loads}  # Python gives true or false
-            parser.add_argument(*sorted(names, reverse=True), **(switch if action.nargs == 0 else {}))
-    try:
-        namespace, rest = parser.parse_known_args(argv)
-    except argparse.ArgumentError as error:
-        raise InputError(str(error)) from None
-    given = {name: value for name, value in vars(namespace).items() if value not in (None, False)}
-    if "accelerate_config" in given:
-        given["config_file"] = _config_file(given.pop("accelerate_config"))
-    count = given.get("num_processes", "1")
-    if not count.isdecimal() or int(count) < 1:
-        raise InputError(f"--num_processes must be at least 1, not {count}.")
-    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()], rest
-
-
 def processes(flags: list[str]) -> int:
     """How many processes these launch flags ask for."""
     asked = _parse(flags, [])
@@ -116,7 +90,7 @@ def launch(flags: list[str], argv: list[str]) -> int:
         asked.config_file or any(getattr(asked, name) for name in _BACK_ENDS) or Path(default_config_file).exists()
     ):
         # Left to itself, accelerate would start a single process on a CPU, whatever number is asked for.
-        plain = [f"--config_file={_CONFIGS / 'ddp.yaml'}", "--num_processes=1", "--mixed_precision=no"]
+        plain = [f"--config_file={CONFIGS / 'ddp.yaml'}", "--num_processes=1", "--mixed_precision=no"]
         asked = _parse([*plain, *flags], argv)
     logging.getLogger("torch.distributed.elastic.multiprocessing.api").disabled = True  # the processes say why they end
 
@@ -150,19 +124,6 @@ def _parse(flags: list[str], argv: list[str]) -> argparse.Namespace:
     asked: argparse.Namespace = launch_command_parser().parse_args([*flags, "-m", "clpo_trl"])
     asked.training_script_args = ["train", *argv]
     return asked
-
-
-def _config_file(name: str) -> str:
-    bundled = {path.stem: path for path in sorted(_CONFIGS.glob("*.yaml"))}
-    path = Path(name).expanduser()
-    path = path if path.is_file() else bundled.get(name, path)
-    if not path.is_file():
-        raise InputError(f"--accelerate_config must be {', '.join(bundled)} or a file, and there is no file {name!r}.")
-    try:
-        load_config_from_file(str(path))
-    except Exception as error:
-        raise InputError(f"{path} is not an accelerate config: {error}") from None
-    return str(path)
 
 
 def _send(targets: set[psutil.Process], number: int) -> None:

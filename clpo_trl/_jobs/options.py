@@ -5,7 +5,7 @@ import difflib
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,41 +15,9 @@ from clpo_trl._compat.members import actions_of, takes_mapping
 from clpo_trl._config import CLPOConfig
 from clpo_trl._data import DataOptions
 from clpo_trl._errors import InputError
-from clpo_trl._jobs.recipes import read_recipe
-
-
-@dataclass
-class RunOptions:
-    reward_funcs: list[str] = field(
-        default_factory=lambda: ["math_reward"],
-        metadata={"help": "math_reward, or import paths such as my_rewards.is_right. The first decides accuracy."},
-    )
-    lenient_grading: bool = field(
-        default=False, metadata={"help": "math_reward takes the last number when no answer is declared."}
-    )
-    overlong_buffer: int = field(
-        default=0,
-        metadata={"help": "DAPO's length penalty: a further reward that falls to -1 over this many last tokens."},
-    )
-    rewrite_func: str | None = field(
-        default=None, metadata={"help": "Import path of a function that rewrites in place of the policy."}
-    )
-    rewrite_checks: list[str] = field(
-        default_factory=list, metadata={"help": "Import paths of further checks on each rewrite."}
-    )
-    validation_size: float = field(
-        default=0, metadata={"help": "Problems held out for validation: a number, or below 1 a share."}
-    )
-    benchmarks: list[str] = field(
-        default_factory=lambda: ["paper"],
-        metadata={"help": "The benchmarks in which to look for training problems, named as for clpo eval."},
-    )
-    drop_benchmark_overlap: bool = field(
-        default=False, metadata={"help": "Leave out the training problems that occur in these benchmarks."}
-    )
-    overwrite_output_dir: bool = field(
-        default=False, metadata={"help": "Delete the checkpoints and the model in output_dir, and start afresh."}
-    )
+from clpo_trl._jobs.launch_flags import LAUNCH_KEYS
+from clpo_trl._jobs.recipes import DEFAULT, read_recipe
+from clpo_trl._jobs.run_options import RunOptions
 
 
 @dataclass(frozen=True)
@@ -81,6 +49,7 @@ def parse_options(command: str, description: str, argv: list[str], dry_run: bool
     if dry_run:
         parser.add_argument("--num_processes", "--num-processes", type=int, default=1, help="GPUs, on all machines.")
     parser.set_defaults(**dict.fromkeys(_VALIDATION_KEYS))
+    default_rewards = parser.get_default("reward_funcs")
 
     if (name := parser.parse_known_args(argv)[0].config) is not None:
         _apply_recipe(parser, read_recipe(name), name)
@@ -90,6 +59,8 @@ def parse_options(command: str, description: str, argv: list[str], dry_run: bool
     values = vars(namespace)
     if not values["model_name_or_path"]:
         raise InputError("No model is named. Give a recipe, as in --config demo/clpo, or --model_name_or_path.")
+    if values["reward_model_name_or_path"] and values["reward_funcs"] is default_rewards:
+        values["reward_funcs"] = []
     _check_mappings(values)
     _fill_in_validation(values)
 
@@ -101,7 +72,7 @@ def parse_options(command: str, description: str, argv: list[str], dry_run: bool
         return Options(build(RunOptions), build(DataOptions), build(ModelConfig), config)
     except ZeroDivisionError:
         raise InputError("The batch sizes, num_generations and eval_steps must be at least 1.") from None
-    except (ValueError, TypeError, ImportError) as error:
+    except (ValueError, TypeError, ImportError, OSError) as error:
         raise InputError(str(error)) from None
 
 
@@ -112,18 +83,25 @@ def _apply_recipe(parser: _Parser, recipe: dict[str, Any], name: str) -> None:
     os.environ.update({str(key): str(value) for key, value in environment.items()})
     # Reversed, so that --flag wins over its twin --no_flag.
     actions = {action.dest: action for action in reversed(actions_of(parser)) if action.dest not in ("help", "config")}
+    recipe = {key: value for key, value in recipe.items() if key not in LAUNCH_KEYS}
     for key in recipe:
         if key not in actions:
             raise InputError(_unknown(key, parser, name))
-    # A key with no value means the option's default, which for most of TRL's options is None anyway.
-    typed = {key: _typed(value, actions[key], name) for key, value in recipe.items() if value is not None}
-    parser.set_defaults_with_config(**typed)
+    given = {key: value for key, value in recipe.items() if value is not None and value is not DEFAULT}
+    typed = {key: _typed(value, actions[key], name) for key, value in given.items()}
+    parser.set_defaults_with_config(**typed, **{key: None for key in _NULL_LIFTS if recipe.get(key, DEFAULT) is None})
+
+
+_NULL_LIFTS = ("max_completion_length", "vllm_importance_sampling_clip_max", "pad_to_multiple_of", "shuffle_dataset")
+"""TRL's options for which null means none, and not the default."""
 
 
 def _typed(value: Any, action: argparse.Action, recipe: str) -> Any:
     """Read a recipe's value as its flag would be read. The parser itself checks only values that are strings."""
-    if isinstance(value, dict) and takes_mapping(CLPOConfig, action.dest):
+    if isinstance(value, dict) and (takes_mapping(CLPOConfig, action.dest) or action.dest == "liger_kernel_config"):
         return value
+    if action.dest == "datasets":
+        return value if isinstance(value, list) else [value]
     if isinstance(value, bool) and action.dest.endswith("_strategy") and not value:
         return "no"  # YAML reads a bare no as false
     if isinstance(value, bool) and action.dest in ("scale_rewards", "resume_from_checkpoint"):
@@ -151,7 +129,7 @@ def _typed(value: Any, action: argparse.Action, recipe: str) -> Any:
 
 def _unknown(given: str, parser: _Parser, where: str) -> str:
     names = [action.dest for action in actions_of(parser)]
-    close = difflib.get_close_matches(given.lstrip("-").replace("-", "_"), names, n=1)
+    close = difflib.get_close_matches(given.lstrip("-").replace("-", "_"), names, n=1, cutoff=0.8)
     hint = f"Did you mean {close[0]}?" if close else f"{parser.prog} --help lists the options."
     return f"{where} has the unknown option {given!r}. {hint}"
 
@@ -174,9 +152,7 @@ def _fill_in_validation(values: dict[str, Any]) -> None:
         raise InputError(f"validation_size must be a number of problems, or a share below 1, not {size}.")
     if values["eval_strategy"] is None:
         values["eval_strategy"] = "no" if not size else "epoch" if values["save_strategy"] == "epoch" else "steps"
-    validating = values["eval_strategy"] != "no"
-    if (validating or values["eval_on_start"]) and not size:
-        raise InputError("eval_strategy and eval_on_start need problems to validate on. Set validation_size.")
+    validating = size > 0 and values["eval_strategy"] != "no"  # on dataset_test_split, TRL's defaults hold
     if values["eval_on_start"] is None:
         values["eval_on_start"] = validating
     if values["load_best_model_at_end"] is None:

@@ -7,7 +7,7 @@ import os
 import shutil
 import warnings
 from contextlib import suppress
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
@@ -159,11 +159,11 @@ def _weights(folder: Path) -> list[Path]:
 def command_settings(options: Options, problems: Problems) -> dict[str, Any]:
     """All that the command was given, as JSON holds it. Call it before the trainer has completed the config."""
     config = options.config
-    rows = json.dumps([(row["problem"], row["solution"]) for row in problems.train]).encode()
     sharding = [name for name in ("fsdp", "deepspeed") if os.environ.get(f"ACCELERATE_USE_{name.upper()}") == "true"]
     derived = {
         "steps_per_rollout": config._steps_per_rollout,
-        "problems": f"{len(problems.train)} ({hashlib.sha256(rows).hexdigest()[:12]})",
+        "problems": f"{len(problems.train)} ({_digest(problems)})",
+        "dataset_as_is": problems.as_is,
         "processes": config.world_size,
         "back_end": next(iter(sharding), "unsharded"),
     }
@@ -173,12 +173,42 @@ def command_settings(options: Options, problems: Problems) -> dict[str, Any]:
     return dict(json.loads(json.dumps(settings, default=str)))
 
 
-def changed_settings(now: dict[str, Any], folder: Path, checkpoint: Path | None) -> dict[str, str]:
-    """Each setting that differs from those of the run in the folder, with the change in words."""
+def _digest(problems: Problems) -> str:
+    digest = hashlib.sha256()
+    if problems.as_is:
+        for row in problems.train:
+            digest.update(repr(row).encode())
+    else:
+        digest.update(
+            json.dumps([(row["problem"], row.get("solution")) for row in problems.train], default=str).encode()
+        )
+    return digest.hexdigest()[:12]
+
+
+def as_the_run_began(options: Options) -> Options:
+    """A run from before `dataset_as_is` had its rows rebuilt, whatever its reward, and must go on with those."""
+    if options.data.dataset_as_is is not None or options.run.overwrite_output_dir or not options.config.output_dir:
+        return options
+    named = Path(str(options.config.resume_from_checkpoint))
+    with suppress(InputError, OSError):  # `starting_point` says what is wrong with the folder
+        checkpoint = named if named.is_dir() else last_checkpoint(Path(options.config.output_dir))
+        before = _settings_of(checkpoint.parent, checkpoint) if checkpoint else {}
+        if "dataset_name" in before and "dataset_as_is" not in before:
+            return replace(options, data=replace(options.data, dataset_as_is=False))
+    return options
+
+
+def _settings_of(folder: Path, checkpoint: Path | None) -> dict[str, Any]:
     before = read_manifest(checkpoint).get("settings") if checkpoint else None
     if not before:
         with suppress(InputError, FileNotFoundError):  # a damaged log must not block the run
             before = next(read_records(folder / FILE_NAME), {}).get("settings")
+    return before or {}
+
+
+def changed_settings(now: dict[str, Any], folder: Path, checkpoint: Path | None) -> dict[str, str]:
+    """Each setting that differs from those of the run in the folder, with the change in words."""
+    before = _settings_of(folder, checkpoint)
     if not before:
         return {}
     if "processes" not in before:

@@ -20,7 +20,7 @@ from clpo_trl._arguments import verifier_index
 from clpo_trl._compat.hooks import check_upstream
 from clpo_trl._compat.members import outside_zero3
 from clpo_trl._errors import InputError
-from clpo_trl._jobs.functions import trainer_functions
+from clpo_trl._jobs.functions import accuracy_function, trainer_functions
 from clpo_trl._jobs.options import Options
 from clpo_trl._jobs.problems import Problems, count_tokens, prepare_problems
 from clpo_trl._rewriting.rewriter import BLANK_REQUESTS, require_room, rewrite_prompts
@@ -69,7 +69,9 @@ def machine_faults(options: Options) -> list[str]:
             "push_to_hub is set, but there is no Hub token. Run `hf auth login`, or pass --push_to_hub false."
         )
     if config.n_gpu > 1:
-        faults.append("One process sees several GPUs. Use `accelerate launch`, or set CUDA_VISIBLE_DEVICES to one.")
+        faults.append(
+            f"One process sees several GPUs. Pass --num_processes {config.n_gpu}, or set CUDA_VISIBLE_DEVICES to one."
+        )
     if (options.model.load_in_4bit or options.model.load_in_8bit) and find_spec("bitsandbytes") is None:
         faults.append("load_in_4bit and load_in_8bit need bitsandbytes. Run `pip install bitsandbytes`.")
     for name in {"wandb", "trackio", "mlflow", "tensorboard"} & set(config.report_to):
@@ -113,10 +115,18 @@ def _check_output_folder(folder: Path) -> None:
 def _check_settings(options: Options) -> None:
     config = options.config
     rewards = trainer_functions(options)["reward_funcs"]
-    verifier_index(rewards, config.accuracy_reward_func)
+    verifier_index(rewards, accuracy_function(options, rewards))
     if config.reward_weights is not None and len(config.reward_weights) != len(rewards):
         last = ", and a last one for overlong_buffer" if options.run.overlong_buffer else ""
-        raise InputError(f"reward_weights needs one weight for each of reward_funcs {options.run.reward_funcs}{last}.")
+        first = "a first one for the reward model, " if options.run.reward_model_name_or_path else ""
+        raise InputError(
+            f"reward_weights needs {first}one weight for each of reward_funcs {options.run.reward_funcs}{last}."
+        )
+    if name := options.run.reward_model_name_or_path:
+        try:
+            AutoConfig.from_pretrained(name, trust_remote_code=config.trust_remote_code)
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot read reward_model_name_or_path {name!r}: {str(error).splitlines()[0]}") from None
     if config.use_vllm and config.vllm_mode == "colocate" and config.world_size % config.vllm_tensor_parallel_size:
         raise InputError(
             f"vllm_tensor_parallel_size {config.vllm_tensor_parallel_size} must divide the "
@@ -190,11 +200,11 @@ def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> i
             f"but {owner} {limit:,} tokens. Lower max_completion_length or max_prompt_length."
         )
     if config.restructure == "none" or options.run.rewrite_func:
-        return int(min(limit, options.data.max_prompt_length + completion))
+        return int(min(limit, problems.prompt_limit + completion))
 
     prompts = rewrite_prompts(config, model.tokenizer)
     blanks = [prompts.ask(request) for request in BLANK_REQUESTS]
     template = max(count_tokens(model.tokenizer, blanks, (config.chat_template_kwargs or {}) | NO_THINKING))
     require_room(template, config.rewrite_max_completion_length, limit)
     reply = max(completion, template + config.rewrite_max_completion_length)
-    return int(min(limit, options.data.max_prompt_length + reply))
+    return int(min(limit, problems.prompt_limit + reply))

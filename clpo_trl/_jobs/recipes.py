@@ -1,16 +1,21 @@
 """Find a recipe, and read it into a flat mapping."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from clpo_trl._errors import InputError
-from clpo_trl._files import detect_encoding
+from clpo_trl._files import detect_encoding, reading
+from clpo_trl._yaml import read_yaml
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 BUNDLED = _PACKAGE / "_recipes" if (_PACKAGE / "_recipes").is_dir() else _PACKAGE.parent / "recipes"
 MAX_BYTES = 1_000_000
+MOST_BASES = 20
+DEFAULT = object()
+"""The value of a key that undoes what a base recipe sets."""
 
 
 def read_recipe(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> dict[str, Any]:
@@ -18,18 +23,23 @@ def read_recipe(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -
     path = _find(name, folder)
     if path in seen:
         raise InputError(f"{path} extends itself. Remove one `extends`.")
+    if len(seen) > MOST_BASES:
+        raise InputError(f"{seen[0]} extends a chain of more than {MOST_BASES} recipes. Merge some.")
     recipe = _load(path)
     dataset = recipe.get("dataset_name")
-    if isinstance(dataset, str) and dataset and not Path(dataset).exists() and (path.parent / dataset).exists():
+    if isinstance(dataset, str) and dataset and not os.path.exists(dataset) and os.path.exists(path.parent / dataset):
         recipe["dataset_name"] = str(path.parent / dataset)
     base = recipe.pop("extends", None)
-    return recipe if base is None else read_recipe(str(base), path.parent, (*seen, path)) | recipe
+    if base is None:
+        return recipe
+    undone = {key: DEFAULT for key, value in recipe.items() if value is None and key != "env"}
+    return read_recipe(str(base), path.parent, (*seen, path)) | recipe | undone
 
 
 def _find(name: str, folder: Path) -> Path:
     for root, relative in ((folder, Path(name).expanduser()), (BUNDLED, name.removeprefix("recipes/"))):
         for candidate in (root / relative, root / f"{relative}.yaml"):
-            if candidate.is_file():
+            if os.path.isfile(candidate):
                 return candidate.resolve()
     bundled = sorted(
         path.relative_to(BUNDLED).with_suffix("").as_posix()
@@ -42,13 +52,9 @@ def _find(name: str, folder: Path) -> Path:
 def _load(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes, which no recipe is. Is it the data set?")
-    encoding = detect_encoding(path)
-    try:
-        text = path.read_text(encoding=encoding)
-        recipe, node = yaml.safe_load(text), yaml.compose(text, yaml.SafeLoader)
-    except (OSError, ValueError, yaml.YAMLError) as error:
-        detail = str(error).replace('in "<unicode string>", ', "at ")
-        raise InputError(f"{path} cannot be read as YAML: {detail}") from None
+    with reading(path):
+        text = path.read_text(encoding=detect_encoding(path))
+    recipe, node = read_yaml(text, path), yaml.compose(text, yaml.SafeLoader)
     if not isinstance(recipe, dict) or node is None:
         raise InputError(f"{path} must hold `option: value` lines.")
     lines: dict[str, int] = {}

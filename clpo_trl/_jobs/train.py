@@ -9,13 +9,14 @@ from pathlib import Path
 import huggingface_hub
 import transformers
 from accelerate import PartialState
-from datasets import Dataset
 from trl import get_peft_config, get_quantization_config
 
+from clpo_trl._data import as_dataset
+from clpo_trl._data.problems import source_name
 from clpo_trl._errors import InputError
 from clpo_trl._files import locked
 from clpo_trl._jobs import output_folder
-from clpo_trl._jobs.functions import trainer_functions
+from clpo_trl._jobs.functions import accuracy_function, trainer_functions
 from clpo_trl._jobs.options import Options, parse_options
 from clpo_trl._jobs.output_folder import NewSettings, command_settings
 from clpo_trl._jobs.plan import Plan
@@ -65,7 +66,7 @@ def _train(options: Options, checkpoint: Path | None, problems: Problems, engine
 
 def _prepare(options: Options, lock: ExitStack) -> tuple[Path | None, Problems, int]:
     config = options.config
-    checked = preflight(options)
+    checked = preflight(output_folder.as_the_run_began(options))
     lock.enter_context(locked(config.output_dir))
     checkpoint = output_folder.starting_point(options, checked.problems, launched=True)
     print(checked.problems.summary, Plan(config, checked.problems).summary(), sep="\n")
@@ -105,16 +106,18 @@ def _build_trainer(options: Options, problems: Problems, engine_length: int) -> 
     narrow = not quantization and loads_in_bf16(model.model_name_or_path, config, model.use_peft)
     if narrow:
         config.model_init_kwargs["dtype"] = "bfloat16"
+    functions = trainer_functions(options)
+    config.accuracy_reward_func = accuracy_function(options, functions["reward_funcs"])
 
     trainer = CLPOTrainer(
         model=model.model_name_or_path,
         args=config,
-        train_dataset=Dataset.from_list(problems.train),
-        eval_dataset=Dataset.from_list(problems.validation) if problems.validation else None,
+        train_dataset=as_dataset(problems.train),
+        eval_dataset=as_dataset(problems.validation) if problems.validation else None,
         peft_config=get_peft_config(model),
         quantization_config=quantization,
         callbacks=[NewSettings(), Progress()],
-        **trainer_functions(options),
+        **functions,
     )
     if narrow and not trainer.is_fsdp_enabled:  # on a CPU, accelerate runs DDP for an FSDP config
         for loaded in filter(None, (trainer.model, trainer.ref_model)):
@@ -122,15 +125,19 @@ def _build_trainer(options: Options, problems: Problems, engine_length: int) -> 
     trainer.remove_callback(transformers.ProgressCallback)
     trainer.remove_callback(transformers.PrinterCallback)
     trainer._recorder.recipe = settings
-    source = str(data.dataset_name)
+    source = source_name(data)
     trainer._publisher.settings = replace(
         trainer._publisher.settings,
-        instruction=data.instruction,
-        system_prompt=data.system_prompt,
+        instruction=None if problems.as_is else data.instruction,
+        system_prompt=None if problems.as_is else data.system_prompt,
         lenient=options.run.lenient_grading,
-        dataset_name=Path(source).absolute().name if os.path.exists(os.path.expanduser(source)) else source,
+        dataset_name=" + ".join(map(_public_name, source.split(" + ") if data.datasets else [source])),
     )
     return trainer
+
+
+def _public_name(source: str) -> str:
+    return Path(source).absolute().name if os.path.exists(os.path.expanduser(source)) else source
 
 
 def _push(trainer: CLPOTrainer) -> None:

@@ -52,7 +52,7 @@ def test_python_gives_the_launchers_switches_as_booleans(monkeypatch):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--accelerate_config", "fsdp"], "must be ddp, fsdp2, zero3 or a file"),
+        (["--accelerate_config", "fsdp"], "zero2, zero3 or a file"),
         (["--accelerate_config", BUNDLED / "demo" / "clpo.yaml"], "is not an accelerate config"),
         (["--num_processes", "0"], "must be at least 1"),
         (["--num_processes"], "expected one argument"),

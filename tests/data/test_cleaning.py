@@ -66,6 +66,9 @@ def test_a_prompt_holds_the_problem_verbatim_and_one_instruction(problem):
         ("Sum 1, 200.", "Sum 1,200.", 2),
         ("Spell a round.", "Spell around.", 2),
         ("Find $a$.", "Find $A$.", 2),
+        ("if a:\n    b()\n    c()", "if a:\n    b()\nc()", 2),
+        ("if a:\n\tb()\nc()", "if a:\n\tb() \nc()", 1),
+        ("```\nlen('a b')\n```", "```\nlen('ab')\n```", 2),
     ],
 )
 def test_repeats_differ_only_in_meaningless_space(load, first, second, kept):

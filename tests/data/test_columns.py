@@ -21,6 +21,16 @@ CHAT = [{"role": "user", "content": "Q?"}]
         {"input": "Q?", "target": 1200.0},
         {" Problem ": "Q?", "Final Answer": "1200"},
         {"problem": "Q?", "solution": "1200", "original": "P?", "prompt": "Other", "accuracy": 0.5},
+        {"messages": CHAT, "answer": 1200},
+        {"messages": [*CHAT, {"role": "assistant", "content": "So \\boxed{1200}."}]},
+        {"conversations": [{"from": "human", "value": "Q?"}, {"from": "gpt", "value": "#### 1200"}]},
+        {"context": "Q?", "context_messages": CHAT, "answer": 1200},
+        {"prompt": [{"from": "user", "value": "Q?"}], "gt_answer": 1200},
+        [{"from": "human", "value": "Q?"}, {"from": "assistant", "ground_truth": {"value": "1200"}}],
+        {"instruction": "Q?", "input": "", "output": "1200"},
+        {"instruction": "Q?", "output": "1200"},
+        {"instruction": "Q?", "question": "Q?", "answer": 1200},
+        {"question": "Q?", "answer": "1200 (jars)", "a": 1200, "b": 3},
     ],
 )
 def test_usual_schemas(write, pairs, row):
@@ -35,6 +45,47 @@ def test_body_and_question(write, pairs):
 def test_choices_are_part_of_the_problem(write, pairs):
     path = write([{"question": "Q?", "options": ["x", "y"], "answer": answer} for answer in ("B", "y")])
     assert pairs(path) == [("Q?\n\nA. x\nB. y", "B"), ("Q?\n\n- x\n- y", "y")]
+
+
+@pytest.mark.parametrize(
+    ("row", "problem"),
+    [
+        ({"instruction": "Double it.", "input": 21}, "Double it.\n\n21"),
+        ({"instruction": "Is 21 odd?", "input": "21"}, "Is 21 odd?\n\n21"),
+        ({"instruction": "Read.", "passage": "Al has 2.", "question": "How many?"}, "Read.\n\nAl has 2.\n\nHow many?"),
+        ({"instruction": "Be brief.", "problem": "How many?"}, "How many?"),
+    ],
+)
+def test_no_part_of_a_problem_is_lost(write, pairs, row, problem):
+    assert pairs(write([row | {"answer": 1}])) == [(problem, "1")]
+
+
+@pytest.mark.parametrize("in_a_chat", [False, True])
+@pytest.mark.parametrize(
+    "template",
+    [
+        "<|im_start|>system\nBe good.<|im_end|>\n<|im_start|>user\n{}<|im_end|>\n<|im_start|>assistant\n<think>\n",
+        "<|begin_of_text|><|start_header_id|>user<|end_header_id|>\n\n{}<|eot_id|><|start_header_id|>assistant<|end_header_id|>",
+        "<｜begin▁of▁sentence｜><｜User｜>{}<｜Assistant｜><think>\n",
+        "<bos><start_of_turn>user\n{}<end_of_turn>\n<start_of_turn>model\n",
+        "<|system|>\nBe good.</s>\n<|user|>\n{}</s>\n<|assistant|>\n",
+        "<s>[INST] <<SYS>>\nBe good.\n<</SYS>>\n\n{} [/INST]",
+        "A talk between User and Assistant. User: {}\nAssistant: Let me see.\n<think>",
+        "\n\nHuman: {}\n\nAssistant:",
+        "Do the task.\n\n### Instruction:\n{}\n\n### Response:\n",
+    ],
+)
+def test_a_chat_template_is_taken_off(write, pairs, template, in_a_chat):
+    text = template.format("Is 1 < 2?\nSay.")
+    prompt = [{"role": "user", "content": text}] if in_a_chat else text
+    assert pairs(write([{"prompt": prompt, "answer": 1}])) == [("Is 1 < 2?\nSay.", "1")]
+
+
+@pytest.mark.parametrize(
+    "text", ["User: hi\nAssistant: hello\nCount the words:", "How long is the token <|user|>?", "Find <|a|> if a = 2:"]
+)
+def test_a_problem_about_a_chat_stays_whole(write, pairs, text):
+    assert pairs(write([{"problem": text, "answer": 1}])) == [(text, "1")]
 
 
 def test_a_dropped_system_message_is_announced(write, pairs, caplog):
@@ -78,18 +129,11 @@ def test_golds_are_text(write, pairs, value, gold):
     ("row", "message"),
     [
         ({"text": "Q?", "answer": 1}, "no problem column among 'text', 'answer'.*--problem_column"),
-        ({"problem": "Q?"}, "no answer column.*--solution_column"),
         ({"problem": None, "answer": 1}, "the problem is empty"),
         ({"problem": 5, "answer": 1}, "not text or a chat"),
         ({"problem": "Q \ud83d?", "answer": 1}, "half of"),
         ({"prompt": CHAT * 2, "answer": 1}, "2 user messages"),
-        ({"problem": "Q?", "answer": " "}, "the answer is empty"),
-        ({"problem": "Q?", "answer": float("nan")}, "not a number"),
-        ({"problem": "Q?", "answer": float(2**70)}, "Store answers as text"),
-        ({"problem": "Q?", "answer": ["1", "one"]}, "answer.0"),
         ({"problem": "Q?", "answer": "['1' '2']"}, "flattened to text"),
-        ({"problem": "Q?", "solution": "We add 2 and 2 to get 4."}, "worked solution"),
-        ({"problem": "Q?", "reward_model": {"style": "rule"}}, "has no 'ground_truth'"),
         ({"question": "Q?", "choices": ["0", "1"], "answer": 1}, "Write its letter"),
     ],
 )

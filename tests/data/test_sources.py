@@ -1,3 +1,7 @@
+import bz2
+import gzip
+import json
+import lzma
 import subprocess
 import sys
 
@@ -105,6 +109,76 @@ def test_files_left_out_of_a_folder_are_named(write, tmp_path, caplog):
     assert "left out extra.jsonl" in caplog.text
 
 
+def test_a_part_of_the_split_that_cannot_be_read_is_named(write, tmp_path, caplog):
+    write(rows("a"), "train-0.jsonl")
+    write(b"", "train-1.xlsx")
+    assert problems(tmp_path) == ["a"]
+    assert "left out train-1.xlsx" in caplog.text
+
+
+def test_compressed_files_are_read_once(write, tmp_path):
+    write(rows("plain"), "train-0.jsonl")
+    packers = {"0.jsonl.gz": gzip.compress, "1.jsonl.gz": gzip.compress, "2.json.bz2": bz2.compress}
+    packers |= {"3.jsonl.xz": lzma.compress, "4.jsonl.zst": lambda data: pa.compress(data, "zstd", asbytes=True)}
+    for name, pack in packers.items():
+        write(pack(json.dumps(rows(name[0])[0]).encode()), f"train-{name}")
+    write(gzip.compress("problem\tanswer\né?\t1\n".encode("utf-16")), "train-5.tsv.gz")
+    assert problems(tmp_path) == ["plain", "1", "2", "3", "4", "é"]
+
+
+CARD = """---
+configs:
+- config_name: default
+  data_files:
+  - {split: train, path: one.jsonl}
+  - {split: test, path: [two.jsonl, "more/**"]}
+- {config_name: flat, data_files: two.jsonl}
+- {config_name: folder, data_dir: more}
+- {config_name: lost, data_files: nowhere-*}
+---
+"""
+
+
+def test_a_readme_decides_the_splits(write, tmp_path):
+    write(CARD.replace("\n", "\r\n"), "README.md")
+    for name in ("one", "two", "more/three"):
+        write(rows(name), f"{name}.jsonl")
+    assert problems(tmp_path) == ["one"]
+    assert problems(tmp_path, split="test") == ["two", "more/three"]
+    assert problems(tmp_path, config="flat") == ["two"]
+    assert problems(tmp_path, config="folder") == ["more/three"]
+    for options, message in [
+        ({"split": "dev"}, "no split 'dev'.*train, test"),
+        ({"config": "other"}, "default, flat, folder, lost. Choose one with --dataset_config"),
+        ({"config": "lost"}, "nowhere-.*no such file"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            problems(tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    ("labels", "split", "kept"),
+    [
+        (["test", "train", " Train", "dev"], "train", "12"),
+        (["test", "train", "val"], "validation", "2"),
+        (["test", "train", "val"], "train+test", "01"),
+        (["test", "train"], "all", "01"),
+        (["test", "test"], "train", "01"),
+        ([None, "test"], "train", "0"),
+        (["algebra", "test", "geometry", "algebra"], "train", "023"),
+        (["easy", "hard"], "hard", "1"),
+    ],
+)
+def test_a_split_column(write, pairs, labels, split, kept):
+    path = write([{"problem": f"{n}?", "answer": 1, "Split": label} for n, label in enumerate(labels)])
+    assert [problem[0] for problem, _ in pairs(path, dataset_train_split=split)] == list(kept)
+
+
+def test_a_split_column_without_the_split(write, pairs):
+    with pytest.raises(InputError, match=r"holds test, dev, but not 'train'.*--dataset_train_split"):
+        pairs(write([{"problem": "Q?", "answer": 1, "split": label} for label in ("test", "dev")]))
+
+
 def test_save_to_disk(tmp_path):
     splits = datasets.DatasetDict({name: datasets.Dataset.from_list(rows(name)) for name in ("test", "train")})
     splits.save_to_disk(tmp_path)
@@ -115,8 +189,8 @@ def test_save_to_disk(tmp_path):
 
 
 def test_parquet_rows_are_numbered_across_batches(tmp_path, pairs):
-    pq.write_table(pa.table({"problem": ["A?"] * 3000, "answer": [1] * 2999 + [None]}), tmp_path / "a.parquet")
-    with pytest.raises(InputError, match=r"a\.parquet, row 3000: the answer is empty"):
+    pq.write_table(pa.table({"problem": ["A?"] * 2999 + [None], "answer": [1] * 3000}), tmp_path / "a.parquet")
+    with pytest.raises(InputError, match=r"a\.parquet, row 3000: the problem is empty"):
         pairs(tmp_path)
 
 
@@ -132,6 +206,8 @@ def test_float32_golds_gain_no_digits(tmp_path, pairs):
         ("a.parquet", b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         ("a.csv", b"PK\x03\x04", "workbook or an archive"),
         ("a.xlsx", b"", "Save or unpack it"),
+        ("a.jsonl.gz", gzip.compress(b"{}" * 100, mtime=0)[:-12], "cannot be read"),
+        ("a.jsonl.xz", b"plain text", "cannot be read"),
     ],
 )
 def test_files_that_are_not_what_they_say(write, name, content, message):

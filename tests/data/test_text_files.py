@@ -153,7 +153,8 @@ def test_one_row_that_holds_a_list_is_not_a_wrapper(write, pairs):
         (JSONL + '{"problem": "$\\sqrt4$", "answer": 2}', "line 3: .*Double each backslash"),
         (JSONL + "[1, 2]", "line 3: .*not an object"),
         (JSONL + '{"problem": "A?", "answer": ' + "9" * 5000 + "}", "line 3: .*Put it in quotes"),
-        ('[\n{"problem": "A?", "answer": 1},\n\n{"problem": "B?"}\n]', "line 4: no answer column"),
+        ('[\n{"problem": "A?", "answer": 1},\n\n{"answer": 2}\n]', "line 4: no problem column"),
+        ('[{"problem": "A?", "answer": 1}]\n[{"problem": "B?", "answer": 1}]', "line 1: the array ends, but"),
         ('[\n{"problem": "A?", "answer": 1},\n', "line 3: not valid JSON"),
         (json.dumps({"test": ROWS}), "no list named 'train'.*one of: test"),
     ],
@@ -162,6 +163,17 @@ def test_one_row_that_holds_a_list_is_not_a_wrapper(write, pairs):
 def test_bad_json(write, pairs, text, message):
     with pytest.raises(InputError, match=rf"a\.json.*{message}"):
         pairs(write(text, "a.json"))
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_an_array_is_read_in_pieces_whatever_they_cut(write, monkeypatch, indent):
+    rows = [{"problem": "é\n" * n, "answer": [n / 7, True, None, "\U0001f600"]} for n in range(40)]
+    path = write(json.dumps(rows, indent=indent), "a.json")
+    whole = list(read_rows(path))
+    assert [row.values for row in whole] == rows
+    for size in range(8, 40):
+        monkeypatch.setattr("clpo_trl._data.json_files._CHUNK", size)
+        assert list(read_rows(path)) == whole
 
 
 CELL = st.text('ab1 ,;\t|"\né', min_size=1, max_size=12).filter(lambda text: text == text.strip())

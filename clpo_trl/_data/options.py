@@ -1,0 +1,62 @@
+"""The options that say where the problems are, and how they are put to the model."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from clpo_trl._prompts import DEFAULT_INSTRUCTION
+
+
+class _Unset(int):
+    """A default that can be told from the same number given by the user."""
+
+
+def _option(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+@dataclass
+class DataOptions:
+    dataset_name: str | None = _option(None, "A Hub id, a folder, or a Parquet, JSONL, JSON, CSV or TSV file.")
+    dataset_config: str | None = _option(None, "The configuration of a data set, or the subfolder of a folder.")
+    dataset_train_split: str = _option("train", "The split to train on, or all.")
+    problem_column: str | None = _option(
+        None, "The column with the problem, if it is not recognised. Dotted paths work."
+    )
+    solution_column: str | None = _option(
+        None, "The column with the gold answer, if it is not recognised: reward_model.ground_truth, say."
+    )
+    instruction: str = _option(DEFAULT_INSTRUCTION, "Put after each problem, following a blank line. '' for none.")
+    system_prompt: str | None = _option(None, "A system message for every prompt.")
+    max_prompt_length: int = _option(
+        _Unset(2048), "Problems whose prompt has more tokens are dropped. Rows taken as they are have no default limit."
+    )
+    dataset_as_is: bool | None = _option(
+        None,
+        "Train on each row's own `prompt` and columns, with no cleaning. By default, if the rows have a `prompt`, "
+        "math_reward is not used, and no option asks for another prompt or gold.",
+    )
+
+    # As `trl grpo` takes them.
+    datasets: list[str] = field(
+        default_factory=list,
+        metadata={"help": "A mixture, in place of dataset_name. Each part is a path, or a mapping as TRL takes it."},
+    )
+    test_split_size: float | None = _option(None, "The share of a mixture that becomes its test split.")
+    dataset_test_split: str = _option(
+        "test", "The split to validate on, if eval_strategy is set and validation_size not."
+    )
+    dataset_streaming: bool = _option(False, "Read only as much of dataset_name as max_steps needs.")
+    streaming: bool = _option(False, "Read only as much of a mixture as max_steps needs.")
+
+    @property
+    def streamed(self) -> bool:
+        return self.streaming if self.datasets else self.dataset_streaming
+
+    @property
+    def rebuilding(self) -> list[str]:
+        """Those of the options that are set, and that say how to build a prompt or a gold."""
+        names = ("problem_column", "solution_column", "instruction", "system_prompt")
+        return [name for name in names if getattr(self, name) != getattr(DataOptions, name)]
+
+    def prompt_limit(self, as_is: bool) -> int | None:
+        return None if as_is and isinstance(self.max_prompt_length, _Unset) else int(self.max_prompt_length)

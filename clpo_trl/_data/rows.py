@@ -1,0 +1,75 @@
+"""A row as its source holds it, and the limits on its size."""
+
+import ast
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, TextIO
+
+from clpo_trl._errors import InputError
+from clpo_trl._text import excerpt
+
+LONGEST_ROW = 100_000_000
+"""In characters, for a line or a JSON value."""
+LONGEST_TEXT = 1_000_000
+"""In characters, for a problem, or a gold with its worked solution."""
+
+# The quote tells ['2'] and [{'role': ...}] from mathematics such as [2, 5] or {1, 2}.
+_PRINTED = re.compile(r"""(?:\[\{?|\{)["'].*[\]}]""", re.DOTALL)
+
+
+class SourceRow(NamedTuple):
+    """A tuple, because DAPO's file makes 1.79 million of them."""
+
+    values: dict[str, Any]
+    source: str
+    number: int
+    """Counted from 1."""
+    unit: Literal["line", "row"] = "row"
+
+    @property
+    def location(self) -> str:
+        return f"{self.source}, {self.unit} {self.number}"
+
+    def error(self, message: str) -> InputError:
+        return InputError(f"{self.location}: {message}")
+
+
+class NoGold(InputError):
+    """A row holds no gold that an answer could match. Unlike other faults, a few of these do not stop a load."""
+
+
+def lines_of(file: TextIO, path: Path) -> Iterator[str]:
+    """Reads no further into a line than the limit."""
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_ROW + 1), ""), 1):
+        if len(line) > LONGEST_ROW:
+            raise too_long(path, number)
+        yield line
+
+
+def too_long(path: Path, line: int) -> InputError:
+    return InputError(
+        f"{path}, line {line}: a line or value is over {LONGEST_ROW:,} characters long. Write one row on each line, "
+        "as in JSONL, and remove any row of that size."
+    )
+
+
+def fold_name(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().casefold())
+
+
+def nested(value: Any) -> Any:
+    """A list or mapping that an export to CSV turned into text, as JSON or as Python prints it."""
+    if not isinstance(value, str) or not value.startswith(("[", "{")):
+        return value
+    if len(value) > LONGEST_TEXT or not _PRINTED.fullmatch(value):
+        return value
+    with suppress(ValueError, RecursionError):
+        return json.loads(value)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        # NumPy prints no commas, and Python would read its ['1' '2'] as ['12'].
+        if repr(parsed := ast.literal_eval(value)) == value:
+            return parsed
+    raise InputError(f"{excerpt(value)} is a list or mapping flattened to text. Export the data as JSONL or Parquet.")
