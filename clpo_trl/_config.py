@@ -136,9 +136,9 @@ _CHOICES = {
     "restructure": ("both", "hard", "medium", "none"),
     "save_dtype": (None, "bfloat16", "float16", "float32"),
     # TRL reads these only after the first rollout has been paid for.
-    "loss_type": ("dapo", "grpo", "dr_grpo", "cispo", "sapo", "luspo", "vespo"),
-    "scale_rewards": ("group", "none"),
-    "multi_objective_aggregation": ("sum_then_normalize",),
+    "loss_type": ("dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "luspo", "vespo"),
+    "scale_rewards": ("group", "batch", "none"),
+    "multi_objective_aggregation": ("sum_then_normalize", "normalize_then_sum"),
     "importance_sampling_level": ("token", "sequence"),
     "vllm_mode": ("colocate", "server"),
     "vllm_importance_sampling_mode": ("token_truncate", "token_mask", "sequence_truncate", "sequence_mask"),
@@ -149,11 +149,6 @@ _NOT_NEGATIVE = (
 )
 _POSITIVE = ("temperature", "rewrite_temperature", "rewrite_max_completion_length", "per_device_eval_batch_size")
 _POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens")
-_WHY_NOT = {
-    "bnpo": "it averages within a pass, and CLPO sorts rows into passes by length",
-    "batch": "it would normalise each round apart, dropped groups included",
-    "normalize_then_sum": "it would normalise each round apart, dropped groups included",
-}
 
 
 def _check(config: CLPOConfig) -> None:
@@ -172,8 +167,7 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
     for name, choices in _CHOICES.items():
         value = getattr(config, name)
         if value not in choices:
-            why = f"is not supported: {_WHY_NOT[value]}" if value in _WHY_NOT else "is not a valid value"
-            yield f"{name}={value!r} {why}. Use {' or '.join(map(repr, choices))}."
+            yield f"{name}={value!r} is not a valid value. Use {' or '.join(map(repr, choices))}."
     if not 0 <= config.hard_threshold <= config.medium_threshold <= 1:
         yield (
             "The thresholds must satisfy 0 <= hard_threshold <= medium_threshold <= 1, but they are "
@@ -224,13 +218,9 @@ def _bad_arithmetic(config: CLPOConfig) -> Iterator[str]:
             f"A rollout must split into whole updates. generation_batch_size {config.generation_batch_size} over "
             f"{config.world_size} process(es) with per_device_train_batch_size {config.per_device_train_batch_size} "
             f"gives steps_per_generation {passes}, which gradient_accumulation_steps {accumulation} does not divide. "
-            f"Set gradient_accumulation_steps to one of {divisors}."
-        )
-    if config._updates_per_rollout > config._problems_per_rollout:
-        yield (
-            f"An update takes whole groups, but a rollout has {config._problems_per_rollout} problem(s) for "
-            f"{config._updates_per_rollout} updates. Raise gradient_accumulation_steps or "
-            f"per_device_train_batch_size until an update holds num_generations ({config.num_generations}) rows."
+            f"Set gradient_accumulation_steps to one of {divisors}. Or, to keep the size of an update, set "
+            f"steps_per_generation to {math.ceil(passes / accumulation) * accumulation} and leave out "
+            "generation_batch_size."
         )
 
     steps = config._steps_per_rollout
@@ -256,8 +246,6 @@ def _unsupported(config: CLPOConfig) -> Iterator[str]:
             "carry_back does not work with top_p, top_k or min_p under vLLM's correction, which would score a carried "
             "token among the candidates of another prompt. Sample from the whole vocabulary."
         )
-    if config.remove_unused_columns:
-        yield "remove_unused_columns=True would drop `solution` and `problem`. Set it to False."
     if config.use_transformers_continuous_batching and (config.bf16 or config.fp16):
         yield (
             "use_transformers_continuous_batching with bf16 or fp16 casts the training weights to 16 bits for good, "

@@ -16,6 +16,7 @@ from clpo_trl._compat.hooks import TAGS, Hooks, check_upstream
 from clpo_trl._compat.members import log_metrics
 from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
+from clpo_trl._methods.advantages import scaled_together
 from clpo_trl._methods.clpo import run_rollout
 from clpo_trl._methods.metrics import curriculum_metrics
 from clpo_trl._methods.records import Problem
@@ -147,7 +148,7 @@ class CLPOTrainer(Hooks):
             rollout = with_refills(method, problems, lambda n: list(islice(further, n)), self.args.max_refills)
 
         start = time.perf_counter()
-        updates = self._updater.schedule(rollout.batch)
+        updates = self._updater.schedule(scaled_together(rollout.batch, self.args))
         seconds = rounds.seconds | {"train": time.perf_counter() - start}
 
         metrics = curriculum_metrics(rollout, self._rewriter.checks.reasons)

@@ -26,10 +26,27 @@ def sources(question, carried=None):
     return [*own[:-1], (rewrite, rewrite.split("/")[1].index("R"))] if rewrite else own
 
 
+def rewards_of(question, carried=None):
+    return [1.0 if source.split("/")[1][k] == "R" else -1.0 for source, k in sources(question, carried)]
+
+
 def train_by_hand(
-    policy, reference, tokenizer, updates, *, beta=0.5, rate=0.1, epsilon=0.2, per_sequence=False, carried=None
+    policy,
+    reference,
+    tokenizer,
+    updates,
+    *,
+    beta=0.5,
+    rate=0.1,
+    epsilon=0.2,
+    per_sequence=False,
+    carried=None,
+    deviation=None,
 ):
-    """The weights after these updates of one rollout, and how many tokens were clipped on the way."""
+    """The weights after these updates of one rollout, and how many tokens were clipped on the way.
+
+    A `deviation` scales all advantages, in place of each group's own.
+    """
     policy, reference = copy.deepcopy(policy).double(), copy.deepcopy(reference).double()
     sampler = copy.deepcopy(policy)
     clipped = 0
@@ -38,10 +55,9 @@ def train_by_hand(
         for question, scale in groups:
             messages = [{"role": "user", "content": f"Q: {question} !"}]
             prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
-            samples = sources(question, carried)
-            rewards = [1.0 if source.split("/")[1][k] == "R" else -1.0 for source, k in samples]
+            samples, rewards = sources(question, carried), rewards_of(question, carried)
             for (source, k), reward in zip(samples, rewards, strict=True):
-                advantage = (reward - statistics.mean(rewards)) / (statistics.stdev(rewards) + 1e-4)
+                advantage = (reward - statistics.mean(rewards)) / ((deviation or statistics.stdev(rewards)) + 1e-4)
                 completion = completion_ids(tokenizer, source, k)
                 now = log_probs(policy, prompt, completion)
                 with torch.no_grad():

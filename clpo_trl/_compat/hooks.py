@@ -25,6 +25,11 @@ class Hooks(GRPOTrainer):
         """`Trainer.training_step` calls this, and TRL would sample here. A pass is on its device already."""
         return super()._prepare_inputs(inputs) if isinstance(inputs, list | dict) else inputs
 
+    def _set_signature_columns_if_needed(self) -> None:
+        """What `remove_unused_columns` keeps. The rewriter reads two more than TRL does."""
+        super()._set_signature_columns_if_needed()
+        self._signature_columns: list[str] = list(dict.fromkeys([*self._signature_columns, "problem", "solution"]))
+
     def _get_train_sampler(self, dataset: Any = None) -> Any:
         self._course.order = super()._get_train_sampler(dataset)
         return self._course.order

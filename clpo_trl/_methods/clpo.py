@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from clpo_trl._methods.advantages import rows_of
 from clpo_trl._methods.carry_back import carried_back
 from clpo_trl._methods.questions import question_of, with_question
 from clpo_trl._methods.records import BatchGroup, Difficulty, Group, Problem, Rewrite, RewriteRequest, Rollout
-from clpo_trl._methods.rounds import Rounds, rows_of
+from clpo_trl._methods.rounds import Rounds
 
 if TYPE_CHECKING:  # it imports torch
     from clpo_trl._config import CLPOConfig
@@ -62,4 +63,4 @@ def _wants_rewrite(group: Group, difficulty: Difficulty, settings: CLPOConfig) -
 
 def _trained(group: Group, difficulty: Difficulty | None, settings: CLPOConfig, is_rewrite: bool) -> BatchGroup:
     kl_scale = settings.hard_kl_scale if difficulty is Difficulty.HARD else settings.non_hard_kl_scale
-    return BatchGroup(group, rows_of(group, settings.scale_rewards, kl_scale, difficulty), difficulty, is_rewrite)
+    return BatchGroup(group, rows_of(group, settings, kl_scale, difficulty), difficulty, is_rewrite)

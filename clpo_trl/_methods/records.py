@@ -56,6 +56,14 @@ class Sample:
 
 
 @dataclass(frozen=True)
+class Term:
+    """What one reward function gave a completion."""
+
+    reward: float | None
+    weight: float
+
+
+@dataclass(frozen=True)
 class Completion:
     """A sample that has been scored."""
 
@@ -66,6 +74,8 @@ class Completion:
     """The weighted sum of the reward functions. None when none of them scored it."""
     grade: float | None = None
     """The verifier's own reward."""
+    terms: tuple[Term, ...] = ()
+    """One for each reward function."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,8 @@ class Row:
     objective: Objective = Objective.CLIPPED
     difficulty: Difficulty | None = None
     """Only says under which name its KL is logged."""
+    peer_length: float = 1.0
+    """For `loss_type="bnpo"`, the mean length of the rows that it is averaged with. The engine fills it in."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +154,7 @@ class Rewrite:
 
 @dataclass(frozen=True)
 class BatchGroup:
-    """A group that is trained on. Its rows stay in one update. A rewrite has the difficulty of its original."""
+    """A group that is trained on. A rewrite has the difficulty of its original."""
 
     group: Group
     rows: tuple[Row, ...]

@@ -17,8 +17,8 @@ from trl.trainer.utils import is_async_callable, nanstd, redact_secrets
 
 from clpo_trl._compat.members import call_rewards, completions_table, log_metrics, take_reward_notes, tokenizer_of
 from clpo_trl._errors import InputError
-from clpo_trl._methods.records import Completion, Group, Problem, Sample
-from clpo_trl._methods.rounds import advantages
+from clpo_trl._methods.advantages import batch_deviation, plain_rows
+from clpo_trl._methods.records import Completion, Group, Problem, Sample, Term
 from clpo_trl._ranks import equal_share, raise_together, waiting_for
 from clpo_trl._sampling.verdicts import Verdicts
 
@@ -48,8 +48,9 @@ class RewardScorer:
         matrix = self._call(rows, replies, [_listed(sample.token_ids) for _, sample in mine])[: len(pairs)]
 
         totals = (matrix * trainer.reward_weights).nansum(dim=1).masked_fill(matrix.isnan().all(dim=1), math.nan)
-        grades = _scored(matrix[:, self._verifier])
-        scores = zip(self._verdicts.of(grades), _scored(totals), grades, strict=True)
+        grades, weights = _scored(matrix[:, self._verifier]), trainer.reward_weights.tolist()
+        terms = [tuple(map(Term, _scored(line), weights)) for line in matrix]
+        scores = zip(self._verdicts.of(grades), _scored(totals), grades, terms, strict=True)
         groups = [
             Group(problem, tuple(Completion(sample, *next(scores)) for sample in its))
             for problem, its in zip(problems, samples, strict=True)
@@ -60,7 +61,8 @@ class RewardScorer:
         columns, metrics = take_reward_notes(trainer)
         if logged:
             log_metrics(trainer, _length_metrics([sample for _, sample in pairs]) | _noted_means(metrics))
-            log_metrics(trainer, _reward_metrics(trainer.reward_func_names, matrix, totals.view(len(groups), -1)))
+            by_group, deviation = totals.view(len(groups), -1), batch_deviation(groups, trainer.args)
+            log_metrics(trainer, _reward_metrics(trainer.reward_func_names, matrix, by_group, deviation))
             if trainer.log_completions:
                 self._fill_table(groups, matrix, [row["prompt"] for row in rows], replies, columns)
         return groups
@@ -96,7 +98,7 @@ class RewardScorer:
 
         table["prompt"].extend(everyones(prompts))
         table["completion"].extend(everyones(replies))
-        table["advantages"].extend(value for group in groups for value in advantages(group, trainer.scale_rewards))
+        table["advantages"].extend(row.advantage for row in plain_rows(groups, trainer.args))
         for name, rewards in zip(trainer.reward_func_names, matrix.T.tolist(), strict=True):
             table["rewards"][name].extend(rewards)
         for name in sorted(set(gather_object(list(columns)))):
@@ -146,9 +148,14 @@ def _length_metrics(samples: list[Sample]) -> dict[str, float]:
     return metrics
 
 
-def _reward_metrics(names: list[str], matrix: torch.Tensor, totals: torch.Tensor) -> dict[str, float]:
-    """`totals` has a line for each group."""
-    uniform = nanstd(totals, dim=1).abs() < 1e-8 if totals.size(1) > 1 else torch.ones(1)
+def _reward_metrics(
+    names: list[str], matrix: torch.Tensor, totals: torch.Tensor, deviation: float | None
+) -> dict[str, float]:
+    """`totals` has a line for each group. Where the batch has one `deviation`, TRL reports on that."""
+    if deviation is not None:
+        uniform = torch.tensor(deviation < 1e-8)
+    else:
+        uniform = nanstd(totals, dim=1).abs() < 1e-8 if totals.size(1) > 1 else torch.ones(1)
     metrics = {"reward": totals.nanmean(), "reward_std": nanstd(totals.flatten())}
     metrics["frac_reward_zero_std"] = uniform.float().mean()
     for name, column in zip(names, matrix.T, strict=True):

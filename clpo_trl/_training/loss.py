@@ -180,6 +180,8 @@ def _token_weight(batch: Pass, trainer: GRPOTrainer) -> Tensor | float:
     rows = batch.update.rows
     if trainer.loss_type in ("grpo", "sapo"):
         return 1 / (rows * batch.mask.sum(1, keepdim=True).clamp(min=1))
+    if trainer.loss_type == "bnpo":
+        return 1 / (rows * batch.column([row.peer_length for row in batch.rows]).masked_fill(~_live(batch.mask), 1.0))
     if trainer.loss_type == "dr_grpo":
         return 1 / (rows * trainer.max_completion_length)
     return 1 / (rows if trainer.loss_type == "luspo" else batch.update.tokens)

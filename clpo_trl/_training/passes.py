@@ -7,7 +7,7 @@ needs no attention mask, and any mask would rule out the flash kernel.
 import math
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -80,6 +80,9 @@ def build_update(trainer: GRPOTrainer, rows: Sequence[Row]) -> Update:
     ranks, per_rank = trainer.accelerator.num_processes, trainer.args.per_device_train_batch_size
     # A masked row takes no place in a pass, but still counts as a row in the mean.
     live = [r for r in rows if r.sample.length and not (trainer.mask_truncated_completions and r.sample.truncated)]
+    if trainer.loss_type == "bnpo":
+        peers = per_rank if trainer.model.training else trainer.args.per_device_eval_batch_size
+        live = with_peer_lengths(live, len(rows), peers)
     size = UpdateSize(len(rows) / ranks, sum(r.sample.length for r in live) / ranks, -(-len(rows) // ranks // per_rank))
     # A row's last token is only predicted, so the model need not read it. But TRL counts it in the load of experts, and
     # PEFT makes room for virtual tokens only in labels that are not yet shifted.
@@ -102,6 +105,21 @@ def build_update(trainer: GRPOTrainer, rows: Sequence[Row]) -> Update:
     shares = [[row for row in shares[trainer.accelerator.process_index] if row] for shares in dealt]
     passes = [_collate(trainer, mine, max(map(width, mine), default=2), whole, size) for mine in shares]
     return Update(passes, sum(map(length, live)), token_slots(dealt, width))
+
+
+def with_peer_lengths(live: Sequence[Row], rows: int, peers: int) -> list[Row]:
+    """TRL's `bnpo` averages over the tokens of each batch of `peers` rows, which it fills in order of length.
+
+    Each row takes that batch's mean length with it, so that it may then run in any pass, on any rank. Masked rows come
+    last and have no tokens. A last batch that is not full weighs as much as its rows.
+    """
+    ordered = sorted(live, key=lambda row: row.sample.length, reverse=True)
+    marked: list[Row] = []
+    for start in range(0, len(ordered), peers):
+        batch = ordered[start : start + peers]
+        mean = sum(row.sample.length for row in batch) / min(peers, rows - start)
+        marked += [replace(row, peer_length=mean) for row in batch]
+    return marked
 
 
 def _collate(trainer: GRPOTrainer, rows: Sequence[Row], width: int, whole: bool, size: UpdateSize) -> Pass:

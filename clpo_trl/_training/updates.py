@@ -29,8 +29,11 @@ class Updater:
         """Deal a rollout's rows to its updates, and run the passes that need the weights that sampled them."""
         trainer, args = self._trainer, self._trainer.args
         rollouts_done, steps_done = divmod(trainer.state.global_step, args._steps_per_rollout)
-        dealt = deal_updates(batch, args._updates_per_rollout, args.num_generations, f"{args.seed}/{rollouts_done}")
-        updates = [build_update(trainer, [row for group in groups for row in group.rows]) for groups in dealt]
+        lots, size = [group.rows for group in batch], args.num_generations
+        if args._updates_per_rollout > args._problems_per_rollout:  # an update is smaller than a group
+            lots, size = [(row,) for rows in lots for row in rows], 1
+        dealt = deal_updates(lots, args._updates_per_rollout, size, f"{args.seed}/{rollouts_done}")
+        updates = [build_update(trainer, [row for rows in share for row in rows]) for share in dealt]
         remaining = (updates * args.num_iterations)[steps_done:]  # a resume may enter a rollout part-way
         distinct = remaining[: len(updates)]
         # The first update starts from the sampling policy, so its training pass gives those log-probabilities.

@@ -9,8 +9,9 @@ from accelerate.utils import gather_object
 from trl import GRPOTrainer
 
 from clpo_trl._errors import InputError
+from clpo_trl._methods.advantages import plain_rows
 from clpo_trl._methods.records import SamplingParams
-from clpo_trl._methods.rounds import Sampler, Scorer, rows_of
+from clpo_trl._methods.rounds import Sampler, Scorer
 from clpo_trl._statistics import ks_up_to, pass_at_k
 from clpo_trl._training.updates import Updater
 
@@ -39,7 +40,7 @@ class Validation:
         self._right += [None if g.accuracy is None else sum(bool(c.correct) for c in g.completions) for g in groups]
         if not self.needs_loss:
             return None
-        return self._updater.validation_loss(model, [r for g in groups for r in rows_of(g, self._args.scale_rewards)])
+        return self._updater.validation_loss(model, plain_rows(groups, self._args))
 
     def result(self, dataset: Any) -> tuple[int, dict[str, float]]:
         """How many problems were scored, and their pass@k."""

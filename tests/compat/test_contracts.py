@@ -206,6 +206,19 @@ def test_the_order_of_problems_moves_on_with_each_iteration(stock):
     assert orders(skip=False)[0] != orders(skip=False)[1] == orders(skip=True)[1]
 
 
+@covers("_set_signature_columns_if_needed _signature_columns")
+def test_remove_unused_columns_keeps_the_signature_columns(stock):
+    class KeepsMore(Stock):
+        def _set_signature_columns_if_needed(self):
+            super()._set_signature_columns_if_needed()
+            self._signature_columns = [*self._signature_columns, "solution"]
+
+    def columns(kind):
+        return set(next(iter(stock(kind, remove_unused_columns=True).get_train_dataloader()))[0])
+
+    assert (columns(Stock), columns(KeepsMore)) == ({"prompt"}, {"prompt", "solution"})
+
+
 @covers("_push_from_checkpoint _finish_current_push _internal_call _tag_names")
 def test_only_a_checkpoint_or_a_users_own_save_pushes(stock, tmp_path):
     trainer = stock(type("Tagged", (Stock,), {"_tag_names": ["mine"]}), save_strategy="steps", save_steps=1)

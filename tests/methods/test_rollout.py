@@ -21,6 +21,7 @@ PAPER = {
     "filter_groups": True,
     "carry_back": False,
     "scale_rewards": "group",
+    "multi_objective_aggregation": "sum_then_normalize",
 }
 
 

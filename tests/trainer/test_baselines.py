@@ -1,11 +1,13 @@
 """Refills and the token budget, through `train()`."""
 
+import statistics
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clpo_trl._runs.log import read_records
-from tests.oracle import expected_groups, train_by_hand
+from tests.oracle import expected_groups, rewards_of, train_by_hand
 from tests.scripted import MIXED, dataset, move_off_reference, relative_error, scripted_trainer, weights
 
 # The first two problems give too few groups, and the refill can only be the other two.
@@ -18,13 +20,18 @@ def rollouts(folder):
     return [{k: v for k, v in record["metrics"].items() if not k.startswith("seconds/")} for record in records]
 
 
-@pytest.mark.parametrize("restructure", ["none", "both"])
-def test_a_refilled_update_is_equation_2_on_all_the_mixed_groups(tiny_model, tmp_path, restructure):
+@pytest.mark.parametrize(("restructure", "scale"), [("none", "group"), ("both", "group"), ("both", "batch")])
+def test_a_refilled_update_is_equation_2_on_all_the_mixed_groups(tiny_model, tmp_path, restructure, scale):
     policy = move_off_reference(AutoModelForCausalLM.from_pretrained(tiny_model))
     start, reference = weights(policy), AutoModelForCausalLM.from_pretrained(tiny_model)
     groups = expected_groups(SPARSE if restructure == "both" else dict.fromkeys(SPARSE))
-    expected, _ = train_by_hand(policy, reference, AutoTokenizer.from_pretrained(tiny_model), [groups])
-    trainer = scripted_trainer(policy, tmp_path, SPARSE, **TWO_A_ROLLOUT, max_refills=5, restructure=restructure)
+    deviation = (
+        statistics.stdev(r for question, _ in groups for r in rewards_of(question)) if scale == "batch" else None
+    )
+    tokenizer = AutoTokenizer.from_pretrained(tiny_model)
+    expected, _ = train_by_hand(policy, reference, tokenizer, [groups], deviation=deviation)
+    options = {"max_refills": 5, "restructure": restructure, "scale_rewards": scale}
+    trainer = scripted_trainer(policy, tmp_path, SPARSE, **TWO_A_ROLLOUT, **options)
     trainer.train()
     assert relative_error(start, weights(trainer.model), expected) < 1e-5
     logged = trainer.state.log_history[0]

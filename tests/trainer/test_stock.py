@@ -11,14 +11,17 @@ from trl import GRPOConfig, GRPOTrainer
 
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._compat.members import swapped
+from clpo_trl._training.passes import deal_updates
 from tests.scripted import (
     MIXED,
     FixedSampling,
+    ScriptedTrainer,
     dataset,
     move_off_reference,
     relative_error,
     scripted_trainer,
     settings,
+    text_of,
     verdict,
     weights,
 )
@@ -46,6 +49,10 @@ def length_reward(completion_ids, **kwargs):
         {"loss_type": "grpo", "mask_truncated_completions": True},
         {"mask_truncated_completions": True, "scale_rewards": "none", "use_bias_correction_kl": True},
         {"beta": 0.0, "temperature": 0.7, "max_grad_norm": 0.5},
+        {"scale_rewards": "batch"},
+        {"multi_objective_aggregation": "normalize_then_sum"},
+        {"multi_objective_aggregation": "normalize_then_sum", "scale_rewards": "none", "reward_weights": [2, -0.5]},
+        {"remove_unused_columns": True},
     ],
     ids=str,
 )
@@ -146,6 +153,9 @@ MODES = ["token_truncate", "token_mask", "sequence_truncate", "sequence_mask"]
         {"loss_type": "sapo", "sapo_temperature_neg": 3.0, **VLLM},
         {"loss_type": "vespo", "vllm_importance_sampling_mode": "token_mask", **VLLM},
         {"loss_type": "dr_grpo", "mask_truncated_completions": True, **VLLM},
+        {"loss_type": "bnpo"},
+        {"loss_type": "bnpo", "mask_truncated_completions": True, "entropy_coef": 0.5, **VLLM},
+        {"loss_type": "bnpo", "per_device_train_batch_size": 8, "gradient_accumulation_steps": 2},
         *({"vllm_importance_sampling_mode": mode, "vllm_importance_sampling_clip_min": 0.5, **VLLM} for mode in MODES),
         {"vllm_importance_sampling_correction": False, "off_policy_mask_threshold": 0.01, **VLLM},
         {"off_policy_mask_threshold": 0.01},
@@ -167,6 +177,36 @@ def test_every_other_loss_option_is_stock_grpo_too(tiny_model, tmp_path, options
     assert set(stock_log) <= set(our_log) and our_log["loss"] == pytest.approx(stock_log["loss"], rel=1e-4)
 
 
+@pytest.mark.parametrize("options", [{"scale_rewards": "batch"}, {"multi_objective_aggregation": "normalize_then_sum"}])
+def test_batch_statistics_leave_out_what_no_function_scored(tiny_model, tmp_path, options):
+    def partly(completions, **kwargs):
+        return [None if text_of(c)[0] in "NC" else len(text_of(c)) / 10 for c in completions]
+
+    data, results = dataset(["a/RWWC", "b/NNNN", "c/RRNW", "d/RNNN"]), []
+    options = settings(tmp_path, 4, use_bias_correction_kl=False, log_completions=True, **options)
+    for kind, config in ((ScriptedGRPO, GRPOConfig(**options)), (ScriptedTrainer, CLPOConfig(**options, **OFF))):
+        trainer = kind(move_off_reference(load(tiny_model)), [verdict, partly], config, data)
+        start = weights(trainer.model)
+        trainer.train()
+        logged = [*trainer._logs["advantages"], trainer.state.log_history[0]["frac_reward_zero_std"]]
+        results.append((weights(trainer.model), logged))
+    (stock, stock_logged), (ours, our_logged) = results
+    assert relative_error(start, ours, stock) < 1e-5
+    assert len(stock_logged) == 17 and our_logged == pytest.approx(stock_logged, abs=1e-5)
+
+
+def test_an_update_smaller_than_a_group_is_stock_grpo_on_the_same_rows(tiny_model, tmp_path, monkeypatch):
+    # Which rows share an update is a free choice, so TRL is given ours.
+    order = [row for rows in deal_updates(range(16), 8, 1, "42/0") for row in rows]
+
+    def in_our_order(batch):
+        return {name: value[order] if value.ndim else value for name, value in batch.items()}
+
+    monkeypatch.setattr("trl.trainer.grpo_trainer.shuffle_sequence_dict", in_our_order)
+    sizes = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 1, "max_steps": 16}
+    assert both(tiny_model, tmp_path, loss_type="grpo", learning_rate=0.01, **sizes)[0] < 1e-4
+
+
 def test_the_comparison_sees_a_missing_correction(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr("clpo_trl._training.loss._sampler_correction", lambda batch, old, *args: torch.ones_like(old))
     assert both(tiny_model, tmp_path, **VLLM)[0] > 0.05
@@ -183,11 +223,19 @@ def test_a_mixture_of_experts_gets_the_same_balancing_loss(tiny_model, tmp_path)
 
 
 @pytest.mark.parametrize("evaluate", [False, True])
-@pytest.mark.parametrize("mode", ["token_mask", "sequence_truncate"])
-def test_trls_metrics_have_trls_values(tiny_model, tmp_path, evaluate, mode):
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"vllm_importance_sampling_mode": "token_mask"},
+        {"vllm_importance_sampling_mode": "sequence_truncate"},
+        {"loss_type": "bnpo", "scale_rewards": "batch", "mask_truncated_completions": True},
+    ],
+    ids=str,
+)
+def test_trls_metrics_have_trls_values(tiny_model, tmp_path, evaluate, changes):
     # TRL averages its passes' means, so the two agree when there is one pass.
     sizes = {"per_device_train_batch_size": 16, "gradient_accumulation_steps": 1, "per_device_eval_batch_size": 16}
-    options = {"num_iterations": 1, "epsilon": 0.05, "vllm_importance_sampling_mode": mode}
+    options = {"num_iterations": 1, "epsilon": 0.05} | changes
     _, stock_log, our_log = both(tiny_model, tmp_path, evaluate=evaluate, **VLLM, **sizes, **options)
     expected = {name: value for name, value in stock_log.items() if "time" not in name and "second" not in name}
     assert len(expected) > 30

@@ -1,6 +1,7 @@
 """The weight update that `train()` makes, against Eq. 2."""
 
 import copy
+import statistics
 
 import pytest
 import torch
@@ -10,13 +11,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from clpo_trl._methods.records import BatchGroup, Objective, Row, Sample
 from clpo_trl._training import passes as passes_module
 from clpo_trl._training.passes import deal_updates
-from tests.oracle import expected_groups, log_probs, train_by_hand
+from tests.oracle import expected_groups, log_probs, rewards_of, train_by_hand
 from tests.scripted import (
     MIXED,
     G,
+    dataset,
     move_off_reference,
     relative_error,
     scripted_trainer,
+    verdict,
     weights,
 )
 
@@ -63,6 +66,37 @@ def test_a_kl_scale_of_zero(tiny_model, tmp_path):
 def test_the_grpo_loss_averages_over_kept_rows_alone(tiny_model, tmp_path):
     error, _ = error_against_oracle(tiny_model, tmp_path, loss_type="grpo", oracle={"per_sequence": True})
     assert error < 1e-5
+
+
+def test_the_batchs_deviation_is_that_of_the_trained_groups_of_all_rounds_and_updates(tiny_model, tmp_path):
+    deviation = statistics.stdev(reward for question, _ in expected_groups(MIXED) for reward in rewards_of(question))
+    options = {"scale_rewards": "batch", "gradient_accumulation_steps": 4, "oracle": {"deviation": deviation}}
+    assert error_against_oracle(tiny_model, tmp_path, updates=2, **options)[0] < 1e-5
+
+
+def test_bnpo_over_single_rows_is_the_grpo_loss(tiny_model, tmp_path):
+    sizes = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": 32}
+    assert (
+        error_against_oracle(tiny_model, tmp_path, loss_type="bnpo", oracle={"per_sequence": True}, **sizes)[0] < 1e-5
+    )
+
+
+@pytest.mark.parametrize(("rows", "last"), [(5, 1), (6, 1 / 2), (8, 1 / 2)])
+def test_under_bnpo_a_last_batch_weighs_as_much_as_its_rows_masked_or_not(rows, last):
+    live = [Row(Sample([0], [0] * length, "", False), 0.0) for length in (2, 9, 1, 4, 7)]
+    marked = passes_module.with_peer_lengths(live, rows, peers=2)
+    assert {row.sample.length: row.peer_length for row in marked} == {9: 8, 7: 8, 4: 3, 2: 3, 1: last}
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_remove_unused_columns_keeps_what_the_rewriter_reads(tiny_model, tmp_path, streamed):
+    def reward(completions, problem, solution, **kwargs):
+        assert "other" not in kwargs
+        return verdict(completions)
+
+    data = dataset(MIXED).add_column("other", [0] * len(MIXED))
+    arguments = {"reward_funcs": reward, "train_dataset": data.to_iterable_dataset() if streamed else data}
+    assert error_against_oracle(tiny_model, tmp_path, remove_unused_columns=True, trainer=arguments)[0] < 1e-5
 
 
 def test_checkpointing_and_padding_to_a_multiple_change_nothing(tiny_model, tmp_path):
