@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from clpo_trl._grading import deadline
 from clpo_trl._grading.sentences import DECORATION, could_be_value, drop_lead_in
-from clpo_trl._grading.wording import HEDGE, QUALIFIER, SUPPOSITION, count_words
+from clpo_trl._grading.wording import CORRECTION, HEDGE, QUALIFIER, SUPPOSITION, count_words
 
 _COMMAND = r"\\(?:boxed|fbox|framebox)"
 _BOX = re.compile(rf"{_COMMAND}(?:\s*+\{{| ++(?P<braceless>[^\s${{}}]++))")
@@ -108,7 +108,8 @@ _CLAUSE_END = re.compile(r"[,.;:\n，。；]|\b(?:so|then|thus|hence|therefore)\
 _BLANK = re.compile(r"(?:[\s}]|[*_]++(?=\s|\Z))*+")
 _BLOCKS = {"\\[": "\\]", "$$": "$$", "\\begin{": "\\end{", "```": "```"}
 _VALUE_END = re.compile(
-    r"(?<!\.)\.[*$]{0,3} (?=[^\d\\])|[。；]|</answer>|<\||</s>| [—–-] (?=[a-zA-Z]{4})"
+    r"(?<!\.)(?<!\b(?:Mr|Ms|Dr))(?<!\bMrs)\.[*$]{0,3} (?=[^\d\\])| #++ *+\Z"
+    r"|[。；]|</answer>|<\||</s>| [—–-] (?=[a-zA-Z]{4})"
     r"|[,;，]? ?\(?(?:\b(?:because|since|which|i\.e\.|as (?:shown|required|desired|expected))(?![a-z])|因为)"
     r"|(?<=[\d$)}]),? \(?(?:and )?not \$?-?\d"
 )
@@ -116,7 +117,7 @@ _REMARK = re.compile(r" \((?=[a-z]{2,}+[ )])[^()]*+\)[.*$ ]*+\Z|, the [a-z ]++\.
 _ECHO = re.compile(r"(?: \([a-z ,]++\))?,? where ")
 _HASHES = re.compile(r"####(?<!#####)(?!#)(?P<value>[^\n#]*+)")
 _HASH_VALUE = re.compile(r"[-−+(\[{]*+(?:\.?\d|[$\\√π€£¥])|[a-zA-Z] ?=|(?:\(?[A-J]\)?|(?i:yes|no|true|false))\.?\Z")
-_NUMBERED_TITLE = re.compile(r"\(?\d[\d.]*+(?:(?<=\.)|[):]| [-–—]) ?[*_]*+[^\W\d]|\d[\d.]*+ [A-Z][a-z]")
+_NUMBERED_TITLE = re.compile(r"\(?\d[\d.]*+(?:(?<=\.)|[):]| [-–—]) ?[*_]*+[^\W\d]")
 
 
 def find_declarations(text: str) -> list[Declaration]:
@@ -180,7 +181,7 @@ def _find_markers(text: str) -> list[tuple[int, int, Form]]:
 
 
 def _with_hash_lines(text: str, markers: list[tuple[int, int, Form]]) -> list[tuple[int, int, Form]]:
-    """Add GSM8K's `#### 46`. It differs from a Markdown heading in that it holds a value and no working follows it."""
+    """Add GSM8K's `#### 46`. Unlike a Markdown heading, it holds a value, which nothing below it alters."""
     lines = list(_HASHES.finditer(text))
     starts = sorted([marker[0] for marker in markers] + [line.start() for line in lines] + [len(text)])
     found = []
@@ -191,7 +192,8 @@ def _with_hash_lines(text: str, markers: list[tuple[int, int, Form]]) -> list[tu
         if limit < line.end() or not _HASH_VALUE.match(value) or _NUMBERED_TITLE.match(value):
             continue
         below = text[line.end() : limit]
-        if not re.search(r"[\d=]", below) and not (below.strip() and count_words(value)):
+        numbers = re.findall(r"\d++(?:[.,/]\d++)*+", below)
+        if numbers[-1:] in ([], [value]) and not (below.strip() and count_words(value)):
             found.append((line.start(), line.start("value"), Form.LINE))
     return sorted(markers + found, key=lambda marker: marker[0])
 
@@ -250,7 +252,7 @@ def _without_label(content: str) -> str:
 def _without_echo(value: str) -> str:
     """`9 (without quotes) where 9 is the answer` is a prompt's instruction with the value filled in."""
     echo = _ECHO.search(value)
-    if not echo or HEDGE.search(value) or QUALIFIER.search(echo[0].replace("(no ", "(")):
+    if not echo or HEDGE.search(value) or CORRECTION.search(value):
         return value
     stated = value[: echo.start()]
     subject = value[echo.end() :].partition(" is ")[0]

@@ -25,11 +25,14 @@ _SUM = re.compile(r"[^\s{(\[^] ?[-+]")
 # Contests ask for sums such as m + n, a^2 + b^2 and 100a + b.
 _POWER_OR_PLACE = re.compile(r"\^\{\d\}|(?<![\d.])10++ ?(?=[A-Za-z])")
 _PLAIN_SUM = re.compile(r"[a-z](?:\+[a-z])++")
-_RATIO_OR_ANGLE = re.compile(r"[a-z](?:[:/][a-z])++|\\frac\{d?[a-z]\}\{d?[a-z]\}|\\(?:sin|cos|tan|cot)\(?\d?[a-z]\)?")
+_RATIO_OR_ANGLE = re.compile(
+    r"[a-z](?:[:/][a-z])++|\\frac\{d?[a-z]\}\{d?[a-z]\}|\\(?:sin|cos|tan|cot)\(?\d?[a-z]\)?|\|z\|"
+)
 _VALUE_AT = re.compile(r"[A-Za-z]'*+(?:\^\{-1\})?\((.++)(?<=\))")
-_DRESS = re.compile(r"m?\\(?:angle|measuredangle)|∠|\\overline|[{}]")
+_DRESS = re.compile(r"m?\\(?:angle|measuredangle)|∠|\\overline|\\(?=max|min)|[{}]")
 _SEGMENT = re.compile(r"\|([A-Z]{2})\|")
-_ARITHMETIC = re.compile(r"(?:[\d.+\-/^!(){} ]|\\(?:cdot|frac|sqrt|binom|pi)(?![a-z]))++")
+_SYSTEM = re.compile(r"\\begin\{cases\}(.*)\\end\{cases\}")
+_ARITHMETIC = re.compile(r"(?:[\d.+\-/^!(){}| ]|\\(?:cdot|frac|sqrt|binom|pi)(?![a-z]))++")
 
 
 def reports_value(chain: Chain, *, in_gold: bool = False) -> bool:
@@ -52,6 +55,9 @@ def reports_value(chain: Chain, *, in_gold: bool = False) -> bool:
         return False
     if coordinates:
         return not in_gold and bool(_PLAIN_SUM.fullmatch(squeeze(left)))
+    variables = re.findall("[a-z](?!')", shape)
+    if len(set(variables)) < len(variables):
+        return False
     return not re.search(r"\d", _POWER_OR_PLACE.sub("", shape)) or not _LETTERS.search(shape)
 
 
@@ -63,7 +69,8 @@ def is_label(side: str) -> bool:
 
 def same_operands(first: str, second: str) -> bool:
     r"""`6 \cdot 7` and `3 \cdot 14` have one value, but they are different calculations."""
-    return sorted(re.findall(r"\d++", first)) == sorted(re.findall(r"\d++", second))
+    ours, theirs = re.findall(r"\d++", first), re.findall(r"\d++", second)
+    return ours == theirs or (sorted(ours) == sorted(theirs) and "^" not in first + second)
 
 
 def must_equal_the_value(side: str, value: str) -> bool:
@@ -98,6 +105,8 @@ def read_solutions(text: str) -> Solutions | None:
     """The values of two or more names: `(m, n) = (4, 9), (5, 1)` or `m = 4, n = 9; m = 5, n = 1`."""
     if "=" not in text or INEQUALITY.search(text):
         return None
+    if system := _SYSTEM.fullmatch(text):
+        text = ", ".join(row.strip(" ,;") for row in system[1].replace("&", "").split("\\\\") if row.strip())
     members = [split_outside_brackets(member, "=") for member in read_collection(text)]
     if len(members[0]) != 2 or any(len(sides) > 2 for sides in members):
         return None

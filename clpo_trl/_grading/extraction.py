@@ -35,9 +35,10 @@ _NEW_SUBJECT = re.compile(r"\n\W*+(?:Explanation|Check|Note|Reason(?:ing)?|Verif
 _PLACEHOLDER = re.compile(r"[<\[]?(?:your )?(?:final )?(?:answer|number|value)[>\]]?|[NX]\b", re.IGNORECASE)
 _REMARK_START = re.compile(r" ?\((?!not )[a-z]{2}|[,;:]? (?:- )?(?:where|with|without|as|in|is the)\b")
 _SECOND_THOUGHT = re.compile(
-    r"(?:\A|[\n.!?,;(—-])[\W_]{0,8}+(?:no(?:pe)?|wait|hmm++|actually|oops|sorry|correction"
+    r"(?:\A|[\n.!?,;(—-])[\W_]{0,8}+(?:no(?=[,.!:—-])|nope|wait|hmm++|actually|(?:but )?really|oops|sorry|correction"
     r"|on (?:second thought|reflection)s?|make (?:that|it)|(?:it|that) should (?:be|read)|i mean)\b"
     r"(?:[^\d\n=]{0,40}?(?:\b(?:is|be|get|got|that|it|meant?|say)|['’]s))?[ ,:.!$*—-]{0,6}?(?:\\\()?"
+    r"(?:(?<=no, )[a-z] ?= ?)?"
     r"(-?\d++(?:[.,/]\d++)*+|\\[dt]?frac\{\d++\}\{\d++\})(?:[$*]|\\\))*+(?: [a-z]++)?(?:[.!)]|,? not\b| *+(?:\n|\Z))",
     re.IGNORECASE,
 )

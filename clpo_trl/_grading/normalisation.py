@@ -32,7 +32,7 @@ _COMMANDS = {
     **dict.fromkeys((r"\dfrac", r"\tfrac", r"\cfrac"), r"\frac"),
     **{r"\dbinom": r"\binom", r"\times": r"\cdot", r"\div": "/", r"\%": "%", r"\degree": "°"},
     **{r"\leq": r"\le", r"\geq": r"\ge", r"\neq": r"\ne", r"\lt": "<", r"\gt": ">", r"\varnothing": r"\emptyset"},
-    **{r"\leqslant": r"\le", r"\geqslant": r"\ge", r"\colon": ":"},
+    **{r"\leqslant": r"\le", r"\geqslant": r"\ge", r"\colon": ":", r"\bigcup": r"\cup"},
     **{r"\lbrace": r"\{", r"\rbrace": r"\}", r"\langle": "(", r"\rangle": ")", r"\textdollar": r"\$"},
 }
 _GROUP = r"\{(?:[^{}]|\{[^{}]{0,40}+\}){0,80}+\}"
@@ -43,6 +43,7 @@ _REWRITES = [
         (r"\*\*++|^\*|\*(?=\.?$)", ""),
         (r"</?(?:b|i|em|strong|br ?/?)>|\\(?:text)?color\{[a-zA-Z]{1,20}\}|[\U0001f300-\U0001faff]", ""),
         (r"(?<=\d)~|(?<=\([A-J]\)) ?~", " "),
+        (r"\\(?:begin|end)\{(?:equation|align|gather)\*?\}", ""),
         (r"\s++", " "),
         (r"(?<=\d) ?\(%\)", "%"),
         (r"^<([^<>,]++)>(?=\.?$)", r"\1"),  # The brackets of a prompt's `Answer: <answer>`.

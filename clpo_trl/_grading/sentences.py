@@ -29,7 +29,8 @@ def drop_lead_in(sentence: str) -> str:
     maths = _FIRST_MATHS.search(sentence)
     lead = sentence[: maths.start()] if maths else ""
     words = _HARMLESS.sub(" ", lead)
-    if not count_words(lead) or re.search(r"[()<>≠≤≥]", lead) or HEDGE.search(lead) or QUALIFIER.search(words):
+    is_prose = count_words(lead) or lead in ("So ", "So, ")
+    if not is_prose or re.search(r"[()<>≠≤≥]", lead) or HEDGE.search(lead) or QUALIFIER.search(words):
         return sentence
     return sentence if re.match(r"\W*+(?:[A-J][.):]|[Oo]ption|[Cc]hoice)", lead) else sentence[len(lead) :]
 
@@ -57,11 +58,11 @@ _HARMLESS = re.compile(
     rf"(?:{_NUMBERS}|(?:first |second |last )?(?:half|quarter|third|fourth|fifth))(?= [a-z]{3})",
     re.IGNORECASE,
 )
-_AMOUNT = re.compile(r"((?:[-\d.,/ $€£¥{}%°]|\\(?:\$|frac|sqrt|pi)(?![a-z]))++)(?<= )([A-Za-z][A-Za-z ,/'’-]*+)")
+_AMOUNT = re.compile(r"((?:[-\d.,/ $€£¥{}%°]|\\(?:\$|frac|sqrt|pi)(?![a-z]))++)(?<= )([A-Za-z][A-Za-z ,/'’-]*+)!?")
 _SOLUTION = re.compile(r" (?:is|are) (?:the|our|my) (?:final |only |correct )?(?:answer|solution|result)s?\Z")
 # "9 more chairs" and "9 more than Ann" are 9, but "9 more than the square" is not.
 _DIFFERENCE = re.compile(
-    r"\A(?:((?!(?:or|and|at|no|not) )[a-z]++ )?)(?:more|fewer|less)\b"
+    r"\A((?:(?!(?:or|and|at|no|not) )[a-z]++ ){0,2}?)(?:more|fewer|less|[a-z]{2,12}er(?= than))\b"
     r"(?:(?= than (?:[A-Z][a-z]|(?:he|she|they|him|her|his|their|before|last)\b))|(?! than))"
 )
 _OPEN_ENDED = re.compile(
@@ -71,7 +72,7 @@ _OPEN_ENDED = re.compile(
 )
 _VARIABLE = re.compile(r"(?<![\w/'’])[b-z](?![\w/])")
 _END_OF_UNIT = re.compile(
-    r",|\b(?:is|are|was|were|will|would|can|has|have|had|at|on|to|for|of|from|by|with|that|and|than|left|remains?)\b"
+    r",|\b(?:an?|is|are|was|were|will|would|can|has|have|had|at|on|to|for|of|from|by|with|that|and|than|left|remains?)\b"
     r"|\bin(?= [a-z])"
 )
 

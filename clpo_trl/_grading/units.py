@@ -57,6 +57,7 @@ _SYMBOLS = {
         prefix + base: scale + name for prefix, scale in _PREFIXES.items() for base, name in (_DATA | _PHYSICAL).items()
     },
     **{"bps": "bit/s", "Bps": "byte/s", "gb": "gigabyte", "kb": "kilobyte", "Wh": "watthour", "kN": "kilonewton"},
+    **{"mbps": "megabit/s", "gbps": "gigabit/s"},
     **{"mA": "milliamp", "mAh": "milliamphour", "mV": "millivolt", "mW": "milliwatt"},
     **{"kw": "kilowatt", "kwh": "kilowatthour", "kj": "kilojoule", "khz": "kilohertz"},
 }
@@ -112,13 +113,13 @@ def split_unit(text: str) -> Quantity:
 def is_unit_label(text: str) -> bool:
     """Whether the brackets after a gold's number only say what is counted, as in `14 (jars)` and `3 (quarters)`."""
     tokens = _UNIT_TOKEN.findall(text)
-    if not tokens or not _UNIT.fullmatch(re.sub(r"\^[23]|[²³$£¥]", "", text)) or HEDGE.search(text):
+    if not tokens or not _UNIT.fullmatch(re.sub(r"(?<=[a-z])\^?[23]|[²³$£¥]", "", text)) or HEDGE.search(text):
         return False
-    if tokens[0].lower() in _NOT_UNITS or (len(tokens) > 1 and QUALIFIER.search(text)):
+    if tokens[0].lower() in _NOT_UNITS or (len(tokens) > 1 and QUALIFIER.search(tokens[-1])):
         return False
     symbols = [token for token in tokens if len(token) > 1 or token in _LETTER_UNITS or token == "°"]
     known = any(_canonical(token) in _SPELLINGS for token in symbols)
-    return known or count_words(text) > 0
+    return known or count_words(text) > 0 or bool(re.fullmatch("[A-Z]{2,}s", text))
 
 
 def mentions_percent(text: str) -> bool:
@@ -181,7 +182,7 @@ def _is_unit_token(token: str, *, first: bool) -> bool:
 
 def _canonical(token: str) -> str:
     name = token.lower()
-    if symbol := _SYMBOLS.get(token) or _SYMBOLS.get(name):
+    if symbol := _SYMBOLS.get(token) or _SYMBOLS.get(token.removesuffix("s")) or _SYMBOLS.get(name):
         return symbol
     singular = name.removesuffix("s") if len(name) > 2 else name
     return _CANONICAL.get(name) or _CANONICAL.get(singular, singular)
