@@ -76,3 +76,7 @@ def token_ids(tokenizer: Any, prompts: list[Any], template_kwargs: dict[str, Any
     """Of prompts that are all chats or all plain. A chat template writes its special tokens itself."""
     texts = [render(tokenizer, prompt, template_kwargs) for prompt in prompts]
     return tokenizer(texts, add_special_tokens=isinstance(prompts[0], str), verbose=False)["input_ids"]
+
+
+def count_tokens(tokenizer: Any, prompts: list[Any], template_kwargs: dict[str, Any] | None) -> list[int]:
+    return [len(ids) for ids in token_ids(tokenizer, prompts, template_kwargs)]

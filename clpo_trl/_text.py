@@ -85,12 +85,14 @@ def tidy(text: str) -> str:
         return " " if between_digits else ""
 
     visible = _CONTROLS.sub(remove, text).replace("\r\n", "\n").replace("\r", "\n").replace("\u00a0", " ")
-    return unicodedata.normalize("NFC", visible).strip()
+    # Normalising sorts each run of accents, in quadratic time.
+    pieces = re.findall(r"[\x00-\x7f]*[^\x00-\x7f]{1,200}|[\x00-\x7f]+", visible) if len(visible) > 5000 else [visible]
+    return "".join(unicodedata.normalize("NFC", piece) for piece in pieces).strip()
 
 
 def excerpt(value: object) -> str:
     """A value short enough to quote in a message."""
-    text = repr(value[:50] + value[-50:] if isinstance(value, str) and len(value) > 100 else value)
+    text = repr(value[:50] + value[-50:] if isinstance(value, str | list) and len(value) > 100 else value)
     return text if len(text) <= 70 else f"{text[:45]} ... {text[-20:]}"
 
 

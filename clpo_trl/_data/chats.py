@@ -35,7 +35,11 @@ def turns_of(value: Any) -> list[Turn] | None:
     if not isinstance(value, list) or not all(isinstance(message, dict) for message in value):
         return None
     return [
-        Turn(_ROLES.get(str(m.get("role") or m.get("from")).lower(), "other"), m.get("content") or m.get("value"), m)
+        Turn(
+            _ROLES.get(str(m.get("role") or m.get("from")).strip().lower(), "other"),
+            m.get("content") or m.get("value"),
+            m,
+        )
         for m in value
     ]
 

@@ -68,6 +68,8 @@ class Choices:
 
     def posed(self, problem: str, lettered: bool = True) -> str:
         """A gold that is a choice's own text must not be answered by a letter, so such choices get none."""
+        if not problem.strip():
+            return problem
         pairs = list(zip(ascii_uppercase, self.texts, strict=False))
         if all(any(f"{letter}{mark} {text}" in problem for mark in ".):") for letter, text in pairs):
             return problem
@@ -78,13 +80,12 @@ def choices_of(cells: dict[str, Any], gold: Any) -> Choices | str | None:
     """From the cells of `option_columns`. Options that are written as one text stay that text."""
     labels: list[Any] = []
     if len(cells) > 1:
-        options = [cell for cell in cells.values() if cell not in (None, "")]
+        options = ["" if cell is None else cell for cell in cells.values()]
+        while options and options[-1] == "":
+            options.pop()
         named = str(gold).strip("(). ").upper() in list(ascii_uppercase[: len(cells)])
         if not named and len(cells) < 4 and all(len(name.strip()) == 1 for name in cells):
             return None  # a, b and c may well be the numbers of the problem
-        labels = [
-            letter for letter, cell in zip(ascii_uppercase, cells.values(), strict=False) if cell not in (None, "")
-        ]
     else:
         options = nested(*cells.values())
     if isinstance(options, str):

@@ -53,7 +53,7 @@ class _Table:
             line = 1
             try:
                 for cells in reader:
-                    if line > after and _filled(cells):
+                    if line > after and any(map(str.strip, cells)):
                         yield line, cells
                     line = reader.line_num + 1
             except csv.Error as error:
@@ -96,7 +96,7 @@ def read_table(path: Path) -> Iterator[SourceRow]:
             raise
         marks = _decimal_marks(table, names, header_line)
     for line, cells in table.records(after=header_line):
-        if _filled(cells[len(names) :]):
+        if any(map(str.strip, cells[len(names) :])):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} values for {len(names)} columns: {excerpt(cells)}. "
                 f"Put quotes around any value that holds {table.delimiter!r}."
@@ -116,7 +116,7 @@ def _find_header(path: Path, encoding: str) -> tuple[_Table, Record] | None:
     starts = {table: list(islice(table.records(strict=False), _HEADER_SEARCH_ROWS)) for table in tables}
     for table, records in starts.items():
         for record in records:
-            if looks_like_header(record[1]):
+            if looks_like_header(record[1][:1000]):
                 return table, record
     # The names are the user's own: take the separator that gives the most rows of one width, and the first such row.
     table = max(tables, key=lambda table: _usual_width(starts[table])[1])

@@ -57,7 +57,8 @@ def judge(
     if answer is None:
         return Judgement(Verdict.UNANSWERED)
     try:
-        return Judgement(Verdict.RIGHT if _matches(answer, gold, rule, problem) else Verdict.WRONG, answer)
+        with worker.one_deadline():
+            return Judgement(Verdict.RIGHT if _matches(answer, gold, rule, problem) else Verdict.WRONG, answer)
     except NoVerdict:
         return Judgement(Verdict.UNGRADED, answer)
 

@@ -22,7 +22,8 @@ from clpo_trl._compat.members import outside_zero3
 from clpo_trl._errors import InputError
 from clpo_trl._jobs.functions import accuracy_function, trainer_functions
 from clpo_trl._jobs.options import Options
-from clpo_trl._jobs.problems import Problems, count_tokens, prepare_problems
+from clpo_trl._jobs.problems import Problems, prepare_problems
+from clpo_trl._prompts import count_tokens
 from clpo_trl._rewriting.rewriter import BLANK_REQUESTS, require_room, rewrite_prompts
 from clpo_trl._sampling.sampler import NO_THINKING, model_max_length
 from clpo_trl._training.loading import launched_with_fsdp2

@@ -18,7 +18,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._grading import grade, math_reward
 from clpo_trl._jobs.run_options import RunOptions
 from clpo_trl._methods.questions import question_of
-from clpo_trl._prompts import for_model, token_ids
+from clpo_trl._prompts import count_tokens, for_model
 from clpo_trl._text import excerpt
 
 if TYPE_CHECKING:  # they import torch
@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # they import torch
 
 logger = logging.getLogger(__name__)
 
-_TOKENISED_AT_ONCE = 512
+_AT_ONCE = 256
 _SHUFFLED_AHEAD = 1000
 """A stream is read this much further than the run needs, as far as TRL's shuffle reaches."""
 _RUN_OPTIONS = ("reward_funcs", "reward_model_name_or_path", "validation_size", "benchmarks", "drop_benchmark_overlap")
@@ -118,12 +118,6 @@ def prepare_problems(options: Options, tokenizer: Any, report_overlap: bool) -> 
     return Problems(train, validation, longest, "\n".join(lines), loaded.as_is, limit)
 
 
-def count_tokens(tokenizer: Any, prompts: list[Any], template_kwargs: dict[str, Any] | None) -> list[int]:
-    """In batches, since a tokenizer's output takes a hundred bytes for each token."""
-    batches = (prompts[start : start + _TOKENISED_AT_ONCE] for start in range(0, len(prompts), _TOKENISED_AT_ONCE))
-    return [len(ids) for batch in batches for ids in token_ids(tokenizer, batch, template_kwargs)]
-
-
 class _Loader:
     """Loads a split for one run's functions and model."""
 
@@ -161,16 +155,33 @@ class _Loader:
         return prompt if self._tokenizer is None or isinstance(prompt, str) else for_model(self._tokenizer, prompt)
 
     def _measure(self, prompts: list[Any]) -> list[int]:
+        """Tokens, or a bound on them for a prompt that can be neither overlong nor the longest."""
+        distinct = list({id(prompt): prompt for prompt in prompts}.values())
+        lengths: dict[int, int] = {}
+        longest = 0
+        # In batches, since a tokenizer's output takes a hundred bytes for each token.
+        for batch in (distinct[start : start + _AT_ONCE] for start in range(0, len(distinct), _AT_ONCE)):
+            shown = [self._for_model(prompt) for prompt in batch]
+            texts = self._rendered(shown)
+            # A token covers at least one byte, but for the few that a tokenizer adds.
+            lengths |= {id(prompt): len(text.encode()) + 8 for prompt, text in zip(batch, texts, strict=True)}
+            if doubtful := [i for i, prompt in enumerate(batch) if lengths[id(prompt)] > longest]:
+                counted = count_tokens(self._tokenizer, [shown[i] for i in doubtful], self._template_kwargs)
+                lengths |= {id(batch[i]): count for i, count in zip(doubtful, counted, strict=True)}
+                self.lengths.update(counted)
+                longest = max([longest, *(count for count in counted if count <= self._data.max_prompt_length)])
+        return [lengths[id(prompt)] for prompt in prompts]
+
+    def _rendered(self, prompts: list[Any]) -> list[str]:
         from jinja2 import TemplateError
 
-        distinct = {id(prompt): self._for_model(prompt) for prompt in prompts}
+        if isinstance(prompts[0], str):
+            return prompts
+        options = {"add_generation_prompt": True, "tokenize": False} | (self._template_kwargs or {})
         try:
-            counted = count_tokens(self._tokenizer, list(distinct.values()), self._template_kwargs)
+            return list(self._tokenizer.apply_chat_template(prompts, **options))
         except (TemplateError, TypeError, KeyError) as error:
             raise InputError(f"The model's chat template refuses a prompt: {error}. Correct its messages.") from None
-        self.lengths.update(counted)
-        lengths = dict(zip(distinct, counted, strict=True))
-        return [lengths[id(prompt)] for prompt in prompts]
 
 
 def _is_of_trl(name: str) -> bool:

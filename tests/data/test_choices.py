@@ -37,6 +37,12 @@ def test_options_in_one_text_are_kept(write, pairs):
     assert pairs(write([{"question": "Q?", "options": "A) x B) y", "answer": "B"}])) == [("Q?\n\nA) x B) y", "B")]
 
 
+def test_an_empty_cell_moves_no_option_and_options_alone_are_no_problem(write, pairs):
+    assert pairs(write("question,A,B,C,answer\nQ?,,x,y,C\n", "a.csv")) == [("Q?\n\nA. \nB. x\nC. y", "C")]
+    with pytest.raises(InputError, match="the problem is empty"):
+        pairs(write("question,A,B,answer\n,x,y,A\n", "a.csv"))
+
+
 def numbered(write, choices, *answers):
     return write([{"question": f"{n}?", "choices": choices, "answer": a} for n, a in enumerate(answers)])
 

@@ -41,6 +41,20 @@ def test_a_model_and_validation_take_their_share(write, tiny_model):
     assert len(load_problems(path, validation_size=1)) == 3
 
 
+def test_the_longest_prompt_is_found_wherever_it_stands(write, tiny_model):
+    from clpo_trl._jobs.options import parse_options
+    from clpo_trl._jobs.problems import prepare_problems
+    from tests.tiny import tiny_tokenizer
+
+    sizes = [50, *[1] * 600, 40, 100, 1]  # of three bytes, and so three tokens, each
+    path = write([{"prompt": "数" * size} for size in sizes])
+    flags = ["--model_name_or_path", tiny_model, "--dataset_name", str(path), "--reward_funcs", "my.reward"]
+    for limit, longest, kept in ((300, 300, 604), (299, 150, 603), (149, 120, 602)):
+        options = parse_options("check", "", [*flags, f"--max_prompt_length={limit}"], dry_run=True)
+        problems = prepare_problems(options, tiny_tokenizer(), report_overlap=False)
+        assert (problems.longest_prompt, len(problems.train)) == (longest, kept)
+
+
 def test_rows_with_a_prompt_are_untouched(write):
     rows = [
         {"prompt": CHAT, "solution": "So $\\boxed{\\frac12}$.", "tests": {"a": [1]}, "extra": 1},
