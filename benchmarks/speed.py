@@ -174,7 +174,7 @@ def bookkeeping(model: str, problems: int) -> tuple[float, float, float]:
 
 def quiet() -> None:
     torch.set_num_threads(1)  # steadier than several
-    os.environ["KINETO_LOG_LEVEL"] = "6"
+    os.environ["KINETO_LOG_LEVEL"] = "6"  # or the profiler that counts memory prints a line at each start and stop
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -92,7 +92,7 @@ def tidy(text: str) -> str:
 
 def excerpt(value: object) -> str:
     """A value short enough to quote in a message."""
-    text = repr(value[:50] + value[-50:] if isinstance(value, str | list) and len(value) > 100 else value)
+    text = repr(value[:50] + value[-50:] if isinstance(value, str) and len(value) > 100 else value)
     return text if len(text) <= 70 else f"{text[:45]} ... {text[-20:]}"
 
 
