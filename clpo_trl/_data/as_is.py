@@ -18,8 +18,6 @@ from clpo_trl._text import excerpt
 def has_prompt(row: SourceRow) -> bool:
     """Whether TRL could train on the row."""
     prompt = row.values.get("prompt")
-    with suppress(InputError):
-        prompt = nested(prompt)
     return isinstance(prompt, str) or _is_chat(prompt)
 
 

@@ -11,8 +11,8 @@ from clpo_trl._errors import InputError
 from clpo_trl._grading.golds import gold_text
 from clpo_trl._text import excerpt
 
-_LISTS = ("options", "choices", "answer_choices", "answer_options")
-_ONE_OPTION = re.compile(r"(?:(?:option|choice|answer|op)_?)?([a-z])|(?:option|choice)_?(\d\d?)")
+_LISTS = ("options", "choices", "answer_choices", "answer_options", "endings")
+_ONE_OPTION = re.compile(r"(?:(?:option|choice|answer|op)_?)?\(?([a-z])\)?|(?:option|choice|ending)_?(\d\d?)")
 _LABELLED = re.compile(r"\(?([A-Za-z])(?: ?[).:）．、]\s*(.*))?", re.DOTALL)
 
 # What a whole number in the answer column may be. Only the whole column can tell.
@@ -37,6 +37,8 @@ class Choices:
     texts: tuple[str, ...]
     labels: tuple[str, ...] = ()
     """The source's own, which need not be letters."""
+    numbers: tuple[str, ...] = (TEXT, FROM_ZERO, FROM_ONE)
+    """What the names of the columns allow a whole number to be, the likeliest first."""
 
     def position(self, gold: Any) -> tuple[int, bool]:
         """Of the option that the gold names, and whether it names it by a label and not by its text."""
@@ -64,7 +66,8 @@ class Choices:
             return None
         found = {name: int(said) - first for name, first in ((FROM_ZERO, 0), (FROM_ONE, 1))}
         found = {name: index for name, index in found.items() if 0 <= index < len(self.texts)}
-        return (found | ({TEXT: self.texts.index(said)} if said in self.texts else {})) or None
+        found |= {TEXT: self.texts.index(said)} if said in self.texts else {}
+        return {name: found[name] for name in self.numbers if name in found} or None
 
     def posed(self, problem: str, lettered: bool = True) -> str:
         """A gold that is a choice's own text must not be answered by a letter, so such choices get none."""
@@ -76,7 +79,7 @@ class Choices:
         return "\n".join([problem, "", *(f"{letter}. {text}" if lettered else f"- {text}" for letter, text in pairs)])
 
 
-def choices_of(cells: dict[str, Any], gold: Any) -> Choices | str | None:
+def choices_of(cells: dict[str, Any], gold: Any, gold_is_position: bool) -> Choices | str | None:
     """From the cells of `option_columns`. Options that are written as one text stay that text."""
     labels: list[Any] = []
     if len(cells) > 1:
@@ -84,7 +87,9 @@ def choices_of(cells: dict[str, Any], gold: Any) -> Choices | str | None:
         while options and options[-1] == "":
             options.pop()
         named = str(gold).strip("(). ").upper() in list(ascii_uppercase[: len(cells)])
-        if not named and len(cells) < 4 and all(len(name.strip()) == 1 for name in cells):
+        letters = "".join(map(str.strip, cells))
+        like_variables = len(letters) == len(cells) and (len(cells) < 4 or letters.islower())
+        if like_variables and not named and not any(re.search("[A-Za-z]{2}", str(option)) for option in options):
             return None  # a, b and c may well be the numbers of the problem
     else:
         options = nested(*cells.values())
@@ -94,6 +99,8 @@ def choices_of(cells: dict[str, Any], gold: Any) -> Choices | str | None:
         labels, options = list(options.get("label") or []), options["text"]
     elif isinstance(options, dict):  # Arrow fills in the keys that only other rows have
         labels = sorted(label for label, text in options.items() if text is not None)
+        if gold is None and any(len(label) > 3 for label in labels):
+            return None  # settings, for a reward of the user's
         options = [options[label] for label in labels]
     elif isinstance(options, list) and all(isinstance(option, dict) and "text" in option for option in options):
         labels, options = [option["label"] for option in options if "label" in option], [o["text"] for o in options]
@@ -108,7 +115,15 @@ def choices_of(cells: dict[str, Any], gold: Any) -> Choices | str | None:
     marked = [_LABELLED.fullmatch(text) for text in texts]
     if all(m and m[2] and m[1].upper() == letter for m, letter in zip(marked, ascii_uppercase, strict=False)):
         texts = [match[2] for match in marked if match]
-    return Choices(tuple(texts), tuple(map(str, labels)) if len(labels) == len(texts) else ())
+    positions = (FROM_ONE, FROM_ZERO) if next(iter(cells)).strip().endswith("1") else (FROM_ZERO, FROM_ONE)
+    numbers = positions if gold_is_position else (TEXT, *positions)
+    return Choices(tuple(texts), tuple(map(str, labels)) if len(labels) == len(texts) else (), numbers)
+
+
+def require_named(options: str, gold: Any) -> None:
+    """Options in one text have no positions, so a whole number that is not among them names none."""
+    if re.fullmatch("[0-9]", said := str(gold).strip()) and said not in re.findall("[0-9]+", options):
+        raise NoGold(f"the answer {said} is none of the options {excerpt(options)}. Write the option's letter.")
 
 
 class NumberedAnswers:
@@ -119,14 +134,14 @@ class NumberedAnswers:
         self._undecided: InputError | None = None
 
     def see(self, readings: dict[str, int], gold: Any, location: str) -> None:
-        before, self._possible = self._possible, [name for name in self._possible if name in readings]
+        before, self._possible = self._possible, [name for name in readings if name in self._possible]
         fix = "Write its letter, or set --problem_column to leave the choices out."
         if not self._possible:
             raise InputError(
                 f"the answer {gold} must be {' or '.join(readings)}, but earlier ones are {before[0]}. {fix}"
             )
         # A number in quotes is text, if it can be. A bare one is as often a position.
-        if not isinstance(gold, str) and len(self._possible) > 1 and not self._undecided:
+        if type(gold) is not str and len(self._possible) > 1 and not self._undecided:
             self._undecided = InputError(f"{location}: the answer {gold} could be {' or '.join(readings)}. {fix}")
 
     @property

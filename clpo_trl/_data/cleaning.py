@@ -1,12 +1,14 @@
 """Rebuild each row as a prompt and a gold, and remove the repeats."""
 
+import logging
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
-from clpo_trl._data.choices import TEXT, Choices, NumberedAnswers
-from clpo_trl._data.columns import recognise
+from clpo_trl._data.choices import TEXT, Choices, NumberedAnswers, require_named
+from clpo_trl._data.columns import Columns, recognise
 from clpo_trl._data.golds import WithoutGold, read_gold
 from clpo_trl._data.options import DataOptions
 from clpo_trl._data.rows import LONGEST_TEXT, NoGold, SourceRow
@@ -14,6 +16,8 @@ from clpo_trl._errors import InputError
 from clpo_trl._grading.golds import gold_key
 from clpo_trl._prompts import make_prompt, strip_instructions
 from clpo_trl._text import problem_key, repair_latex, tidy
+
+logger = logging.getLogger(__name__)
 
 # What a spreadsheet has below its data or its header: a sum, or a unit such as "(text)".
 _NOT_A_PROBLEM = re.compile(
@@ -42,6 +46,7 @@ class Cleaner:
         self.without_gold = WithoutGold()
         self.counts = dict.fromkeys(("read", "pictures", "overlong", "conflicting", "repaired"), 0)
         self._numbered = NumberedAnswers()
+        self._seen_beside_golds: set[str] = set()
 
     def clean(self, rows: Iterable[SourceRow], source: str) -> list[dict[str, Any]]:
         problems = self._parse(rows)
@@ -58,6 +63,10 @@ class Cleaner:
                 f"{second.gold!r} ({second.location}). Correct them, or check --problem_column and --solution_column."
             )
         self.counts |= {"conflicting": len(conflicts), "repaired": sum(problem.repaired for problem in problems)}
+        if agreed and all(_lacks_options(problem) for problem in agreed):
+            logger.warning(
+                "%s: every answer is a letter, but no problem lists options. Put them in a column `options`.", source
+            )
         has_golds = any(problem.gold is not None for problem in agreed)
         return [
             {"prompt": make_prompt(problem.text, self._options), "problem": problem.text}
@@ -81,10 +90,10 @@ class Cleaner:
                 if len(text) > LONGEST_TEXT:
                     counts["overlong"] += 1
                     continue
-                value = self._lenient(lambda: columns.gold_value(row), None)  # noqa: B023
+                value = self._lenient(partial(self._gold_value, columns, row), None)
                 choices = columns.choices(row, value)
                 # 99 in 100 rows of DAPO's file stop at this look-up, before any cleaning.
-                if (key := (text, repr(value), choices)) in found:
+                if (key := (text, repr(row.values if value is None else value), choices)) in found:
                     continue
                 if isinstance(choices, Choices) and (readings := choices.readings(value)):
                     self._numbered.see(readings, value, row.location)
@@ -96,6 +105,13 @@ class Cleaner:
             except InputError as error:
                 raise row.error(str(error)) from None
         return [one if isinstance(one, _Parsed) else self._resolved(*one) for one in found.values()]
+
+    def _gold_value(self, columns: Columns, row: SourceRow) -> Any:
+        if not columns.doubtful:
+            self._seen_beside_golds.update(row.values)
+        elif columns.gold[0] in self._seen_beside_golds:
+            raise NoGold(f"the answer is missing, and other rows show that '{columns.gold[0]}' is not it. Fill it in.")
+        return columns.gold_value(row)
 
     def _resolved(self, row: SourceRow, text: str, choices: Choices, readings: dict[str, int]) -> _Parsed:
         reading = self._numbered.reading
@@ -110,8 +126,9 @@ class Cleaner:
             position, lettered = self._lenient(lambda: choices.position(value), (None, True))
             text = choices.posed(text, lettered)
             value = value if position is None else (ascii_uppercase if lettered else choices.texts)[position]
-        elif choices and choices not in text:
-            text = f"{text}\n\n{choices}"
+        elif choices:
+            self._lenient(lambda: require_named(choices, value), value)
+            text = text if choices in text else f"{text}\n\n{choices}"
         bare = bare_problem(text, self._options.instruction)
         gold = self._lenient(lambda: read_gold(value, bare), value)
         if self._check_gold:
@@ -130,6 +147,10 @@ class Cleaner:
             if self._check_gold or (self._options.solution_column and otherwise is None):
                 raise
             return otherwise
+
+
+def _lacks_options(problem: _Parsed) -> bool:
+    return problem.gold in list("ABCDE") and not re.search(r"(?<![A-Za-z])[Bb](?![A-Za-z])", problem.text)
 
 
 def bare_problem(text: str, instruction: str | None = None) -> str:
@@ -155,7 +176,8 @@ def _merge_repeats(problems: list[_Parsed]) -> tuple[list[_Parsed], list[tuple[_
     firsts: dict[str, _Parsed] = {}
     conflicts: dict[str, tuple[_Parsed, _Parsed]] = {}
     for problem in problems:
-        key = problem_key(problem.text)
+        # Without a gold, the other columns say what is right.
+        key = problem_key(problem.text) + (repr(problem.others) if problem.gold is None else "")
         first = firsts.setdefault(key, problem)
         if first.gold != problem.gold and gold_key(str(first.gold)) != gold_key(str(problem.gold)):
             conflicts.setdefault(key, (first, problem))

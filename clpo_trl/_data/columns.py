@@ -22,8 +22,9 @@ GOLD_COLUMNS = (
     *("solution", "answerkey", "answer_key", "correct_answer", "gt_answer", "answer_index", "answer_idx"),
     *("correct", "label", "output", "response"),
 )
-# Beside a column that may hold only the end of a problem, these hold its start.
-_ENDINGS = ("question", "input", "query", "instruction")
+# Beside a reply, these may as well hold a verdict on it, or a topic.
+DOUBTFUL_GOLDS, _REPLIES = ("correct", "label"), ("output", "response")
+# These hold the start of a problem.
 _HEADINGS, _STORIES = ("instruction", "passage", "table"), ("body", "context")
 
 # The row's own spelling of a column, then the keys inside it.
@@ -39,8 +40,11 @@ class Columns:
     """Or why there is none."""
     headings: tuple[str, ...] = ()
     story: str | None = None
+    input: str | None = None
     options: tuple[str, ...] = ()
     pictures: tuple[str, ...] = ()
+    doubtful: bool = False
+    """Whether the gold's column was guessed from one of `DOUBTFUL_GOLDS`."""
 
     def question(self, row: SourceRow) -> str:
         """The problem as the source words it, without its options. It may include an instruction."""
@@ -51,24 +55,38 @@ class Columns:
             # A third of SVAMP's bodies stop in the middle of a sentence that the question ends.
             text = f"{story}{',' if story[-1].isalnum() else ''} {text}"
         for name in self.headings[::-1]:
-            if heading := _other_part(row.values[name], text):
+            heading = _other_part(row.values[name], text)
+            if heading and (fold_name(name) != "table" or len(heading.split()) > 1 or "|" in heading):
                 text = f"{heading}\n\n{text}"
+        if self.input and (given := _other_part(row.values[self.input], text)) and text not in given:
+            text = f"{text}\n\n{given}"
         return text
 
+    @property
+    def gold_name(self) -> str | None:
+        return None if isinstance(self.gold, str) else fold_name(self.gold[-1])
+
     def choices(self, row: SourceRow, gold: Any) -> Choices | str | None:
-        return choices_of({name: row.values[name] for name in self.options}, gold) if self.options else None
+        if not self.options:
+            return None
+        is_position = (self.gold_name or "").endswith(("_index", "_idx"))
+        return choices_of({name: row.values[name] for name in self.options}, gold, is_position)
 
     def gold_value(self, row: SourceRow) -> Any:
         if isinstance(self.gold, str):
-            reply = replied(turns_of(nested(_follow(row, self.problem))) or [])
-            if reply is None:
+            if (reply := self._reply(row)) is None:
                 raise NoGold(self.gold)
             return reply
         try:
             value = _follow(row, self.gold)
         except LookupError as error:
             raise NoGold(error.args[0]) from None
+        if self.doubtful and str(value) in ("True", "False", "true", "false") and self._reply(row) is not None:
+            raise NoGold(f"'{self.gold[0]}' may be the answer, or a verdict on the chat. Set --solution_column.")
         return nested(value)
+
+    def _reply(self, row: SourceRow) -> Any:
+        return replied(turns_of(nested(_follow(row, self.problem))) or [])
 
     def needs_picture(self, row: SourceRow) -> bool:
         return any(row.values[name] not in (None, "", "NONE", []) for name in self.pictures)
@@ -83,19 +101,25 @@ def recognise(names: tuple[str, ...], problem_column: str | None, solution_colum
     gold = _find(names, solution_column, GOLD_COLUMNS, "answer", "--solution_column")
     if problem == gold:
         raise InputError(f"'{problem[0]}' is both problem and answer. Correct --problem_column or --solution_column.")
-    if problem_column:
-        return Columns(problem, gold)
     others = {fold_name(name): name for name in names if (name,) not in (problem, gold)}
 
     def among(usual: Iterable[str]) -> tuple[str, ...]:
         return tuple(others[name] for name in usual if name in others)
 
-    partial = fold_name(problem[0]) in _ENDINGS
+    doubtful = not solution_column and not isinstance(gold, str) and fold_name(gold[0]) in DOUBTFUL_GOLDS
+    if doubtful and (replies := among(_REPLIES)):
+        gold = f"the answer could be in '{gold[0]}' or in '{replies[0]}'. Choose one with --solution_column."
+    if problem_column:
+        return Columns(problem, gold, doubtful=doubtful)
+    is_chat = fold_name(problem[0]) in CHAT_COLUMNS
+    partial = not is_chat and fold_name(problem[0]) != "problem"
     return Columns(
         problem,
         gold,
+        doubtful=doubtful,
         headings=among(_HEADINGS) if partial else (),
-        story=next(iter(among(_STORIES)), None) if partial else None,
+        story=None if is_chat else next(iter(among(_STORIES)), None),
+        input=next(iter(among(["input"])), None) if partial else None,
         options=option_columns(tuple(others.values())),
         pictures=among(("picture", "image", "images", "image_1")),
     )
@@ -151,7 +175,8 @@ def _follow(row: SourceRow, path: ColumnPath) -> Any:
 
 def _other_part(cell: Any, text: str) -> str:
     """The cell's text, unless the problem holds it already, or it is the whole problem in another dress."""
-    part = cell.strip() if isinstance(cell, str) else ""
+    lines = cell if isinstance(cell, list) else [cell]
+    part = "\n".join(lines).strip() if all(isinstance(line, str) for line in lines) else ""
     return "" if part in text or (len(text) > len(part) / 2 and text in part) or template_turns(part) else part
 
 

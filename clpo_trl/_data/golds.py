@@ -13,17 +13,23 @@ from clpo_trl._text import excerpt
 MOST_WITHOUT_GOLD = 0.1
 _SHOWN = 5
 
-_MONTH = r"(?:Jan|Feb|M[aä]r|Mrz|Apr|Ma[yi]|Jun|Jul|Aug|Sep|O[ck]t|Nov|De[cz]|janv|f[ée]vr|mars|avr|ene|abr|dic)"
+_MONTH = (
+    r"(?:Jan(?:uary?|v)?|Feb(?:ruary?)?|M[aä]r(?:ch|[sz])?|Mrz|Apr(?:il)?|Ma[yi]|Jun[ei]?|Jul[yi]?|Aug(?:ust)?|"
+    r"Sep(?:t|tember)?|O[ck]t(?:ober)?|Nov(?:ember)?|De[cz](?:ember)?|f[ée]vr|avr|ene|abr|dic)\.?"
+)
 # What a spreadsheet makes of a fraction such as 1/2, in the formats of several countries.
 _DATE = re.compile(
-    r"(?:(?:19|20)\d\d([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:19|20)\d\d|(?:\d\d?/\d\d?/|\d\d\.\d\d\.)\d\d)"
+    r"(?:(?:19|20)\d\d([-/.])\d\d?\1\d\d?|\d\d?([-/.])\d\d?\2(?:19|20)\d\d|(?:\d\d?/\d\d?/|(?:[0-2]?\d|3[01])-(?:[0-2]?\d|3[01])-|\d\d\.\d\d\.)\d\d)"
     r"(?:[ T]\d\d?:\d\d[\d:.+Z]*(?: [AP]M)?)?"
-    rf"|\d\d?(?:[-/]|\. ?| ){_MONTH}\.?(?:[-/ ]\d\d(?:\d\d)?)?|{_MONTH}[-/ ]\d\d?|\d\d?月\d\d?日",
+    rf"|(?:\d\d?(?:[-/]|\. ?| ){_MONTH}|{_MONTH}[-/ ]\d\d?,?)(?:[-/ ]\d\d(?:\d\d)?)?|(?:\d{{4}}年)?\d\d?月\d\d?日",
     re.IGNORECASE,
 )
 _ABOUT_DATES = re.compile(
     r"\b(?:dates?|(?:what|which) day|when (?:is|was|will|did|does)|birthday|calendar|yyyy|"
-    r"january|february|april|june|july|august|september|october|november|december|(?-i:March|May))\b|日期|几月|几号|\d月",
+    r"january|february|july|september|october|november|december|"
+    # These are also people's names.
+    r"(?:(?:in|of|on|by|until|\d+(?:st|nd|rd|th)?) (?-i:March|April|May|June|August)|"
+    r"(?-i:March|April|May|June|August) \d+(?:st|nd|rd|th)?))\b|日期|几月|几号|\d月",
     re.IGNORECASE,
 )
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
@@ -13,7 +14,7 @@ from clpo_trl._data.cleaning import Cleaner, GoldCheck
 from clpo_trl._data.options import DataOptions
 from clpo_trl._data.rows import SourceRow
 from clpo_trl._data.sources import read_rows
-from clpo_trl._data.splits import RowsOfSplit
+from clpo_trl._data.splits import ALL, RowsOfSplit
 from clpo_trl._errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,8 @@ class Needs:
     check_gold: GoldCheck | None = lambda gold: None
     """None if a row may do without a gold, as for a user's own reward."""
     other_columns: bool = False
+    in_dollars: bool = False
+    """TRL's rewards read a gold only between dollars or in a box. A `solution` that is taken as it is stays."""
 
 
 @dataclass(frozen=True)
@@ -86,11 +89,15 @@ def load_problems(
     if options.max_prompt_length < 1:
         raise InputError(f"max_prompt_length is {options.max_prompt_length}. Set it to a number of tokens above 0.")
     first, raw_rows, as_is = _open(options, source, needs)
-    of_split = RowsOfSplit(raw_rows, options.dataset_train_split)
+    of_split = RowsOfSplit(raw_rows, ALL if options.datasets else options.dataset_train_split)  # a part names its own
     chosen = islice(of_split, most_rows)
     first = next(chosen, first)
     reader = Keeper(needs.check_gold) if as_is else Cleaner(options, needs.check_gold, needs.other_columns)
     rows = reader.clean(chain([first], chosen), source)
+    if needs.in_dollars and not (as_is and "solution" in first.values):
+        for row in rows:
+            if isinstance(gold := row.get("solution"), str) and "$" not in gold.replace("\\$", ""):
+                row["solution"] = f"${gold}$"
 
     counts = reader.counts | {"without_gold": reader.without_gold.count, "other_splits": of_split.left_out}
     counts["read"] += of_split.left_out
@@ -120,17 +127,23 @@ def source_name(options: DataOptions) -> str:
 def _open(options: DataOptions, source: str, needs: Needs) -> tuple[SourceRow, Iterator[SourceRow], bool]:
     """The first row, all rows, and whether they are to be taken as they are."""
     config, split = options.dataset_config, options.dataset_train_split
+    if "[" in split and os.path.exists(source):
+        raise InputError(f"The split '{split}' is a slice, which only a data set on the Hub gives. Name a whole split.")
     if options.datasets:
         rows = read_mixture(options, split, source)
     else:
         rows = read_rows(source, config=config, split=split, streaming=options.dataset_streaming)
-    if (first := next(rows, None)) is None:
+    try:
+        first = next(rows, None)
+    except InputError:
+        rows, first = _as_trl_reads_it(options, source, needs)
+        if first is None:
+            raise
+    if first is None:
         raise InputError(f"{source} has no rows. Give a file with a problem and its answer in each row.")
     rows = chain([first], rows)
 
-    as_is = options.dataset_as_is
-    if as_is is None:
-        as_is = needs.check_gold is None and has_prompt(first) and not options.rebuilding
+    as_is = _takes_as_is(options, needs) and (options.dataset_as_is or has_prompt(first))
     if as_is and options.rebuilding:
         logger.warning("dataset_as_is leaves each row as it is, so %s is not used.", " or ".join(options.rebuilding))
     if as_is and not options.datasets and os.path.isdir(source) and first.source.endswith((".csv", ".tsv")):
@@ -138,3 +151,20 @@ def _open(options: DataOptions, source: str, needs: Needs) -> tuple[SourceRow, I
     if options.datasets and not as_is:  # each part has a null in the columns that only the others have
         rows = (row._replace(values={k: v for k, v in row.values.items() if v is not None}) for row in rows)
     return first, rows, as_is
+
+
+def _takes_as_is(options: DataOptions, needs: Needs) -> bool:
+    """Whether rows that have a `prompt` are to be left as they are."""
+    if options.dataset_as_is is not None:
+        return options.dataset_as_is
+    return needs.check_gold is None and not options.rebuilding
+
+
+def _as_trl_reads_it(options: DataOptions, source: str, needs: Needs) -> tuple[Iterator[SourceRow], SourceRow | None]:
+    """A folder of prompts that we cannot make out, such as one of Arrow files, and its first row if TRL can."""
+    rows = read_with_datasets(source, options.dataset_config, options.dataset_train_split, options.dataset_streaming)
+    with suppress(InputError, StopIteration):
+        if not options.datasets and os.path.isdir(source) and _takes_as_is(options, needs):
+            first = next(rows)
+            return rows, first if has_prompt(first) else None
+    return rows, None

@@ -42,8 +42,9 @@ class RowsOfSplit:
             column = _split_column(tuple(row.values))
             label = row.values[column] if column else None
             label = label.strip() if isinstance(label, str) else ""
-            if not label or _is_split(label, self._split):
-                found = found or bool(label) or _usual(self._split) == "train"
+            # A row with no label is training data, unless no row has one.
+            if column is None or _is_split(label or "train", self._split):
+                found = True
                 yield row
             else:
                 self.left_out += 1
@@ -52,11 +53,11 @@ class RowsOfSplit:
         if found or not held:
             return
         # As among files, what is not marked as another split is training data.
-        chosen = [label for label in held if len(held) == 1 or not _splits(Path(label))]
+        chosen = [label for label in held if len(held) == 1 or (label and not _splits(Path(label)))]
         if len(held) > 1 and not (chosen and (_usual(self._split) == "train" or len(chosen) == len(held))):
             raise InputError(
-                f"{row.source}: the split column holds {_names(list(held))}, but not '{self._split}'. Name one of "
-                f"them, or {ALL}, with --dataset_train_split."
+                f"{row.source}: the split column holds {_names([*filter(None, held)])}, but not '{self._split}'. "
+                f"Name one of them, or {ALL}, with --dataset_train_split."
             )
         rows = [row for label in chosen for row in held[label]]
         self.left_out -= len(rows)
@@ -98,7 +99,8 @@ def split_files(folder: Path, config: str | None, split: str) -> list[Path]:
     configs = sorted({file.parts[0] for file in chosen if len(file.parts) > 1 and not _splits(Path(file.parts[0]))})
     if len(configs) > 1:
         raise InputError(f"{root} has several configurations: {', '.join(configs)}. Choose one with --dataset_config.")
-    if skipped := [file for file in files if file not in chosen and not _splits(file)]:
+    guessed = not any(map(_splits, chosen))
+    if skipped := [file for file in files if file not in chosen and (guessed or not _splits(file))]:
         logger.warning("%s: left out %s, not named as part of the split '%s'.", root, _names(skipped), split)
     if unread := [file for file in everything if file not in files and _splits(file) == {_usual(split)}]:
         logger.warning("%s: left out %s, not a %s file.", root, _names(unread), FORMATS)

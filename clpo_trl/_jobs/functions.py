@@ -51,8 +51,8 @@ def accuracy_function(options: Options, rewards: list[Any]) -> str | None:
 
     A TRL recipe may list a reward model or a reward for the format before it, since there the order means nothing.
     """
-    fitting = [reward for reward in rewards if not isinstance(reward, str)]
-    fitting = [reward for name, reward in zip(options.run.reward_funcs, fitting, strict=False) if name not in _OF_FORM]
+    of_form = set(map(get_callable_name, _OF_FORM.values()))
+    fitting = [reward for reward in rewards if not isinstance(reward, str) and get_callable_name(reward) not in of_form]
     if options.config.accuracy_reward_func or not fitting or fitting[0] is rewards[0]:
         return options.config.accuracy_reward_func
     return str(get_callable_name(fitting[0]))

@@ -123,19 +123,16 @@ class _Loader:
 
     def __init__(self, data: DataOptions, run: RunOptions, tokenizer: Any, template_kwargs: Any) -> None:
         self._data, self._run, self._tokenizer, self._template_kwargs = data, run, tokenizer, template_kwargs
-        self._needs = Needs(_gold_check() if run.uses_verifier else None, run.has_own_functions)
+        for_trl = any(map(_is_of_trl, run.reward_funcs))
+        self._needs = Needs(_gold_check() if run.uses_verifier else None, run.has_own_functions, for_trl)
         self.lengths: set[int] = set()
 
     def load(self, most_rows: int | None = None, **changes: Any) -> ProblemSet:
         measure = None if self._tokenizer is None else self._measure
         loaded = _data.load_problems(replace(self._data, **changes), measure, self._needs, most_rows)
-        # TRL's rewards read a gold only between dollars or in a box.
-        in_dollars = not loaded.as_is and any(map(_is_of_trl, self._run.reward_funcs))
         for row in loaded.rows:
             row["prompt"] = self._for_model(row["prompt"])
-            if in_dollars and isinstance(gold := row.get("solution"), str) and "$" not in gold.replace("\\$", ""):
-                row["solution"] = f"${gold}$"
-        if any(map(_is_of_trl, self._run.reward_funcs)) and not any("solution" in row for row in loaded.rows):
+        if self._needs.in_dollars and not any("solution" in row for row in loaded.rows):
             raise InputError(f"TRL's accuracy rewards read a `solution` column, and {loaded.source} has no golds.")
         return loaded
 

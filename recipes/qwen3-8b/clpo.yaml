@@ -7,6 +7,7 @@ chat_template_kwargs:
   enable_thinking: true  # for solving; the rewrite round turns it off
 
 dataset_name: BytedTsinghua-SIA/DAPO-Math-17k
+dataset_as_is: false  # with any reward, since the file holds each problem 100 times
 max_prompt_length: 2048
 
 # The method

@@ -162,6 +162,8 @@ def test_neither_a_format_nor_a_reward_model_decides_accuracy(recipe):
     rewards = trainer_functions(options)["reward_funcs"]
     assert rewards[0] == "judge" and rewards[2](completion_ids=[[1] * 1152]) == [-0.5]
     assert accuracy_function(options, rewards) == "reasoning_accuracy_reward"
+    options = parse(recipe(reward_funcs=["trl.rewards.think_format_reward", "accuracy_reward"]))
+    assert accuracy_function(options, trainer_functions(options)["reward_funcs"]) == "accuracy_reward"
 
 
 def test_null_lifts_a_limit_unless_it_undoes_a_base(recipe):
