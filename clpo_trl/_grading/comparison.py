@@ -22,7 +22,7 @@ from clpo_trl._grading.equations import (
     same_name,
     same_operands,
 )
-from clpo_trl._grading.intervals import Interval, read_region
+from clpo_trl._grading.intervals import Interval, connectives_conflict, read_region
 from clpo_trl._grading.normalisation import normalise, squeeze
 from clpo_trl._grading.numerals import Number, is_integer, numbers_match, read_number, ungroup, without_e_notation
 from clpo_trl._grading.sentences import drop_tail
@@ -134,7 +134,7 @@ def _match_regions(answer: str, gold: str, scope: _Scope) -> bool | None:
         return None
     given, wanted = read_region(answer), read_region(gold)
     if given is None or wanted is None:
-        return None
+        return False if connectives_conflict(answer, gold) else None
     if given.variable and wanted.variable and not same_name(given.variable, wanted.variable):
         return None  # "a < x" and "x > a" are for algebra.
 
@@ -156,8 +156,9 @@ def _match_solutions(answer: str, gold: str, scope: _Scope) -> bool | None:
         members = read_collection(answer)
         bare = "=" not in answer and split_outside_brackets(answer, r",? and |,") == members and len(members) > 1
         rows, gold_rows = read_tuples(members) or ([members] if bare else []), wanted.rows
-    elif given and len(given.rows) > 1:
-        rows, gold_rows = given.rows, read_tuples(read_collection(gold)) or []
+    elif given and (given.are_coordinates or len(given.rows) > 1):
+        rows = given.ordered_as(sorted(given.names)) if given.are_coordinates else given.rows
+        gold_rows = read_tuples(read_collection(gold)) or []
     else:
         return None
     if not rows or not gold_rows:
@@ -169,11 +170,11 @@ def _match_collections(answer: str, gold: str, scope: _Scope) -> bool | None:
     given, wanted = read_collection(answer), read_collection(gold)
     if given == [answer] and wanted == [gold]:
         return None
+    unordered = " or " in answer or answer.startswith(r"\{")
     if len(wanted) == 1 and len(given) > 1:
         if sequence := read_sequence(gold):
             # "x = 1, y = 2" is a tuple. A bare "1, 2" is not, because the gold may be an interval.
             names = _names(given)
-            unordered = " or " in answer or answer.startswith(r"\{")
             point = names and names == sorted(names) and sequence.brackets == "()"
             if not unordered and (point or len(given) > 2):
                 return _in_order(given, sequence.items, scope)
@@ -181,7 +182,9 @@ def _match_collections(answer: str, gold: str, scope: _Scope) -> bool | None:
         restated = len(split_outside_brackets(answer, "[,;]")) == 1
         return restated and all(_match(member, wanted[0], scope) for member in given)
     if _names(wanted) and not _names(given):
-        return _in_order(given, wanted, scope)
+        # A set can give the roots x_1 and x_2, but it cannot say which value is m and which is n.
+        one_variable = len({name.partition("_")[0] for name in _names(wanted)}) == 1
+        return (one_variable or not unordered or " or " in gold) and _in_order(given, wanted, scope)
     return _in_any_order(given, wanted, scope)
 
 

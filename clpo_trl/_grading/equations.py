@@ -14,7 +14,7 @@ from clpo_trl._grading.structures import (
     read_sequence,
     split_outside_brackets,
 )
-from clpo_trl._grading.units import split_unit, units_agree
+from clpo_trl._grading.units import could_convert, split_unit
 from clpo_trl._grading.wording import is_word
 
 _SUBSCRIPT = re.compile(r"_ ?(?:\{(?:[^{}]|\{[^{}]*+\})*+\}|\w)")
@@ -28,11 +28,12 @@ _PLAIN_SUM = re.compile(r"[a-z](?:\+[a-z])++")
 _RATIO_OR_ANGLE = re.compile(
     r"[a-z](?:[:/][a-z])++|\\frac\{d?[a-z]\}\{d?[a-z]\}|\\(?:sin|cos|tan|cot)\(?\d?[a-z]\)?|\|z\|"
 )
+_POLAR = re.compile(r"(?:\\rho|(?<![A-Za-z\\])r)(?![a-z]).*\\theta")
 _VALUE_AT = re.compile(r"[A-Za-z]'*+(?:\^\{-1\})?\((.++)(?<=\))")
 _DRESS = re.compile(r"m?\\(?:angle|measuredangle)|∠|\\overline|\\(?=max|min)|[{}]")
 _SEGMENT = re.compile(r"\|([A-Z]{2})\|")
 _SYSTEM = re.compile(r"\\begin\{cases\}(.*)\\end\{cases\}")
-_ARITHMETIC = re.compile(r"(?:[\d.+\-/^!(){}| ]|\\(?:cdot|frac|sqrt|binom|pi)(?![a-z]))++")
+_ARITHMETIC = re.compile(r"(?:[\d.+\-/^!(){}| ]|\\log_|\\(?:cdot|frac|sqrt|binom|pi|ln)(?![a-z]))++")
 
 
 def reports_value(chain: Chain, *, in_gold: bool = False) -> bool:
@@ -42,7 +43,8 @@ def reports_value(chain: Chain, *, in_gold: bool = False) -> bool:
     `x + y` or `x^2`, but a gold that is written so describes a curve.
     """
     left = chain.sides[0]
-    if in_gold and left[:1].isdigit() and not is_constant(chain.value):
+    has_coefficient = left[:1].isdigit()
+    if in_gold and (_POLAR.search(left) or (has_coefficient and not is_constant(chain.value))):
         return False
     if is_constant(chain.sides[-2]) or (is_name(left) and not (in_gold and re.fullmatch("[xyz]{2,3}", left))):
         return True
@@ -50,7 +52,8 @@ def reports_value(chain: Chain, *, in_gold: bool = False) -> bool:
     shape = _LETTERS.sub(lambda run: "W" if is_word(run[0]) else run[0], shape)
     coordinates = bool(re.search("[xyz](?!')", shape))
     if not _SUM.search(shape):
-        return not (in_gold and coordinates) or bool(_RATIO_OR_ANGLE.fullmatch(squeeze(left)))
+        is_condition = in_gold and (coordinates or has_coefficient)
+        return not is_condition or bool(_RATIO_OR_ANGLE.fullmatch(squeeze(left)))
     if in_gold and not is_constant(chain.value):
         return False
     if coordinates:
@@ -76,11 +79,8 @@ def same_operands(first: str, second: str) -> bool:
 def must_equal_the_value(side: str, value: str) -> bool:
     """Whether an earlier side of a chain is a number that can be checked. `2 h = 120 min` is a conversion."""
     quantity = split_unit(side)
-    if (
-        quantity.unit == "°"
-        or quantity.unit.startswith("base")
-        or not units_agree(quantity.unit, split_unit(value).unit)
-    ):
+    to_radians = quantity.unit == "°" and r"\pi" in value
+    if to_radians or quantity.unit.startswith("base") or could_convert(quantity.unit, split_unit(value).unit):
         return False
     calculation = _ARITHMETIC.fullmatch(quantity.value) and ".." not in side
     return bool(calculation) or read_number(quantity.value) is not None
@@ -96,6 +96,10 @@ def same_name(first: str, second: str) -> bool:
 class Solutions(NamedTuple):
     names: list[str]
     rows: list[list[str]]  # One value for each name.
+
+    @property
+    def are_coordinates(self) -> bool:
+        return set(self.names) <= set("xyz")
 
     def ordered_as(self, names: list[str]) -> list[list[str]]:
         return [[row[self.names.index(name)] for name in names] for row in self.rows]

@@ -11,14 +11,14 @@ from clpo_trl._grading.declarations import LONGEST_ANSWER
 from clpo_trl._grading.normalisation import normalise
 from clpo_trl._grading.numerals import read_number
 from clpo_trl._grading.solutions import boxed_answer
-from clpo_trl._grading.units import is_unit_label
+from clpo_trl._grading.units import is_unit_label, known_unit
 from clpo_trl._grading.wording import count_words
 from clpo_trl._text import excerpt, problem_key, repair_latex, tidy, without_thousands
 
 _NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,4})?", re.ASCII)
 FULL_WIDTH = str.maketrans("０１２３４５６７８９．－−", "0123456789.--")
 _GSM8K_ENDING = re.compile(r"(?:(?:^|\s)####|#### )[ \t]*+([^\n#]++)$")
-_NO_VALUE = re.compile(r"nan|n/a|null|<na>|-|#(?:N/A|NAME\?|[A-Z/0]+!)|#+", re.IGNORECASE)
+_NO_VALUE = re.compile(r"nan|n/a|null|<na>|not[ _]?found|proof|\?++|-|#(?:N/A|NAME\?|[A-Z/0]+!)|#+", re.IGNORECASE)
 _PROSE_WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
 _LABELLED_NUMBER = re.compile(r"([-+]?[\d.][\d.,/: ]{0,100}+)[(（]([^()（）]{1,60}+)[)）]\.?")
 _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX)
@@ -107,6 +107,8 @@ def _from_text(raw: str, strict: bool) -> str:
         text = boxed.strip()
     elif (labelled := _LABELLED_NUMBER.fullmatch(text)) and is_unit_label(labelled[2].strip()):
         text = _ungrouped_number(labelled[1].strip())
+        if unit := known_unit(labelled[2].strip()):
+            return f"{_plain_number(text) if _NUMBER.fullmatch(text) else text} {unit}"
     elif strict and _is_worked(text):
         raise InputError(
             f"the answer {excerpt(text)} reads as a worked solution with no \\boxed{{}} or '#### n'. "

@@ -37,6 +37,13 @@ def read_region(text: str) -> Region | None:
     return _union(parts)
 
 
+def connectives_conflict(first: str, second: str) -> bool:
+    """Whether one text offers its conditions as alternatives, and the other demands them all."""
+    either = [text for text in (first, second) if re.search(r"\bor\b|或", text)]
+    both = [text for text in (first, second) if text not in either and re.search(rf"{_AND}|,.*\\ne(?![a-z])", text)]
+    return bool(either and both)
+
+
 def _union(parts: list[Region]) -> Region | None:
     variables = {part.variable for part in parts} - {""}
     intervals = [interval for part in parts for interval in part.intervals]
@@ -59,6 +66,8 @@ def _read_list(text: str) -> Region | None:
         if low < high or re.search(_AND, text):
             brackets = above[0].brackets[0] + below[0].brackets[1]
             return Region(region.variable, [Interval(brackets, above[0].low, below[0].high)])
+    if re.search(_AND, text) and _RELATION.search(text):
+        return None  # Conditions that hold together are no union.
     return region if len(below) <= 1 and len(above) <= 1 else None
 
 

@@ -2,8 +2,10 @@
 
 import re
 
+from clpo_trl._grading.normalisation import normalise
+from clpo_trl._grading.numerals import read_number
 from clpo_trl._grading.units import split_unit
-from clpo_trl._grading.wording import HEDGE, NUMBER_WORDS, QUALIFIER, count_words
+from clpo_trl._grading.wording import HEDGE, NUMBER_WORDS, QUALIFIER, SUPPOSITION, count_words
 
 DECORATION = " \t\r\n*_`"
 
@@ -12,6 +14,7 @@ _COPULA = re.compile(r"\b(?:is|are|equals)\b(?: equal to)?:?|[是为]|等于")
 _HAS_MATHS = re.compile(r"[\d$\\=^]")
 _PREPOSITION = re.compile(r"(?<!total )\b(?:of|after|before|in|at|with|for|on|from|when)\b")
 _RELATIVE_CLAUSE = re.compile(r"(?<=[a-z] )(?:that|which|who) (?:could|might|may) ")
+_DETERMINER = re.compile(r"\b(?:the|of (?:his|her|their|its)|these|those) (?:first |last |next )?\Z", re.IGNORECASE)
 _THE_ANSWER = re.compile(r" (?:the|our|my) ")
 
 
@@ -32,7 +35,19 @@ def drop_lead_in(sentence: str) -> str:
     is_prose = count_words(lead) or lead in ("So ", "So, ")
     if not is_prose or re.search(r"[()<>≠≤≥]", lead) or HEDGE.search(lead) or QUALIFIER.search(words):
         return sentence
+    if SUPPOSITION.search(lead) or _NUMBER_WORD.search(words) or _is_mentioned(lead, sentence[len(lead) :]):
+        return sentence
     return sentence if re.match(r"\W*+(?:[A-J][.):]|[Oo]ption|[Cc]hoice)", lead) else sentence[len(lead) :]
+
+
+def _is_mentioned(lead: str, rest: str) -> bool:
+    """`the first 17 primes` and `the number after 17` use 17 to name something else. `after 17 days` is an amount."""
+    if _DETERMINER.search(lead) and re.match(r"\W*+\d[\d$]*+ [a-z]{3}", rest):
+        return True
+    is_money = rest.count("$") % 2 == 1
+    last_words = lead.lower().rstrip()
+    governed = any(word.end() == len(last_words) for word in _PREPOSITION.finditer(last_words))
+    return governed and not is_money and read_number(normalise(rest)) is not None
 
 
 def could_be_value(text: str) -> bool:
@@ -42,6 +57,8 @@ def could_be_value(text: str) -> bool:
 def _subject_is_value(lead: str, rest: str) -> bool:
     """`17 pens are left` states 17, but `Ball 3 is red` and `The day after 3 weeks is Monday` do not state 3."""
     maths = _FIRST_MATHS.search(lead)
+    if _NUMBER_WORD.match(lead.strip(DECORATION)) and re.match(r" [a-z]{3}", rest):
+        return True
     if not maths or _HAS_MATHS.search(rest) or not re.search(r"\d", lead) or not count_words(rest):
         return False
     if _PREPOSITION.search(lead[: maths.start()].rpartition(",")[2].lower()):
@@ -50,12 +67,12 @@ def _subject_is_value(lead: str, rest: str) -> bool:
 
 
 _NUMBERS = "|".join(NUMBER_WORDS)
+# "The two trains" names no amount.
+_NUMBER_WORD = re.compile(rf"(?<!\bthe )\b(?:{_NUMBERS})\b", re.IGNORECASE)
 # Uses of a qualifying word that leave the number as it is.
 _HARMLESS = re.compile(
     r"\b(?:over|under|above|below|between|within) (?=(?:the|his|her|their|its|them|all|both)\b)|\bleft over\b"
-    r"|\btimes (?=(?:a|an|per|each|every|in|during|this|last)\b)"
-    rf"|\b(?:the|all|these|those|each|every) "
-    rf"(?:{_NUMBERS}|(?:first |second |last )?(?:half|quarter|third|fourth|fifth))(?= [a-z]{3})",
+    r"|\btimes (?=(?:a|an|per|each|every|in|during|this|last)\b)",
     re.IGNORECASE,
 )
 _AMOUNT = re.compile(r"((?:[-\d.,/ $€£¥{}%°]|\\(?:\$|frac|sqrt|pi)(?![a-z]))++)(?<= )([A-Za-z][A-Za-z ,/'’-]*+)!?")
@@ -66,7 +83,7 @@ _DIFFERENCE = re.compile(
     r"(?:(?= than (?:[A-Z][a-z]|(?:he|she|they|him|her|his|their|before|last)\b))|(?! than))"
 )
 _OPEN_ENDED = re.compile(
-    rf"\b(?:{_NUMBERS}|too|bound|guess|fails?|rejected|excluded|invalid|extraneous"
+    rf"\b(?:{_NUMBERS}|too|bound|minimum|maximum|guess|fails?|rejected|excluded|invalid|extraneous"
     r"|(?:and|with|as) (?:all|any|every|so on|also|others?|up|larger|greater|higher|smaller|lower))\b|\Aand\b",
     re.IGNORECASE,
 )

@@ -7,22 +7,30 @@ from clpo_trl._grading.declarations import LONGEST_ANSWER, Box, find_boxes
 from clpo_trl._grading.normalisation import normalise, squeeze
 from clpo_trl._grading.numerals import read_number, ungroup
 from clpo_trl._grading.structures import INEQUALITY
-from clpo_trl._grading.wording import CORRECTION, count_words
+from clpo_trl._grading.wording import CORRECTION
 
 _LONGEST_GAP = 100
 _MOST_BOXES = 100
 
 # The later box follows from the earlier one, restates it or denies it.
 _INFERENCE = re.compile(
-    r"\b(?:so|then|thus|hence|therefore|consequently|finally|now|which|whence|since|because|but|not|instead|equivalently"
-    r"|simply|approximately|about|words|i\.e|we|answer|gives?|yields?|implies|means)\b"
-    r"|\b(?:and|or),? (?:by )?[a-z]{2,}ing\b"
+    r"\b(?:so|then|thus|hence|therefore|consequently|now|which|whence|since|because|but|not|instead|equivalently"
+    r"|simply|approximately|about|words|i\.e|that is|we(?! also)|answer|gives?|yields?|implies|means)\b"
+    r"|(?:\b(?:and|or),?|,) (?:by )?[a-z]{2,}ing\b|\bfor an? [a-z]{3}"
     r"|\\(?:Rightarrow|Longrightarrow|implies|therefore|to|approx)(?![a-z])|所以|因此|则|即|故",
     re.IGNORECASE,
 )
-_CONJUNCTION = re.compile(r"\b(?:and|or|as well as|while|whereas)\b|[或和与及]")
+_NEXT_CLAUSE = re.compile(r"\b(?:and|or|as well as|while|whereas)\b|[,;或和与及]")
 _SENTENCE_END = re.compile(r"[.!?](?: |$)")
-_NEXT_OF_A_KIND = re.compile(r"\b(?:[Tt]he other|[Aa]nother|Case \w++)\b")
+_NEXT_OF_A_KIND = re.compile(
+    r"\b(?:the (?:other|second|third|fourth|m(?:ax|in)imum|\w{2,6}est)|another|also|case \w++)\b|^\W*+\d[.)](?: |$)",
+    re.IGNORECASE,
+)
+# A new part of the question, or a new case, has an answer of its own, whatever reasoning leads to it.
+_NEXT_PART = re.compile(
+    r"(?:[a-z ]{0,20}?[.,;] ?| ?)(?:and |but )?"
+    r"(?:(?:[Pp]art |\* ?)?\(?(?:[b-h]|ii|iii|iv)\)(?! ?=)|(?:if|If(?! we)|[Oo]therwise)\b)"
+)
 # What may stand between two items of a list: punctuation, a bullet, and a name that is given the next value.
 _LIST_GAP = re.compile(r"[ ,;&\\]*+(?:[-•] ?)?(?:\\?[A-Za-z]++(?:_\{?\w++\}?)? ?&?= ?|\([a-z, ]++\) ?= ?)?")
 _NAMED = re.compile(r"(?<![\w\\}^+*/-])(?<![-+*/] )([A-Za-z]) ?= ?\Z")
@@ -42,15 +50,19 @@ def boxed_answer(text: str) -> str | None:
 
 
 def _side_by_side(text: str, earlier: Box, later: Box) -> bool:
-    if later.start - earlier.end > _LONGEST_GAP or later.end - earlier.start > LONGEST_ANSWER:
+    if later.end - earlier.start > LONGEST_ANSWER:
         return False
     # The letters keep the punctuation at either end, which `normalise` drops.
     gap = normalise(f"a {text[earlier.end : later.start]} a")[1:-1].strip()
-    if _INFERENCE.search(gap) or CORRECTION.search(gap):
+    if CORRECTION.search(gap):
+        return False
+    if _NEXT_PART.match(gap):
+        return True
+    if later.start - earlier.end > _LONGEST_GAP or _INFERENCE.search(gap):
         return False
     if _LIST_GAP.fullmatch(gap) or _NEXT_OF_A_KIND.search(gap):
         return True
-    return bool(_CONJUNCTION.search(gap)) and not _SENTENCE_END.search(gap) and count_words(gap) <= 6
+    return bool(_NEXT_CLAUSE.search(gap)) and not _SENTENCE_END.search(gap)
 
 
 def _join(text: str, boxes: list[Box]) -> str:

@@ -3,6 +3,7 @@
 import re
 from typing import NamedTuple
 
+from clpo_trl._grading.normalisation import normalise
 from clpo_trl._grading.wording import HEDGE, NUMBER_WORDS, QUALIFIER, count_words, is_word
 
 PERCENT = "%"
@@ -44,6 +45,7 @@ _SPELLINGS = {
     "f": "fahrenheit",
     "hz": "hertz",
     "pa": "pascal",
+    **dict.fromkeys(("day", "week", "month", "year"), ""),
     **dict.fromkeys(("£", "cent", "nm", "dm", "ms", "mol", "ev", "sq", "cu"), ""),
     **dict.fromkeys(("rpm", "psi", "fps", "dpi", "ppm", "bpm", "mpg", "px", "db", "hp", "cc", "tsp", "tbsp"), ""),
 }
@@ -63,12 +65,16 @@ _SYMBOLS = {
 }
 _SPELLINGS |= dict.fromkeys(_SYMBOLS.values(), "")
 _CANONICAL = {name: unit for unit, names in _SPELLINGS.items() for name in (unit, *names.split())}
+_MEASURES = {"length": "mm cm m km in ft yd mi", "mass": "mg g kg lb oz", "time": "s min h day week month year"}
+_MEASURE_OF = {unit: measure for measure, units in _MEASURES.items() for unit in units.split()}
 _POWERS = {"square": "^2", "sq": "^2", "cubic": "^3", "cu": "^3"}
 # Any other lone letter is a variable.
 _LETTER_UNITS = set("mgshALNJWVK")
 _NOT_UNITS = {
     *NUMBER_WORDS,
     "and",
+    "minimum",
+    "maximum",
     "alpha",
     "beta",
     "gamma",
@@ -91,6 +97,7 @@ _UNIT_START = re.compile(
 _UNIT_TOKEN = re.compile(r"[A-Za-z]++|[\u4e00-\u9fff]++|[%°€/]|\^\{-?\d\}")
 _UNIT = re.compile(rf"(?:{_UNIT_TOKEN.pattern}|\\cdot|[ .'-])++")
 _VARIABLE = re.compile(r"(?<![\\A-Za-z])[A-Za-z](?![-+]?\d)")
+_COUNTED = re.compile(r"^(?:more|fewer|less|quarters?|times)\b(?! than)")
 _LONGEST_UNIT = 60
 
 
@@ -115,11 +122,23 @@ def is_unit_label(text: str) -> bool:
     tokens = _UNIT_TOKEN.findall(text)
     if not tokens or not _UNIT.fullmatch(re.sub(r"(?<=[a-z])\^?[23]|[²³$£¥]", "", text)) or HEDGE.search(text):
         return False
-    if tokens[0].lower() in _NOT_UNITS or (len(tokens) > 1 and QUALIFIER.search(tokens[-1])):
+    if tokens[0].lower() in _NOT_UNITS or QUALIFIER.search(_COUNTED.sub("", text)):
         return False
     symbols = [token for token in tokens if len(token) > 1 or token in _LETTER_UNITS or token == "°"]
     known = any(_canonical(token) in _SPELLINGS for token in symbols)
     return known or count_words(text) > 0 or bool(re.fullmatch("[A-Z]{2,}s", text))
+
+
+def known_unit(label: str) -> str:
+    """The label if it is a unit of measure, which an answer could contradict. Empty for things that are counted."""
+    head = split_unit(normalise(f"1 {label}")).unit.partition(" ")[0]
+    return label if head in _SPELLINGS else ""
+
+
+def could_convert(first: str, second: str) -> bool:
+    """Whether one amount could have different numbers in these units. No length is a mass."""
+    measures = {_MEASURE_OF.get(first), _MEASURE_OF.get(second)}
+    return not units_agree(first, second) and (None in measures or len(measures) == 1)
 
 
 def mentions_percent(text: str) -> bool:
@@ -134,7 +153,8 @@ def units_agree(first: str, second: str) -> bool:
     # "cm" agrees with "cm long" and "°" with "° c", but not with "cm ^2" or "cm / s".
     shorter, longer = sorted((first.split(), second.split()), key=len)
     extra = longer[len(shorter) :]
-    return longer[: len(shorter)] == shorter and all(map(str.isalpha, extra))
+    is_money = shorter in (["$"], ["€"], ["¥"])  # The unit of "$3 per hour" is only its sign.
+    return longer[: len(shorter)] == shorter and (is_money or all(map(str.isalpha, extra)))
 
 
 def _split_suffix(text: str) -> Quantity:

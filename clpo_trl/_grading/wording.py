@@ -47,17 +47,19 @@ SUPPOSITION = _any_of(
 # Makes a number a bound, a denial or an operand instead of the value itself.
 QUALIFIER = _any_of(
     r"not|no|never|neither|nor|cannot|\w{2,6}n['’]t|except|but|if|than|least|most|more|less|fewer|over|under|above|below"
-    r"|besides|excluding|apart from|divisible|(?:square|cube|digits|factors|divisors|inverse|logarithm|(?:co)?sine) of"
+    r"|almost|nearly|besides|excluding|apart from|divisible"
+    r"|(?:square|cube|digits|factors|divisors|inverse|logarithm|(?:co)?(?:sine|tangent)|m(?:in|ax)imum) of"
     r"|between|up to|upwards?|onwards?|within|beyond|exceeds?|plus|minus|negative|times|twice|double|triple|divided"
     r"|multiples?|squared|cubed|factorial|root|power|reciprocal|opposite|wrong|incorrect|false|impossible|unsure"
     r"|half|halves|thirds?|quarters?|fourths?|fifths?|sixths?|sevenths?|eighths?|ninths?|tenths?"
-    r"|dozens?|hundred(?:th)?s?|thousand(?:th)?s?|[mb]illions?|trillions?",
+    r"|dozens?|hundred(?:th)?s?|thousand(?:th)?s?|[mb]illions?|trillions?|lakhs?|crores?",
     "不|非|至少|至多|最多|最少|以上|以下|以内|大于|小于|超过|之间|负|根号|分之|的平方|的立方|半|百|千(?![米克瓦])|万|亿",
 )
 
 NUMBER_WORDS = (
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"),
     *("thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty"),
+    *("thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"),
 )
 
 _LETTERS = re.compile(r"(?<![A-Za-z\\])[A-Za-z]{3,}+|[\u4e00-\u9fff]")

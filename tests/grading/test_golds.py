@@ -39,16 +39,17 @@ def test_the_boxes_that_close_a_solution_are_its_gold(solution, gold):
     ("written", "gold"),
     [
         ("14 (jars)", "14"),
-        ("1,250 (square feet)", "1250"),
-        ("3.50 (dollars per hour)", "3.5"),
-        ("3/4 (kg)", "3/4"),
+        ("1,250 (square feet)", "1250 square feet"),
+        ("3.50 (dollars per hour)", "3.5 dollars per hour"),
+        ("3/4 (kg)", "3/4 kg"),
         ("6 (quarters)", "6"),
-        ("12 (cm^2)", "12"),
+        ("12 (cm^2)", "12 cm^2"),
         ("14（个）", "14"),
         *((text, text) for text in ("2(x)", "2 (a+b)", "2(abc)", "3 (or more)", "3 (at least)", "5 (mod 7)")),
+        *((text, text) for text in ("3 (million)", "4 (thousands)", "2 (twice)", "3 (million dollars)")),
     ],
 )
-def test_a_unit_in_brackets_is_no_part_of_the_gold(written, gold):
+def test_of_a_label_in_brackets_only_a_unit_of_measure_stays(written, gold):
     assert gold_text(written, strict=True) == gold
 
 
@@ -56,6 +57,16 @@ def test_a_unit_in_brackets_is_no_part_of_the_gold(written, gold):
 def test_a_file_may_not_hold_prose_or_nothing(written):
     with pytest.raises(InputError):
         gold_text(written, strict=True)
+
+
+@pytest.mark.parametrize("written", ["notfound", "Not found", "proof", "?", "???"])
+def test_a_placeholder_is_no_gold(written):
+    with pytest.raises(InputError, match="missing value"):
+        gold_text(written, strict=True)
+
+
+def test_none_can_be_an_answer():
+    assert gold_text("None", strict=True) == "None"
 
 
 # A quadratic step would take many minutes on these. The limit only turns such a hang into a failure.
