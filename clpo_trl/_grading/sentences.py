@@ -67,8 +67,8 @@ def _subject_is_value(lead: str, rest: str) -> bool:
 
 
 _NUMBERS = "|".join(NUMBER_WORDS)
-# "The two trains" names no amount.
-_NUMBER_WORD = re.compile(rf"(?<!\bthe )\b(?:{_NUMBERS})\b", re.IGNORECASE)
+# "The two trains" and "a zero matrix" name no amount.
+_NUMBER_WORD = re.compile(rf"(?<!\bthe )(?<!\ba )\b(?:{_NUMBERS})\b", re.IGNORECASE)
 # Uses of a qualifying word that leave the number as it is.
 _HARMLESS = re.compile(
     r"\b(?:over|under|above|below|between|within) (?=(?:the|his|her|their|its|them|all|both)\b)|\bleft over\b"
