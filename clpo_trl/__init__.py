@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from clpo_trl._config import CLPOConfig
     from clpo_trl._evaluation.run import evaluate
     from clpo_trl._grading import math_reward
-    from clpo_trl._jobs.launch import check, train
+    from clpo_trl._jobs.launch import check, probe, train
     from clpo_trl._jobs.problems import load_problems
     from clpo_trl._report.export import export
     from clpo_trl._report.page import report
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     __version__: str
 
 __all__ = ["CLPOConfig", "CLPOTrainer", "InputError", "__version__", "load_problems", "math_reward"]
-__all__ += ["check", "evaluate", "export", "report", "train"]  # the commands
+__all__ += ["check", "evaluate", "export", "probe", "report", "train"]  # the commands
 
 # Imported on first use, so that `clpo --help` and the grading worker do not wait for torch.
 _MODULES = {
@@ -29,6 +29,7 @@ _MODULES = {
     "export": "_report.export",
     "load_problems": "_jobs.problems",
     "math_reward": "_grading",
+    "probe": "_jobs.launch",
     "report": "_report.page",
     "train": "_jobs.launch",
 }

@@ -16,6 +16,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward, self_check
 from clpo_trl._methods.records import ACCEPTED
 from clpo_trl._rewriting.checks import REASONS
+from clpo_trl._rewriting.entailment import entailment_label
 
 
 def refuse_unsupported(**arguments: Any) -> None:
@@ -34,6 +35,15 @@ def verifier_index(reward_funcs: Sequence[Any], name: str | None) -> int:
     if name is not None and names.count(name) != 1:
         raise InputError(f"accuracy_reward_func={name!r} must name exactly one of the reward functions: {names}.")
     return 0 if name is None else names.index(name)
+
+
+def check_rewriting(args: CLPOConfig, rewrite_func: Any) -> None:
+    if rewrite_func is not None and not callable(rewrite_func):
+        raise InputError(f"rewrite_func must be a function, not {rewrite_func!r}.")
+    if rewrite_func is not None and args.rewriter == "teacher":
+        raise InputError("rewrite_func and rewriter=teacher each name a rewriter. Remove one.")
+    if args.rewrite_judge == "entailment" and args.restructure != "none":
+        entailment_label(args.entailment_model)
 
 
 def named_checks(checks: Sequence[Callable[..., bool]] | Callable[..., bool] | None) -> dict[str, Callable[..., bool]]:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import urlsplit
 
 import torch
 from accelerate.utils import parse_flag_from_env
@@ -15,6 +16,8 @@ from clpo_trl import _compat  # noqa: F401 (checks the version of TRL)
 from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
 from clpo_trl._statistics import ks_up_to
+
+ENTAILMENT_MODEL = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
 
 
 def _option(default: Any, help: str) -> Any:
@@ -29,6 +32,8 @@ def _keyword(default: Any, help: str) -> Any:
 @dataclass
 class CLPOConfig(GRPOConfig):
     """Options of `CLPOTrainer`. Takes every argument of `trl.GRPOConfig`; `docs/options.md` describes the rest."""
+
+    _VALID_DICT_FIELDS = (*GRPOConfig._VALID_DICT_FIELDS, "teacher_generation_kwargs")
 
     hard_threshold: float = _option(0.3, "A problem is hard when its accuracy is at most this.")
     medium_threshold: float = _option(0.7, "A problem that is not hard is medium up to this accuracy, and then easy.")
@@ -58,12 +63,31 @@ class CLPOConfig(GRPOConfig):
     rewrite_temperature: float = _option(0.7, "Sampling temperature of the rewrite round.")
     rewrite_show_answer: bool = _option(True, "Show the gold answer to the rewriter.")
     rewrite_same_numbers: bool = _option(
-        False, "Reject a rewrite that changes a number, its part in the story or the question. Suits word problems."
+        False, "Reject a rewrite that loses, gains or swaps a number. Suits word problems."
     )
     simplify_template: str | None = _option(
         None, "Request for rewriting a hard problem, with {question} and optionally {answer}. Built in by default."
     )
     diversify_template: str | None = _option(None, "As simplify_template, for medium problems.")
+    rewriter: str = _keyword("policy", "Who writes the rewrites: policy or teacher.")
+    rewrite_judge: str | None = _keyword(
+        None, "Who decides whether a rewrite is still the same problem: entailment, policy or teacher. Nobody if unset."
+    )
+    entailment_model: str = _keyword(ENTAILMENT_MODEL, "The entailment judge: a Hub id or a folder.")
+    entailment_threshold: float = _keyword(0.5, "The least probability with which each text must entail the other.")
+    log_rewrite_completions: bool = _keyword(False, "Store the completions of each accepted rewrite in the run log.")
+
+    teacher_model: str | None = _keyword(None, "The name of a model behind an OpenAI-style endpoint.")
+    teacher_base_url: str | None = _keyword(
+        None, "That endpoint, such as http://localhost:8000/v1. Its key, if it needs one, is read from OPENAI_API_KEY."
+    )
+    teacher_max_completion_length: int = _keyword(4096, "Most tokens of a teacher's reply, its thinking included.")
+    teacher_concurrency: int = _keyword(32, "Most requests that wait for the teacher at one time, in the whole run.")
+    teacher_timeout: float = _keyword(300.0, "Seconds that the teacher may take over one attempt at a request.")
+    teacher_max_retries: int = _keyword(2, "How often a request that failed is sent again.")
+    teacher_generation_kwargs: dict[str, Any] | str | None = _keyword(  # noqa: RUF009 - the default is None
+        None, "Further fields of each request, such as chat_template_kwargs. A field that is null is left out."
+    )
 
     save_dtype: str | None = _keyword(
         None, "dtype of the final and the pushed model: bfloat16, float16 or float32. By default, that of the weights."
@@ -109,6 +133,12 @@ class CLPOConfig(GRPOConfig):
         return {"hub_token": None, "model_init_kwargs": kwargs and {k: v for k, v in kwargs.items() if k != "token"}}
 
     @property
+    def _teacher_roles(self) -> list[str]:
+        """The options that give the teacher work in this run."""
+        names = ("rewriter", "rewrite_judge") if self.restructure != "none" else ()
+        return [name for name in names if getattr(self, name) == "teacher"]
+
+    @property
     def _updates_per_rollout(self) -> int:
         """Into how many updates a rollout's batch is split."""
         return int(self.steps_per_generation // self.gradient_accumulation_steps)
@@ -134,6 +164,8 @@ def _cpu_has_bf16() -> bool:
 
 _CHOICES = {
     "restructure": ("both", "hard", "medium", "none"),
+    "rewriter": ("policy", "teacher"),
+    "rewrite_judge": (None, "entailment", "policy", "teacher"),
     "save_dtype": (None, "bfloat16", "float16", "float32"),
     # TRL reads these only after the first rollout has been paid for.
     "loss_type": ("dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "luspo", "vespo"),
@@ -144,16 +176,19 @@ _CHOICES = {
     "vllm_importance_sampling_mode": ("token_truncate", "token_mask", "sequence_truncate", "sequence_mask"),
 }
 _NOT_NEGATIVE = (
-    *("beta", "hard_kl_scale", "non_hard_kl_scale", "max_refills"),
+    *("beta", "hard_kl_scale", "non_hard_kl_scale", "max_refills", "teacher_max_retries"),
     *("learning_rate", "weight_decay", "epsilon", "epsilon_high", "seed"),
 )
-_POSITIVE = ("temperature", "rewrite_temperature", "rewrite_max_completion_length", "per_device_eval_batch_size")
+_POSITIVE = (
+    *("temperature", "rewrite_temperature", "rewrite_max_completion_length", "per_device_eval_batch_size"),
+    *("teacher_max_completion_length", "teacher_concurrency", "teacher_timeout"),
+)
 _POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens")
 
 
 def _check(config: CLPOConfig) -> None:
     """Refuse, by name and with the fix, the settings under which CLPO would be silently wrong."""
-    for faults in (_bad_values, _bad_templates, _bad_arithmetic, _unsupported):
+    for faults in (_bad_values, _bad_templates, _bad_teacher, _bad_arithmetic, _unsupported):
         for message in faults(config):
             raise InputError(message)
     if config.beta == 0 and config.hard_kl_scale != config.non_hard_kl_scale:
@@ -181,7 +216,7 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
     for name in (*_POSITIVE, *(name for name in _POSITIVE_OR_NONE if getattr(config, name) is not None)):
         if not 0 < (getattr(config, name) or 0) < math.inf:
             yield f"{name} must be above 0, not {getattr(config, name)}."
-    for name in ("top_p", "vllm_gpu_memory_utilization"):
+    for name in ("top_p", "vllm_gpu_memory_utilization", "entailment_threshold"):
         if not 0 < getattr(config, name) <= 1:
             yield f"{name} must be above 0 and at most 1, not {getattr(config, name)}."
     if (config.top_k or 0) < 0:
@@ -205,6 +240,16 @@ def _bad_templates(config: CLPOConfig) -> Iterator[str]:
             yield f"{name} must contain {{question}}, where the problem goes."
         if template is not None and "{answer}" in template and not config.rewrite_show_answer:
             yield f"{name} contains {{answer}}, but rewrite_show_answer is false. Remove one of the two."
+
+
+def _bad_teacher(config: CLPOConfig) -> Iterator[str]:
+    if config._teacher_roles and not (config.teacher_model and config.teacher_base_url):
+        yield f"{config._teacher_roles[0]}=teacher needs teacher_model and teacher_base_url. Set both."
+    address = urlsplit(config.teacher_base_url or "http://unset")
+    if "@" in address.netloc or address.query:
+        yield "teacher_base_url is written to the run's log, so it may hold no key or query. Set OPENAI_API_KEY."
+    if address.scheme not in ("http", "https") or not address.hostname:
+        yield f"teacher_base_url must look like http://localhost:8000/v1, not {config.teacher_base_url!r}."
 
 
 def _bad_arithmetic(config: CLPOConfig) -> Iterator[str]:

@@ -65,10 +65,10 @@ def held_on_main(context: Callable[[], AbstractContextManager[None]]) -> Iterato
         yield
 
 
-def slowly_on_main(function: Callable[[], None]) -> None:
+def slowly_on_main(function: Callable[[], R]) -> R:
     """As `on_main`, for work that may outlast a collective's timeout."""
     pool = ThreadPool(1)  # its threads, unlike an executor's, do not hold up a second Ctrl-C
-    work = pool.apply_async(function if PartialState().is_main_process else lambda: None)
+    work = pool.apply_async(lambda: [function()] if PartialState().is_main_process else [])
 
     def is_done() -> bool:
         work.wait(5)
@@ -77,7 +77,7 @@ def slowly_on_main(function: Callable[[], None]) -> None:
     with pool:
         while not on_main(is_done):
             pass
-        on_main(work.get)
+        return on_main(work.get)[0]
 
 
 def raise_together(failure: Exception | None) -> None:

@@ -22,6 +22,7 @@ from clpo_trl._methods.metrics import curriculum_metrics
 from clpo_trl._methods.records import Problem
 from clpo_trl._methods.refill import further_problems, with_refills
 from clpo_trl._methods.rounds import Rounds
+from clpo_trl._ranks import slowly_on_main
 from clpo_trl._rewriting.rewriter import CheckedRewriter, RewriteFunc
 from clpo_trl._runs.checkpoints import Checkpointer
 from clpo_trl._runs.model_settings import ModelSettings
@@ -30,6 +31,7 @@ from clpo_trl._runs.recorder import Recorder
 from clpo_trl._sampling.adapter_rounding import AdapterRounding
 from clpo_trl._sampling.sampler import PolicySampler
 from clpo_trl._sampling.scorer import RewardScorer
+from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._training.loading import leave_placement_to_backend
 from clpo_trl._training.passes import Pass
 from clpo_trl._training.updates import Course, Updater
@@ -39,14 +41,15 @@ from clpo_trl._training.validation import Validation
 class CLPOTrainer(Hooks):
     """A `trl.GRPOTrainer` that rewrites the problems it finds hard, and trains on those it sometimes gets right.
 
-    Takes `GRPOTrainer`'s arguments, with a `CLPOConfig` as `args`, and two more. Both are called by keyword and
-    should accept `**kwargs`.
+    Takes `GRPOTrainer`'s arguments, with a `CLPOConfig` as `args`, and two more. Both may be async. They are
+    called by keyword, and also get the row's other columns.
 
     Args:
         rewrite_func: Replaces the policy as rewriter. `rewrite_func(questions, solutions, difficulties, **kwargs)`
             returns a string for each question, or None to leave it alone.
         rewrite_checks: Further checks of each rewrite. `check(question, rewrite, solution, difficulty, **kwargs)`
-            returns True to accept. Rejections are counted under the function's name.
+            returns True to accept. With a parameter `rewrites`, a check gets lists, and returns one. Rejections are
+            counted under the function's name.
     """
 
     def __init__(
@@ -67,7 +70,7 @@ class CLPOTrainer(Hooks):
         environment_factory: Any = None,
         *,
         rewrite_func: RewriteFunc | None = None,
-        rewrite_checks: Sequence[Callable[..., bool]] | None = None,
+        rewrite_checks: Sequence[Callable[..., Any]] | None = None,
     ) -> None:
         check_upstream()
         if args is None:
@@ -78,12 +81,14 @@ class CLPOTrainer(Hooks):
         functions = reward_funcs if isinstance(reward_funcs, list) else [] if reward_funcs is None else [reward_funcs]
         arguments.refuse_unsupported(tools=tools, rollout_func=rollout_func, environment_factory=environment_factory)
         verifier = arguments.verifier_index(functions, args.accuracy_reward_func)
-        if rewrite_func is not None and not callable(rewrite_func):
-            raise InputError(f"rewrite_func must be a function, not {rewrite_func!r}.")
+        arguments.check_rewriting(args, rewrite_func)
         checks = arguments.named_checks(rewrite_checks)
         arguments.check_dataset(train_dataset, args, functions)
         arguments.check_validation(eval_dataset, args, functions)
         arguments.check_reference(model, args, peft_config)
+        self._teacher = Teacher(args)
+        if args._teacher_roles:
+            slowly_on_main(self._teacher.require_answer)
         if isinstance(model, str) or args.model_init_kwargs:  # or TRL would warn that it ignores them
             leave_placement_to_backend(args)
 
@@ -102,7 +107,7 @@ class CLPOTrainer(Hooks):
         )
         self._sampler = PolicySampler(self)
         self._scorer = RewardScorer(self, verifier)
-        self._rewriter = CheckedRewriter(self, self._sampler, rewrite_func, checks)
+        self._rewriter = CheckedRewriter(self, self._sampler, self._teacher, rewrite_func, checks)
         self._course = Course()
         self._recorder = Recorder(self)
         self._updater: Updater = Updater(self, self._recorder.updated)
@@ -151,7 +156,8 @@ class CLPOTrainer(Hooks):
         updates = self._updater.schedule(scaled_together(rollout.batch, self.args))
         seconds = rounds.seconds | {"train": time.perf_counter() - start}
 
-        metrics = curriculum_metrics(rollout, self._rewriter.checks.reasons)
+        metrics = curriculum_metrics(rollout, self._rewriter.reasons)
+        metrics |= self._teacher.take_metrics() if self.args._teacher_roles else {}
         self._course.generated += int(sum(count for name, count in metrics.items() if name.startswith("tokens/")))
         metrics |= {f"seconds/{name}": value for name, value in seconds.items()}
         metrics |= {"generated_tokens": self._course.generated, "batch/tokens": sum(u.tokens for u in updates)}

@@ -34,4 +34,4 @@ def test_every_import_is_declared():
 
 
 def test_an_undeclared_import_is_found_even_inside_a_function():
-    assert undeclared(["import os, yaml\ndef f():\n    from pandas.io import json"]) == {"pandas"}
+    assert undeclared(["import os, yaml\ndef f():\n    from rich.text import Text"]) == {"rich"}

@@ -20,6 +20,7 @@ def test_the_public_names():
         "load_problems",
         "math_reward",
         "check",
+        "probe",
         "train",
         "evaluate",
         "report",

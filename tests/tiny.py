@@ -6,7 +6,13 @@ from pathlib import Path
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
+from transformers import (
+    BertConfig,
+    BertForSequenceClassification,
+    PreTrainedTokenizerFast,
+    Qwen3Config,
+    Qwen3ForCausalLM,
+)
 
 
 def tiny_tokenizer():
@@ -74,3 +80,21 @@ def add_sampling_defaults(folder):
     del defaults["_from_model_config"]  # with it, transformers drops the keys that only vLLM knows
     path.write_text(json.dumps(defaults))
     return defaults
+
+
+def save_tiny_judge(folder, max_length=64):
+    """A random classifier of pairs."""
+    tokenizer = tiny_tokenizer()
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = BertConfig(
+        vocab_size=len(tokenizer),
+        max_position_embeddings=max_length,
+        initializer_range=1.0,
+        id2label=dict(enumerate(["contradiction", "ENTAILMENT", "neutral"])),
+        **sizes,
+    )
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        BertForSequenceClassification(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)

@@ -7,8 +7,7 @@ from typing import Any
 from benchmarks.learning import task
 from clpo_trl._methods.carry_back import is_outvoted
 from clpo_trl._methods.records import Rewrite, Rollout
-from clpo_trl._rewriting.checks import changes_numbers
-from clpo_trl._rewriting.numbers import numbers_in
+from clpo_trl._rewriting.numbers import changes_numbers, numbers_in
 
 SIGNS = {
     "numbers_changed": "A number is lost or gained",

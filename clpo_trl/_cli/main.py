@@ -15,8 +15,9 @@ from clpo_trl._errors import InputError, VerifierUnavailable
 _COMMANDS = {
     "train": "train from a recipe: clpo train --config demo/clpo",
     "check": "show what a recipe would do, and find its faults, without a GPU",
+    "probe": "find out whether CLPO would help your model on your data, with no training",
     "eval": "score a model on benchmarks",
-    "report": "draw one HTML page from runs and evaluations",
+    "report": "draw one HTML page from runs, evaluations and probes",
     "export": "write a run's accepted rewrites as a data set",
 }
 
@@ -56,6 +57,8 @@ def _run(command: str, argv: list[str]) -> None:
     warnings.showwarning = _show_warning
     if command == "train":
         launch.train_from_flags(argv)
+    elif command == "probe":
+        launch.probe_from_flags(argv)
     else:
         print(launch.check_from_flags(argv))
 

@@ -8,7 +8,7 @@ import clpo_trl
 def report(argv: list[str]) -> None:
     about = "Draw one HTML page that needs no network. With several runs or evaluations, it compares them."
     parser = argparse.ArgumentParser(prog="clpo report", description=about)
-    runs = "the output_dir of a run, finished or not, or of `clpo eval`; give the baseline first"
+    runs = "the output_dir of a run, finished or not, or of `clpo eval` or `clpo probe`; give the baseline first"
     parser.add_argument("runs", nargs="+", metavar="RUN", help=runs)
     parser.add_argument("--output", metavar="FILE", help="default: report.html in the first run's folder")
     args = parser.parse_intermixed_args(argv)

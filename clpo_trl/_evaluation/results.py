@@ -1,22 +1,20 @@
 """From the verdicts on a benchmark's samples to its figures and their intervals: in `results.json`, and as a table."""
 
 import json
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from enum import Enum
 from pathlib import Path
-from statistics import NormalDist, fmean
+from statistics import fmean
 from typing import Any
 
 from clpo_trl._files import replacing
-from clpo_trl._statistics import ks_up_to, pass_at_k
+from clpo_trl._statistics import interval, ks_up_to, pass_at_k
 
 FILE_NAME = "results.json"
 FORMAT = "clpo-eval"
 VERSION = 1
 
-_Z = NormalDist().inv_cdf(0.975)
 _REASONS = {
     "pictures": "that need a picture",
     "repeats": "that repeat another",
@@ -62,30 +60,6 @@ def make_results(model: str, settings: Mapping[str, Any], benchmarks: Mapping[st
 def write_results(results: Mapping[str, Any], folder: Path) -> None:
     with replacing(folder / FILE_NAME) as file:
         file.write(json.dumps(results, indent=2).encode() + b"\n")
-
-
-def interval(scores: Sequence[float]) -> tuple[float, float]:
-    """A 95% interval for the mean of one score per problem.
-
-    It is the normal interval after adding z²/2 (about two) imaginary problems at each end of the scale. On scores of
-    0 and 1 that is the Agresti-Coull interval. Unlike a bootstrap, it keeps a width when every problem scores the same.
-    """
-    return _padded_interval(scores, {0.0: _Z**2 / 2, 1.0: _Z**2 / 2})
-
-
-def gain_interval(gains: Sequence[float]) -> tuple[float, float]:
-    """The same for paired differences. With one sample a problem, it is Agresti and Min's interval."""
-    return _padded_interval(gains, {-1.0: 0.5, 0.0: 1.0, 1.0: 0.5})
-
-
-def _padded_interval(scores: Sequence[float], imaginary: dict[float, float]) -> tuple[float, float]:
-    """`imaginary` gives the number of problems to add at each score, the ends of the scale among them."""
-    weighted = [*((score, 1.0) for score in scores), *imaginary.items()]
-    count = len(scores) + sum(imaginary.values())
-    centre = sum(score * weight for score, weight in weighted) / count
-    variance = sum((score - centre) ** 2 * weight for score, weight in weighted) / count
-    margin = _Z * math.sqrt(variance / count)
-    return max(min(imaginary), centre - margin), min(max(imaginary), centre + margin)
 
 
 def format_table(results: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from clpo_trl._jobs.memory import memory_cautions, memory_report
 from clpo_trl._jobs.options import Options, parse_options
 from clpo_trl._jobs.output_folder import as_the_run_began, starting_point
 from clpo_trl._jobs.plan import Plan, hours_report
-from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight
+from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight, teacher_faults
 from clpo_trl._methods.questions import question_of
 from clpo_trl._methods.records import Difficulty, RewriteRequest
 from clpo_trl._prompts import render
@@ -33,7 +33,7 @@ def run_check(argv: list[str]) -> str:
     ]
     if checkpoint:
         sections.append(f"The run would resume from {checkpoint}.")
-    notes = [*filter(None, [driver_fault()]), *machine_faults(options), *cautions(options)]
+    notes = [*filter(None, [driver_fault()]), *machine_faults(options), *teacher_faults(options), *cautions(options)]
     notes += memory_cautions(options, checked.model, row_length, checked.engine_length)
     for note in notes:
         warnings.warn(note, stacklevel=1)
@@ -48,7 +48,8 @@ def _examples(options: Options, checked: Preflight) -> list[str]:
     if config.restructure != "none" and not options.run.rewrite_func:
         level = Difficulty.MEDIUM if config.restructure == "medium" else Difficulty.HARD
         request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, question_of(row), level))
-        shown[f"Its rewrite request, were it {level}"] = render(
-            tokenizer, request, (config.chat_template_kwargs or {}) | NO_THINKING
-        )
+        if config.rewriter == "teacher" and not isinstance(request, str):
+            request = "\n\n".join(message["content"] for message in request)
+        kwargs = (config.chat_template_kwargs or {}) | NO_THINKING
+        shown[f"Its rewrite request, were it {level}"] = render(tokenizer, request, kwargs)
     return [f"{title}:\n{'-' * 60}\n{text}\n{'-' * 60}" for title, text in shown.items()]

@@ -1,4 +1,4 @@
-"""`train` and `check`, for Python and for the command, and the launch of several processes through accelerate."""
+"""`train`, `check` and `probe`, for Python and for the command, and their launch on several processes."""
 
 import argparse
 import json
@@ -20,6 +20,7 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 from clpo_trl._errors import InputError
 from clpo_trl._jobs.launch_flags import CONFIGS, split_flags
+from clpo_trl._probe.results import FILE_NAME
 from clpo_trl._runs.signals import OUTCOME, StopRequest
 
 _BACK_ENDS = ("multi_gpu", "cpu", "tpu", "use_fsdp", "use_deepspeed", "use_megatron_lm")
@@ -39,15 +40,41 @@ def check(config: str | os.PathLike[str] | None = None, **options: Any) -> str:
     return check_from_flags(_as_flags({"config": config, **options}))
 
 
+def probe(
+    config: str | os.PathLike[str] | None = None, *, output_dir: str | os.PathLike[str], **options: Any
+) -> dict[str, Any]:
+    """Do what `clpo probe --config CONFIG` does, and return its `probe.json`. It raises as `train` does."""
+    probe_from_flags(_as_flags({"config": config, "output_dir": output_dir, **options}))
+    return dict(json.loads(Path(output_dir, FILE_NAME).expanduser().read_bytes()))
+
+
 def train_from_flags(argv: list[str]) -> None:
     launcher_flags, argv = split_flags(argv)
-    if launcher_flags not in ([], ["--num_processes=1"]) and not {"-h", "--help"} & set(argv):
-        if code := launch(launcher_flags, argv):
-            raise SystemExit(code)
-        return
-    from clpo_trl._jobs.train import run_training  # takes seconds, which a launcher need not spend
+    if not _launched(launcher_flags, ["train", *argv]):
+        from clpo_trl._jobs.train import run_training  # takes seconds, which a launcher need not spend
 
-    run_training(argv)
+        run_training(argv)
+
+
+def probe_from_flags(argv: list[str]) -> None:
+    launcher_flags, argv = split_flags(argv)
+    # Nothing is trained, so nothing is sharded: each process samples from a whole model.
+    count = processes(launcher_flags)
+    kept = [flag for flag in launcher_flags if flag.startswith(("--num_machines", "--machine_rank", "--main_process_"))]
+    flags = [f"--config_file={CONFIGS / 'ddp.yaml'}", "--mixed_precision=no", f"--num_processes={count}", *kept]
+    if not _launched(flags if count > 1 else [], ["probe", *argv]):
+        from clpo_trl._jobs.probe import run_probe
+
+        run_probe(argv)
+
+
+def _launched(flags: list[str], argv: list[str]) -> bool:
+    """Run the command on other processes, if the flags ask for that."""
+    if flags in ([], ["--num_processes=1"]) or {"-h", "--help"} & set(argv):
+        return False
+    if code := launch(flags, argv):
+        raise SystemExit(code)
+    return True
 
 
 def check_from_flags(argv: list[str]) -> str:
@@ -82,7 +109,7 @@ def processes(flags: list[str]) -> int:
 
 
 def launch(flags: list[str], argv: list[str]) -> int:
-    """Run `clpo train` with `argv` on each process. Returns the exit code."""
+    """Run `clpo` with `argv` on each process. Returns the exit code."""
     if "LOCAL_RANK" in os.environ:
         raise InputError(f"{flags[0]} is for the launcher, and this process has been launched already. Remove it.")
     asked = _parse(flags, argv)
@@ -122,7 +149,7 @@ def launch(flags: list[str], argv: list[str]) -> int:
 
 def _parse(flags: list[str], argv: list[str]) -> argparse.Namespace:
     asked: argparse.Namespace = launch_command_parser().parse_args([*flags, "-m", "clpo_trl"])
-    asked.training_script_args = ["train", *argv]
+    asked.training_script_args = argv
     return asked
 
 
@@ -140,5 +167,5 @@ def _exit_code(error: BaseException) -> int:
     rank, failure = error.get_first_failure() if isinstance(error, ChildFailedError) else (0, None)
     code = int(failure.exitcode if failure else error.returncode)
     if code < 0:
-        print(f"clpo train: process {rank} was ended by {signal.Signals(-code).name}.", file=sys.stderr)
+        print(f"clpo: process {rank} was ended by {signal.Signals(-code).name}.", file=sys.stderr)
     return code if code > 0 else 128 - code

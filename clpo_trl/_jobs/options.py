@@ -26,6 +26,8 @@ class Options:
     data: DataOptions
     model: ModelConfig
     config: CLPOConfig
+    limit: int = 0
+    """How many problems a probe takes."""
 
 
 class _Parser(TrlParser):
@@ -33,8 +35,13 @@ class _Parser(TrlParser):
         raise InputError(message)
 
 
-def parse_options(command: str, description: str, argv: list[str], dry_run: bool = False) -> Options:
-    """With `dry_run`, the batch arithmetic is done for `--num_processes`, whatever machine this is."""
+def parse_options(
+    command: str, description: str, argv: list[str], dry_run: bool = False, fixed: dict[str, Any] | None = None
+) -> Options:
+    """With `dry_run`, the batch arithmetic is done for `--num_processes`, whatever machine this is.
+
+    The `fixed` options hold, whatever the recipe and the flags say.
+    """
     types = (RunOptions, DataOptions, ModelConfig, CLPOConfig)
     parser = _Parser(
         types,
@@ -48,11 +55,15 @@ def parse_options(command: str, description: str, argv: list[str], dry_run: bool
     parser.add_argument("--config", metavar="RECIPE", help="A YAML file, or a bundled recipe such as demo/clpo.")
     if dry_run:
         parser.add_argument("--num_processes", "--num-processes", type=int, default=1, help="GPUs, on all machines.")
+    if command == "probe":
+        parser.add_argument("--limit", type=int, default=200, metavar="N", help="How many problems, drawn at random.")
     parser.set_defaults(**dict.fromkeys(_VALIDATION_KEYS))
     default_rewards = parser.get_default("reward_funcs")
 
     if (name := parser.parse_known_args(argv)[0].config) is not None:
         _apply_recipe(parser, read_recipe(name), name)
+    if command == "probe":  # beside the folder in which the recipe would train
+        parser.set_defaults(output_dir=f"{str(parser.get_default('output_dir') or 'runs/clpo').rstrip('/')}-probe")
     namespace, unknown = parser.parse_known_args(argv)
     if unknown:
         raise InputError(_unknown(unknown[0].partition("=")[0], parser, "The command line"))
@@ -63,13 +74,16 @@ def parse_options(command: str, description: str, argv: list[str], dry_run: bool
         values["reward_funcs"] = []
     _check_mappings(values)
     _fill_in_validation(values)
+    values |= fixed or {}
+    if values.get("limit", 1) < 1:
+        raise InputError(f"--limit must be at least 1, not {values['limit']}.")
 
     def build(kind: Any) -> Any:
         return kind(**{f.name: values[f.name] for f in fields(kind) if f.init})
 
     try:
         config = build(_planned_config(values) if dry_run else CLPOConfig)
-        return Options(build(RunOptions), build(DataOptions), build(ModelConfig), config)
+        return Options(build(RunOptions), build(DataOptions), build(ModelConfig), config, values.get("limit", 0))
     except ZeroDivisionError:
         raise InputError("The batch sizes, num_generations and eval_steps must be at least 1.") from None
     except (ValueError, TypeError, ImportError, OSError) as error:
@@ -135,7 +149,8 @@ def _unknown(given: str, parser: _Parser, where: str) -> str:
 
 
 def _check_mappings(values: dict[str, Any]) -> None:
-    for name in ("model_init_kwargs", "generation_kwargs", "chat_template_kwargs", "lr_scheduler_kwargs"):
+    of_trl = ("model_init_kwargs", "generation_kwargs", "chat_template_kwargs", "lr_scheduler_kwargs")
+    for name in (*of_trl, "teacher_generation_kwargs"):
         with suppress(ValueError, TypeError):
             values[name] = json.loads(values[name])
         if not isinstance(values[name], dict | None):

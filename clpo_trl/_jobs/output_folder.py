@@ -37,6 +37,7 @@ _HARMLESS = (
     # how it finds and fits its machines
     "local_rank ddp_timeout vllm_server_* vllm_group_port vllm_gpu_memory_utilization",
     "*_checkpointing* attn_implementation benchmarks",
+    "teacher_base_url teacher_concurrency teacher_timeout teacher_max_retries",
 )
 _FIXED = ("optim optim_args weight_decay adam_* steps_per_rollout back_end", "use_peft use_dora use_rslora lora_*")
 """What a checkpoint's optimizer, its adapter or its step count would override, or contradict."""

@@ -157,7 +157,7 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
     rewrites, kept_share = problems * share, MIXED if config.filter_groups else 1
     draws = min(1 + config.max_refills, math.ceil(1 / (kept_share * (1 + share))))
     reply = _Lengths(REWRITE, config.rewrite_max_completion_length)
-    written = 0 if options.run.rewrite_func else rewrites
+    written = 0 if options.run.rewrite_func or config.rewriter == "teacher" else rewrites
     completions = draws * (problems + rewrites) * size
     phases = {
         "solve": draws * engines.seconds(problems, size, lengths),

@@ -16,7 +16,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Traine
 from transformers.integrations import get_reporting_integration_callbacks
 from trl import get_peft_config
 
-from clpo_trl._arguments import verifier_index
+from clpo_trl._arguments import check_rewriting, verifier_index
 from clpo_trl._compat.hooks import check_upstream
 from clpo_trl._compat.members import outside_zero3
 from clpo_trl._errors import InputError
@@ -24,8 +24,10 @@ from clpo_trl._jobs.functions import accuracy_function, trainer_functions
 from clpo_trl._jobs.options import Options
 from clpo_trl._jobs.problems import Problems, prepare_problems
 from clpo_trl._prompts import count_tokens
-from clpo_trl._rewriting.rewriter import BLANK_REQUESTS, require_room, rewrite_prompts
+from clpo_trl._rewriting.judges import REPLY_LENGTH, judge_request
+from clpo_trl._rewriting.rewriter import room_for_rewriting
 from clpo_trl._sampling.sampler import NO_THINKING, model_max_length
+from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._training.loading import launched_with_fsdp2
 
 
@@ -90,6 +92,15 @@ def machine_faults(options: Options) -> list[str]:
     return faults
 
 
+def teacher_faults(options: Options) -> list[str]:
+    try:
+        if options.config._teacher_roles:
+            Teacher(options.config).require_answer()
+    except InputError as error:
+        return [str(error)]
+    return []
+
+
 def cautions(options: Options) -> list[str]:
     if options.model.dtype in ("float32", None) or options.model.use_peft:
         return []
@@ -115,7 +126,9 @@ def _check_output_folder(folder: Path) -> None:
 
 def _check_settings(options: Options) -> None:
     config = options.config
-    rewards = trainer_functions(options)["reward_funcs"]
+    functions = trainer_functions(options)
+    rewards = functions["reward_funcs"]
+    check_rewriting(config, functions["rewrite_func"])
     verifier_index(rewards, accuracy_function(options, rewards))
     if config.reward_weights is not None and len(config.reward_weights) != len(rewards):
         last = ", and a last one for overlong_buffer" if options.run.overlong_buffer else ""
@@ -200,12 +213,11 @@ def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> i
             f"The longest prompt has {problems.longest_prompt:,} tokens and max_completion_length is {completion:,}, "
             f"but {owner} {limit:,} tokens. Lower max_completion_length or max_prompt_length."
         )
-    if config.restructure == "none" or options.run.rewrite_func:
-        return int(min(limit, problems.prompt_limit + completion))
-
-    prompts = rewrite_prompts(config, model.tokenizer)
-    blanks = [prompts.ask(request) for request in BLANK_REQUESTS]
-    template = max(count_tokens(model.tokenizer, blanks, (config.chat_template_kwargs or {}) | NO_THINKING))
-    require_room(template, config.rewrite_max_completion_length, limit)
-    reply = max(completion, template + config.rewrite_max_completion_length)
-    return int(min(limit, problems.prompt_limit + reply))
+    beyond_prompt = [completion]
+    if config.restructure != "none" and config.rewriter == "policy" and not options.run.rewrite_func:
+        beyond_prompt.append(room_for_rewriting(config, model.tokenizer, limit))
+    if config.restructure != "none" and config.rewrite_judge == "policy":
+        blank = judge_request(("", ""), model.tokenizer.chat_template is not None)
+        (request,) = count_tokens(model.tokenizer, [blank], (config.chat_template_kwargs or {}) | NO_THINKING)
+        beyond_prompt.append(request + config.rewrite_max_completion_length + REPLY_LENGTH)
+    return int(min(limit, problems.prompt_limit + max(beyond_prompt)))

@@ -20,7 +20,7 @@ from clpo_trl._jobs.functions import accuracy_function, trainer_functions
 from clpo_trl._jobs.options import Options, parse_options
 from clpo_trl._jobs.output_folder import NewSettings, command_settings
 from clpo_trl._jobs.plan import Plan
-from clpo_trl._jobs.preflight import cautions, hub_repository, machine_faults, preflight
+from clpo_trl._jobs.preflight import cautions, hub_repository, machine_faults, preflight, teacher_faults
 from clpo_trl._jobs.problems import Problems
 from clpo_trl._jobs.progress import Progress, closing_summary
 from clpo_trl._ranks import on_main, raise_together, slowly_on_main
@@ -49,7 +49,7 @@ def run_training(argv: list[str]) -> None:
 
 def _train(options: Options, checkpoint: Path | None, problems: Problems, engine_length: int) -> CLPOTrainer:
     folder = Path(options.config.output_dir)
-    trainer = _build_trainer(options, problems, engine_length)
+    trainer = build_trainer(options, problems, engine_length)
     on_main(lambda: output_folder.begin(options, checkpoint))
     with trainer._checkpointer.stop_request.listening():  # a signal after the last rollout lets the run finish
         trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
@@ -67,6 +67,8 @@ def _train(options: Options, checkpoint: Path | None, problems: Problems, engine
 def _prepare(options: Options, lock: ExitStack) -> tuple[Path | None, Problems, int]:
     config = options.config
     checked = preflight(output_folder.as_the_run_began(options))
+    if faults := teacher_faults(options):
+        raise InputError(faults[0])
     lock.enter_context(locked(config.output_dir))
     checkpoint = output_folder.starting_point(options, checked.problems, launched=True)
     print(checked.problems.summary, Plan(config, checked.problems).summary(), sep="\n")
@@ -94,7 +96,7 @@ def _prepare(options: Options, lock: ExitStack) -> tuple[Path | None, Problems, 
     return checkpoint, checked.problems, checked.engine_length
 
 
-def _build_trainer(options: Options, problems: Problems, engine_length: int) -> CLPOTrainer:
+def build_trainer(options: Options, problems: Problems, engine_length: int) -> CLPOTrainer:
     config, model, data = options.config, options.model, options.data
     settings = command_settings(options, problems)
     given = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}

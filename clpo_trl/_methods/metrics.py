@@ -38,6 +38,8 @@ def curriculum_metrics(rollout: Rollout, reasons: Iterable[str]) -> dict[str, fl
         "length": fmean(c.sample.length for group in originals for c in group.completions),
         "truncated": _truncated(originals),
     }
+    if judging := sum(rewrite.draft.judge_tokens for rewrite in rewrites):
+        metrics["tokens/judge"] = judging
     for name, groups in (("accuracy", originals), ("rewrites/accuracy", solved)):
         if scored := [group.accuracy for group in groups if group.accuracy is not None]:
             metrics[name] = fmean(scored)

@@ -135,6 +135,8 @@ class Draft:
     rejection: str | None = None
     """Why it will not be solved, once a reason has been found."""
     generated_tokens: int = 0
+    judge_tokens: int = 0
+    """What the policy wrote to judge it."""
 
 
 @dataclass(frozen=True)

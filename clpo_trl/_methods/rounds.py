@@ -32,14 +32,14 @@ class Rounds:
         self._counts: Counter[str] = Counter()
         self.seconds: dict[str, float] = defaultdict(float)
 
-    def solve(self, problems: Sequence[Problem], name: str = "solve") -> list[Group]:
+    def solve(self, problems: Sequence[Problem], name: str = "solve", size: int | None = None) -> list[Group]:
         # TRL's metrics describe the first round alone, so that they compare with a GRPO run's.
         first = not self._counts
         with self._round(name) as seed:
             if not problems:
                 return []
             prompts = [problem["prompt"] for problem in problems]
-            samples = self._sampler.sample(prompts, SamplingParams(self._group_size, seed))
+            samples = self._sampler.sample(prompts, SamplingParams(size or self._group_size, seed))
             return self._scorer.score(problems, samples, logged=first)
 
     def rewrite(self, requests: Sequence[RewriteRequest]) -> list[Draft]:

@@ -9,12 +9,12 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.results import FORMAT, VERSION, gain_interval
+from clpo_trl._evaluation.results import FORMAT, VERSION
 from clpo_trl._files import reading, require_known_version
 from clpo_trl._report.charts import WHOLE_RANGE, Chart, Key, Line, axis, line_figure, percent_axis, points
 from clpo_trl._report.sources import Source
 from clpo_trl._report.tables import ABSENT, Cell, Table
-from clpo_trl._statistics import ks_up_to
+from clpo_trl._statistics import gain_interval, ks_up_to
 
 ALL_PAIRS_UP_TO = 4
 """With more evaluations than this, each is compared with the first alone."""

@@ -29,7 +29,7 @@ def export(*runs: AnyPath, output: AnyPath) -> dict[str, int]:
     sources, path = find_sources(runs), as_path(output)
     for run in runs:
         if not find_sources([run]).logs:
-            raise InputError(f"{run} is an evaluation, which has no rewrites. Give the output_dir of `clpo train`.")
+            raise InputError(f"{run} is an evaluation or a probe, and no run. Give the output_dir of `clpo train`.")
     with output_file(path, sources) as file:
         if path.suffix.lower() not in _SUFFIXES:
             raise InputError(f"{path} has no format that export writes. End --output in {', '.join(_SUFFIXES)}.")

@@ -22,6 +22,7 @@ from clpo_trl._report import tables, training_charts
 from clpo_trl._report.charts import DASHES, SMOOTH_FROM, SMOOTH_RADIUS, Json, Key, key_for
 from clpo_trl._report.evaluations import Evaluation, difference_table, pass_at_k_charts, read_evaluation, score_table
 from clpo_trl._report.formulas import split_formulas, to_mathml
+from clpo_trl._report.probes import Probe, probe_charts, probe_table, read_probe
 from clpo_trl._report.runs import LoggedRewrite, Run, read_run
 from clpo_trl._report.sources import AnyPath, as_path, find_sources, output_file
 
@@ -85,7 +86,7 @@ def report(*runs: AnyPath, output: AnyPath | None = None) -> Report:
     """Draw one HTML page, as `clpo report` does. A bad run or output raises `InputError`.
 
     Args:
-        *runs: The `output_dir` of each run or evaluation, the baseline first.
+        *runs: The `output_dir` of each run, evaluation or probe, the baseline first.
         output: The file to write. By default it is `report.html` in the first run's folder.
     """
     sources = find_sources(runs)
@@ -97,8 +98,12 @@ def report(*runs: AnyPath, output: AnyPath | None = None) -> Report:
             key_for(source.name, index): read_run(source, partial(cards.add, index))
             for index, source in enumerate(sources.logs)
         }
+        probes = {
+            key_for(source.name, index): read_probe(source, partial(cards.add, index))
+            for index, source in enumerate(sources.probes, start=len(logs))
+        }
         cards.close_block()
-        contents = _contents(logs, _keyed(evaluations, logs), cards.blocks)
+        contents = _contents(logs, _keyed(evaluations, logs), probes, cards.blocks)
         environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
         # A folder's name may hold bytes that are no UTF-8.
         environment.from_string(_asset("page.html")).stream(contents).dump(file, "utf-8", errors="replace")
@@ -125,17 +130,26 @@ def _keyed(evaluations: Sequence[Evaluation], runs: Mapping[Key, Run]) -> dict[K
     return keyed
 
 
-def _contents(runs: Mapping[Key, Run], evaluations: Mapping[Key, Evaluation], blocks: list[tuple[str, str]]) -> Json:
+def _contents(
+    runs: Mapping[Key, Run],
+    evaluations: Mapping[Key, Evaluation],
+    probes: Mapping[Key, Probe],
+    blocks: list[tuple[str, str]],
+) -> Json:
     sections = {name: draw(runs) for name, draw in training_charts.SECTIONS.items() if runs}
     curves = pass_at_k_charts(evaluations)
-    charts = chain(*sections.values(), curves)
+    previews = probe_charts(probes) if probes else []
+    charts = chain(*sections.values(), curves, previews)
     scripts = [get_plotlyjs(), _asset("charts.js")]
     if blocks:
         scripts += map(_asset, ("changes.js", "cards.js", "rewrites.js"))
     return {
-        "title": ", ".join(key.name for key in runs or evaluations),
+        "title": ", ".join(key.name for key in runs or probes or evaluations),
         "runs": runs,
-        "run_keys": [key._asdict() for key in runs],
+        "run_keys": [key._asdict() for key in (*runs, *probes)],
+        "probes": probes,
+        "probe_charts": previews,
+        "probe_table": probe_table(probes),
         "overview": tables.overview(runs),
         "settings": tables.differing_settings("settings", {key: run.settings for key, run in runs.items()}),
         "sections": sections,
@@ -147,7 +161,7 @@ def _contents(runs: Mapping[Key, Run], evaluations: Mapping[Key, Evaluation], bl
             "evaluation-settings", {key: evaluation.settings for key, evaluation in evaluations.items()}
         ),
         "curves": curves,
-        "fates": sorted({fate for run in runs.values() for fate in run.fates}),
+        "fates": sorted(set().union(*(run.fates for run in runs.values()), *(one.fates for one in probes.values()))),
         "blocks": blocks,
         "style": _asset("page.css"),
         "scripts": scripts,

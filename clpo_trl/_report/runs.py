@@ -17,10 +17,12 @@ TRAINED = "Trained on"
 CARRIED = "Carried back"
 NEVER_RIGHT = "Accepted, never right"
 ALWAYS_RIGHT = "Accepted, always right"
+SOMETIMES_RIGHT = "Accepted, sometimes right"
 UNUSED = "Accepted, not scored"
-ACCEPTED_FATES = (TRAINED, CARRIED, NEVER_RIGHT, ALWAYS_RIGHT, UNUSED)
+ACCEPTED_FATES = (TRAINED, CARRIED, NEVER_RIGHT, ALWAYS_RIGHT, SOMETIMES_RIGHT, UNUSED)
 # A user's own check keeps the name that they gave it.
-_REASONS = {reason: reason.replace("_", " ") for reason in REASONS} | {"leak": "leaks the answer"}
+_REASONS = {reason: reason.replace("_", " ") for reason in (*REASONS, "relations_changed")}  # the last is in older logs
+_REASONS["leak"] = "leaks the answer"
 
 
 class LoggedRewrite(NamedTuple):
@@ -43,7 +45,7 @@ class LoggedRewrite(NamedTuple):
             return CARRIED
         if self.trained:
             return TRAINED
-        return NEVER_RIGHT if self.rewrite_accuracy == 0 else ALWAYS_RIGHT if self.rewrite_accuracy == 1 else UNUSED
+        return {None: UNUSED, 0.0: NEVER_RIGHT, 1.0: ALWAYS_RIGHT}.get(self.rewrite_accuracy, SOMETIMES_RIGHT)
 
 
 class Measurement(NamedTuple):
@@ -108,7 +110,7 @@ def _add(run: Run, record: dict[str, Any]) -> list[LoggedRewrite]:
             run.settings = dict(record.get("settings") or {})
         case "rollout":
             run.rollouts.append(_measurement(record))
-            return [_rewrite(run.rollouts[-1].rollout, values) for values in record.get("rewrites") or ()]
+            return [logged_rewrite(run.rollouts[-1].rollout, values) for values in record.get("rewrites") or ()]
         case "validation":
             run.validations.setdefault(str(record.get("name", "eval")), []).append(_measurement(record))
         case "end":
@@ -124,7 +126,7 @@ def _measurement(record: dict[str, Any]) -> Measurement:
     return Measurement(int(record["rollout"]), int(record["step"]), metrics, int(record.get("problems") or 0))
 
 
-def _rewrite(rollout: int, values: dict[str, Any]) -> LoggedRewrite:
+def logged_rewrite(rollout: int, values: dict[str, Any]) -> LoggedRewrite:
     solution = values.get("solution")
     return LoggedRewrite(
         rollout=rollout,

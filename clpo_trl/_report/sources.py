@@ -12,6 +12,7 @@ from clpo_trl._evaluation.results import FILE_NAME as RESULTS_NAME
 from clpo_trl._evaluation.results import FORMAT
 from clpo_trl._evaluation.samples import FILE_NAME as SAMPLES_NAME
 from clpo_trl._files import reading, replacing
+from clpo_trl._probe.results import FILE_NAME as PROBE_NAME
 from clpo_trl._runs.log import FILE_NAME as LOG_NAME
 
 AnyPath = str | os.PathLike[str]
@@ -27,10 +28,11 @@ class Source:
 class Sources:
     logs: list[Source]
     results: list[Source]
+    probes: list[Source]
 
     @property
     def files(self) -> list[Path]:
-        return [source.file for source in (*self.logs, *self.results)]
+        return [source.file for source in (*self.logs, *self.results, *self.probes)]
 
 
 def as_path(path: AnyPath) -> Path:
@@ -49,8 +51,9 @@ def find_sources(paths: Sequence[AnyPath]) -> Sources:
             # Not resolved: a link such as `runs/baseline` is the name by which the user knows the run.
             unique.setdefault(file.resolve(), Path(os.path.abspath(file)))
     logs = [file for file in unique.values() if file.suffix.lower() == ".jsonl"]
-    results = [file for file in unique.values() if file not in logs]
-    return Sources(_named(logs, set()), _named(results, {log.parent for log in logs}))
+    probes = [file for file in unique.values() if file.name == PROBE_NAME]
+    results = [file for file in unique.values() if file not in (*logs, *probes)]
+    return Sources(_named(logs, set()), _named(results, {log.parent for log in logs}), _named(probes, set()))
 
 
 @contextmanager
@@ -67,6 +70,8 @@ def output_file(output: Path, sources: Sources) -> Iterator[BinaryIO]:
                 raise InputError(f"{output} is the log of a run. Set --output to another file.")
             if target.name in (RESULTS_NAME, SAMPLES_NAME):
                 raise InputError(f"{output} has the name of an evaluation's file. Set --output to another file.")
+            if target.name == PROBE_NAME:
+                raise InputError(f"{output} has the name of a probe's file. Set --output to another file.")
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as file:
             yield file
@@ -82,7 +87,7 @@ def _files_of(path: Path) -> list[Path]:
             return [path]
         if not path.exists():
             raise InputError(f"{path} does not exist. Give the output_dir of `clpo train` or `clpo eval`.")
-        files = [file for file in (path / LOG_NAME, path / RESULTS_NAME) if file.is_file()]
+        files = [file for file in (path / LOG_NAME, path / RESULTS_NAME, path / PROBE_NAME) if file.is_file()]
         if path / LOG_NAME in files:
             # Other tools also write a results.json, and the user did not ask for these.
             files += [file for file in sorted(path.glob(f"*/{RESULTS_NAME}")) if FORMAT.encode() in file.read_bytes()]
@@ -95,7 +100,7 @@ def _files_of(path: Path) -> list[Path]:
 
 def _named(files: Sequence[Path], run_folders: set[Path]) -> list[Source]:
     """The shortest ending of each path that tells it from the others. An evaluation in a run keeps the run's name."""
-    paths = [file.parent if file.name in (LOG_NAME, RESULTS_NAME) else file for file in files]
+    paths = [file.parent if file.name in (LOG_NAME, RESULTS_NAME, PROBE_NAME) else file for file in files]
     sources = []
     for file, path in zip(files, paths, strict=True):
         depth = 2 if path.parent in run_folders else 1

@@ -14,6 +14,7 @@ Runs = Mapping[Key, Run]
 _PHASES = {
     "solve": "Solving problems",
     "rewrite": "Writing rewrites",
+    "judge": "Judging rewrites",
     "solve_rewrites": "Solving rewrites",
     "train": "Training",
 }
@@ -60,7 +61,7 @@ def cost(runs: Runs) -> list[Chart]:
     return [
         by_phase("tokens", "Where the tokens went", "Generated tokens", 1, count),
         by_phase("seconds", "Where the time went", f"Time ({symbol})", size, partial(charts.duration, unit=unit)),
-        _over_rollouts(runs, "rollout-tokens", "Tokens per rollout", "In all three rounds.", tokens),
+        _over_rollouts(runs, "rollout-tokens", "Tokens per rollout", "In all rounds.", tokens),
     ]
 
 

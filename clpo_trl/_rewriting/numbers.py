@@ -1,9 +1,12 @@
-"""The numbers that a text mentions, however they are spelled."""
+"""The numbers that a text mentions, however they are spelled, and whether a rewrite keeps them."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from decimal import Decimal
+from itertools import takewhile
 
+from clpo_trl._rewriting.words import is_content, stem, tokens
 from clpo_trl._text import without_thousands
 
 _SMALL = (
@@ -14,28 +17,55 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: value for value, word in enumerate(_SMALL.split())} | {
     word: 20 + 10 * index for index, word in enumerate(_TENS.split())
 }
-DIGITS = r"\d+(?:\.\d+)?|(?<![\w.])\.\d+"
+_DIGITS = r"\d+(?:\.\d+)?|(?<![\w.])\.\d+"
 """A number in a text that has been through `without_thousands`."""
 _MENTION = re.compile(
-    rf"(?P<digits>{DIGITS})"
+    rf"(?P<digits>{_DIGITS})"
     rf"|\b(?:{_TENS.replace(' ', '|')})[- ](?:{'|'.join(_SMALL.split()[1:10])})\b"
-    rf"|\b(?:{'|'.join(_WORDS)})\b"
+    rf"|\b(?:{'|'.join(_WORDS)})\b",
+    re.IGNORECASE,
 )
 
 
-def numbers_in(text: str, *, words: bool = True) -> Counter[Decimal]:
-    """How often each magnitude occurs. Signs are left out: in prose a dash is as often a subtraction."""
-    found: Counter[Decimal] = Counter()
-    for match in _MENTION.finditer(without_thousands(text.lower())):
+def mentions(text: str, *, words: bool = True) -> Iterator[tuple[Decimal, int, int]]:
+    """Each magnitude, with its start and end. Signs are left out: in prose a dash is as often a subtraction."""
+    for match in _MENTION.finditer(text):
         if match["digits"]:
-            found[Decimal(match["digits"])] += 1
+            yield Decimal(match["digits"]), *match.span()
         elif words:
-            found[Decimal(sum(_WORDS[word] for word in re.split("[- ]", match[0])))] += 1
-    return found
+            yield Decimal(sum(_WORDS.get(word, 0) for word in re.split("[- ]", match[0].lower()))), *match.span()
+
+
+def numbers_in(text: str, *, words: bool = True) -> Counter[Decimal]:
+    return Counter(value for value, _, _ in mentions(without_thousands(text), words=words))
+
+
+def changes_numbers(question: str, rewrite: str) -> bool:
+    """Whether a number that one text has in digits is absent from the other, or the story has lost a use of one."""
+    story = re.split(r"\b[Hh]ow m(?:any|uch)\b", question)[0]
+    pairs = ((question, rewrite), (rewrite, question))
+    absent = any(numbers_in(one, words=False).keys() - numbers_in(other).keys() for one, other in pairs)
+    return absent or bool(numbers_in(story, words=False) - numbers_in(rewrite))
+
+
+def swaps_numbers(question: str, rewrite: str) -> bool:
+    """Whether two numbers have each taken over what the other counted."""
+    before, after = _counters(question), _counters(rewrite)
+    moves = {(*before[word], *after[word]) for word in before if len(before[word]) == len(after[word]) == 1}
+    return any(source != target and (target, source) in moves for source, target in moves)
+
+
+def _counters(text: str) -> defaultdict[str, set[Decimal]]:
+    """The numbers that count each word."""
+    text, counters = without_thousands(text), defaultdict(set)
+    for value, _, end in mentions(text, words=False):
+        for word in takewhile(is_content, tokens(text[end : end + 40])):
+            counters[stem(word)].add(value)
+    return counters
 
 
 def as_magnitude(text: str) -> Decimal | None:
     """The magnitude of a text that is one plain number, with or without a sign, currency or unit."""
     text = without_thousands(text.strip())
-    match = re.fullmatch(rf"[-−+\\$ ]*({DIGITS})(?:\\?%|\^\{{?\\circ\}}?|°| ?\\text\{{[^{{}}]*\}}|\$)?", text)
+    match = re.fullmatch(rf"[-−+\\$ ]*({_DIGITS})(?:\\?%|\^\{{?\\circ\}}?|°| ?\\text\{{[^{{}}]*\}}|\$)?", text)
     return Decimal(match[1]) if match else None

@@ -1,10 +1,12 @@
-"""Ask the policy for a rewrite, and read its reply."""
+"""Ask a model for a rewrite, and read its reply."""
 
 import re
 from dataclasses import dataclass
 
 from clpo_trl._grading import strip_thinking
 from clpo_trl._methods.records import Difficulty, Draft, Prompt, RewriteRequest
+from clpo_trl._rewriting.checks import request_parts
+from clpo_trl._rewriting.words import is_function_word, tokens
 
 OPEN, CLOSE = "<problem>", "</problem>"
 
@@ -12,34 +14,14 @@ _ASKS = re.compile(
     r"[?？]|_{3}|\\_|\\(?:underline|qquad)|[求问]|计算|多少|[=为是于]\W*$|\b(?:find|compute|determine|calculate|evaluate|"
     r"solve|simplify|express|identify)\b(?! out)(?<!to find)"
     # These also occur in stories, so they must open a clause.
-    r"|(?:(?<![a-z] )|\b(?:please|and|then) )\b(?:give|enter|state|write|count|report|list)\b(?! out)",
+    r"|(?:(?<![a-z] )|\b(?:please|and|then) )\b(?:give|enter|state|write|count|report|list|how|what)\b(?! out)",
     re.IGNORECASE,
 )
-"""A question, a blank or an instruction. A small model's commonest fault is to stop before it, or to answer it."""
+_CLAUSE_OPENING = re.compile(r"(?:\A|[.,;:\n]\$*\s*|\bplease )([A-Za-z]{2,})(?<!ing)(?<!ed)(?<![^s]s) ([^\s.,]+)")
 
-_RULES = (
-    "You reword maths problems. Keep the task, the language, every number and every condition, so that the answer "
-    "stays the same. Never solve the problem or hint at its answer. "
-    f"Reply with the new problem alone, in under 400 tokens, between {OPEN} and {CLOSE}."
-)
 _TASKS = {
-    Difficulty.HARD: (
-        "Say it more simply: short sentences, no repetition, no new context, and implied conditions and compact "
-        "notation spelled out."
-    ),
-    Difficulty.MEDIUM: "Say it with other words, order and sentence shapes, adding and removing nothing.",
-}
-_EXAMPLE_QUESTION = (
-    "A ferry, which left port with 46 passengers, let 17 of them off at an island. How many passengers stayed on board?"
-)
-_EXAMPLE_ANSWER = "29"
-_EXAMPLE_REWRITES = {
-    Difficulty.HARD: (
-        "A ferry has 46 passengers. Then 17 passengers get off. How many passengers are still on the ferry?"
-    ),
-    Difficulty.MEDIUM: (
-        "At an island, 17 people got off a ferry that had set out with 46 passengers. How many remained on the ferry?"
-    ),
+    Difficulty.HARD: "Rewrite this problem in short, simple sentences, and spell out what it only implies.",
+    Difficulty.MEDIUM: "Rewrite this problem in other words and in another order.",
 }
 
 
@@ -48,30 +30,29 @@ class RewritePrompts:
     simplify_template: str | None
     diversify_template: str | None
     show_answer: bool
+    limit: int
+    """The most tokens of a reply."""
     chat: bool
-    """Whether the tokenizer has a chat template. Without one, requests are plain text."""
+    """Whether the model has a chat template. Without one, requests are plain text."""
 
     def ask(self, request: RewriteRequest) -> Prompt:
-        answer = str(request.solution) if self.show_answer and request.solution is not None else None
-        template = self._template(request.difficulty)
-        if template is not None:
+        parts = request_parts(request)
+        # An option's letter means nothing without the options.
+        answer = parts.gold if self.show_answer and not parts.options else None
+        if (template := self._template(request.difficulty)) is not None:
             # One pass and no str.format: questions are full of braces.
-            values = {"question": request.question, "answer": answer or ""}
+            values = {"question": parts.wording, "answer": parts.gold or ""}
             text = re.sub(r"\{(question|answer)\}", lambda match: values[match[1]], template)
             return [{"role": "user", "content": text}] if self.chat else text
-
-        # The example is an earlier turn, since small models copy a turn far better than they follow a description.
-        # The rules open the first user turn, since some chat templates refuse a system message.
-        task = _TASKS[request.difficulty]
-        example = _turn(task, _EXAMPLE_QUESTION, _EXAMPLE_ANSWER if answer is not None else None)
-        turns = [
-            ("user", f"{_RULES}\n\n{example}"),
-            ("assistant", f"{OPEN}{_EXAMPLE_REWRITES[request.difficulty]}{CLOSE}"),
-            ("user", _turn(task, request.question, answer)),
-        ]
-        if self.chat:
-            return [{"role": role, "content": content} for role, content in turns]
-        return "".join(f"{content}\n\n" for _, content in turns)
+        # The order matters to small models: one whose turn ends with the problem goes on to solve it.
+        secret = "" if answer is None else f"Secret answer: {answer}\n"
+        marks = " Keep each mark such as <code 1> where it belongs." * (bool(parts.code) and "<code " in parts.wording)
+        text = (
+            f"{secret}Problem: {parts.wording}\n\n{_TASKS[request.difficulty]} Keep its language, and every number, "
+            f"name and condition.{marks} Reply with the new problem alone, in under {self.limit} tokens, between "
+            f"{OPEN} and {CLOSE}. End with the question, and leave it unanswered."
+        )
+        return [{"role": "user", "content": text}] if self.chat else f"{text}\n\n"
 
     def read(self, request: RewriteRequest, reply: str, *, truncated: bool) -> Draft:
         template = self._template(request.difficulty)
@@ -86,7 +67,7 @@ class RewritePrompts:
         inside, closed, _ = text.partition(OPEN)[2].partition(CLOSE)
         if not closed or OPEN in inside:
             return Draft(text.strip(), "unparseable")
-        if inside.strip() and _ASKS.search(request.question) and not _ASKS.search(inside):
+        if inside.strip() and stops_asking(request_parts(request).wording, inside):
             return Draft(inside.strip(), "no_question")
         return Draft(inside.strip())
 
@@ -94,7 +75,14 @@ class RewritePrompts:
         return self.simplify_template if difficulty is Difficulty.HARD else self.diversify_template
 
 
-def _turn(task: str, question: str, answer: str | None) -> str:
-    # The order matters to small models: one whose turn ends with the problem goes on to solve it.
-    secret = "" if answer is None else f"Secret answer: {answer}\n"
-    return f"{secret}Problem: {question}\n\n{task} End with the question, and leave it unanswered."
+def stops_asking(question: str, rewrite: str) -> bool:
+    """A small model's commonest fault is to stop before the question, or to answer it."""
+    if not _ASKS.search(question) or _ASKS.search(rewrite):
+        return False
+    # Any verb can give an order. It opens a clause, and unlike a story's subject it is new, or has an object.
+    known = set(tokens(question))
+    openings = ((first.lower(), second) for first, second in _CLAUSE_OPENING.findall(rewrite))
+    return not any(
+        not is_function_word(first) and (first not in known or second in ("the", "a", "an", "all"))
+        for first, second in openings
+    )

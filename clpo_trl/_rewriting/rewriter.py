@@ -1,36 +1,48 @@
-"""The rewrite round: the policy or the user's function writes, and the checks judge."""
+"""The rewrite round: someone writes, and then our checks, the judge and the user's checks each have their turn."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from trl import GRPOTrainer
 
 from clpo_trl._errors import InputError
 from clpo_trl._methods.questions import with_question
-from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest, SamplingParams
-from clpo_trl._ranks import map_shares, waiting_for
-from clpo_trl._rewriting.checks import Checks
+from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
+from clpo_trl._prompts import count_tokens
+from clpo_trl._ranks import map_shares
+from clpo_trl._rewriting.authors import Author, PolicyAuthor, TeacherAuthor
+from clpo_trl._rewriting.checks import REASONS, Checks, request_parts
+from clpo_trl._rewriting.entailment import Entailment
+from clpo_trl._rewriting.judges import AskedJudge, EntailmentJudge, Judge
+from clpo_trl._rewriting.own import OwnFunctions
+from clpo_trl._rewriting.parts import parts_of
 from clpo_trl._rewriting.prompts import RewritePrompts
-from clpo_trl._sampling.sampler import PolicySampler
+from clpo_trl._sampling.sampler import NO_THINKING, PolicySampler
+from clpo_trl._sampling.teacher import Teacher
 
-RewriteFunc = Callable[..., Sequence[str | None]]
-
-BLANK_REQUESTS = tuple(RewriteRequest({"solution": 0}, "", level) for level in (Difficulty.HARD, Difficulty.MEDIUM))
+RewriteFunc = Callable[..., Any]
 
 
 def rewrite_prompts(args: Any, tokenizer: Any) -> RewritePrompts:
-    chat = tokenizer.chat_template is not None
-    return RewritePrompts(args.simplify_template, args.diversify_template, args.rewrite_show_answer, chat)
+    chat = args.rewriter == "teacher" or tokenizer.chat_template is not None
+    templates = args.simplify_template, args.diversify_template
+    return RewritePrompts(*templates, args.rewrite_show_answer, args.rewrite_max_completion_length, chat)
 
 
-def require_room(template_length: int, reply_length: int, max_length: float) -> None:
-    if template_length + reply_length >= max_length:
+def room_for_rewriting(args: Any, tokenizer: Any, max_length: float) -> int:
+    """The tokens that the policy needs for a request and its reply, without the question."""
+    blanks = [RewriteRequest({"solution": 0}, "", level) for level in (Difficulty.HARD, Difficulty.MEDIUM)]
+    requests = list(map(rewrite_prompts(args, tokenizer).ask, blanks))
+    request = max(count_tokens(tokenizer, requests, (args.chat_template_kwargs or {}) | NO_THINKING))
+    if request + args.rewrite_max_completion_length >= max_length:
         raise InputError(
-            f"No rewrite would fit: a request takes {template_length} tokens without its question, "
-            f"rewrite_max_completion_length is {reply_length}, and the model takes {max_length} in all. Lower "
-            "rewrite_max_completion_length, shorten the templates, or raise vllm_max_model_length."
+            f"No rewrite would fit: a request takes {request} tokens without its question, "
+            f"rewrite_max_completion_length is {args.rewrite_max_completion_length}, and the model takes {max_length} "
+            "in all. Lower rewrite_max_completion_length, shorten the templates, or raise vllm_max_model_length."
         )
+    return int(request + args.rewrite_max_completion_length)
 
 
 class CheckedRewriter:
@@ -38,59 +50,72 @@ class CheckedRewriter:
         self,
         trainer: GRPOTrainer,
         sampler: PolicySampler,
+        teacher: Teacher,
         function: RewriteFunc | None,
-        checks: Mapping[str, Callable[..., bool]],
+        checks: Mapping[str, Callable[..., Any]],
     ) -> None:
-        self._trainer, self._args, self._sampler, self._function = trainer, trainer.args, sampler, function
-        self._prompts = rewrite_prompts(self._args, sampler.tokenizer)
+        args = self._args = trainer.args
+        self._sampler, self._function, self._own_checks, self._own = sampler, function, checks, OwnFunctions(trainer)
+        self.reasons = (*REASONS, *checks)
         reserved = tuple(str(token) for token in sampler.tokenizer.added_tokens_decoder.values() if token.special)
-        watched = {name: waiting_for(f"the rewrite check {name}")(check) for name, check in checks.items()}
-        self.checks = Checks(self._fits, reserved, self._args.rewrite_same_numbers, watched)
-        if function is None and self._args.restructure != "none":
-            longest = max(self._lengths(BLANK_REQUESTS))
-            require_room(longest, self._args.rewrite_max_completion_length, sampler.max_length)
+        self._checks = Checks(self._fits, reserved, args.rewrite_same_numbers)
+        authors: dict[str, Author] = {"policy": PolicyAuthor(sampler), "teacher": TeacherAuthor(teacher)}
+        self._author, self._prompts = authors[args.rewriter], rewrite_prompts(args, sampler.tokenizer)
+        self._judge: Judge | None = None
+        if args.restructure == "none":
+            return
+        if function is None and args.rewriter == "policy":
+            room_for_rewriting(args, sampler.tokenizer, sampler.max_length)
+        if args.rewrite_judge == "entailment":
+            model = Entailment(args.entailment_model, trainer.accelerator.device)
+            self._judge = EntailmentJudge(model, args.entailment_threshold)
+        elif args.rewrite_judge:
+            self._judge = AskedJudge(authors[args.rewrite_judge])
 
     def rewrite(self, requests: Sequence[RewriteRequest], seed: str) -> list[Draft]:
-        drafts = map_shares(self._ask_function, requests) if self._function else self._ask_policy(requests, seed)
-        # Judged once and shared, since a user's check need not give every rank the same answer.
-        pairs = list(zip(requests, drafts, strict=True))
-        return map_shares(lambda share: [self.checks.judge(*pair) for pair in share], pairs)
+        if self._function:
+            drafts = map_shares(partial(self._own.rewrite, self._function), requests)
+        else:
+            drafts = self._ask(requests, seed)
+        written = list(zip(requests, drafts, strict=True))
+        drafts = map_shares(lambda share: [self._checks.checked(*pair) for pair in share], written)
 
-    def _ask_function(self, requests: Sequence[RewriteRequest]) -> list[Draft]:
-        assert self._function is not None
-        with waiting_for("rewrite_func"):
-            texts = self._function(
-                questions=[request.question for request in requests],
-                solutions=[request.solution if self._args.rewrite_show_answer else None for request in requests],
-                difficulties=[request.difficulty.value for request in requests],
-                trainer_state=self._trainer.state,
-            )
-        well_formed = isinstance(texts, list | tuple) and all(isinstance(text, str | None) for text in texts)
-        if not well_formed or len(texts) != len(requests):
-            raise TypeError(
-                f"rewrite_func must return a list with a string or None for each of its {len(requests)} questions, "
-                f"but returned {texts!r:.200}."
-            )
-        return [Draft((text or "").strip()) for text in texts]
-
-    def _ask_policy(self, requests: Sequence[RewriteRequest], seed: str) -> list[Draft]:
-        limit = self._args.rewrite_max_completion_length
-        drafts = [Draft("", "too_long")] * len(requests)
-        asked = [i for i, length in enumerate(self._lengths(requests)) if length + limit <= self._sampler.max_length]
-        if not asked:
-            return drafts
-        params = SamplingParams(1, seed, self._args.rewrite_temperature, limit, is_solution=False)
-        replies = self._sampler.sample([self._prompts.ask(requests[i]) for i in asked], params)
-        for i, (reply,) in zip(asked, replies, strict=True):
-            draft = self._prompts.read(requests[i], reply.text, truncated=reply.truncated)
-            drafts[i] = replace(draft, generated_tokens=reply.length)
+        if self._judge and (alive := _alive(drafts)):
+            pairs = [wordings(requests[i], drafts[i]) for i in alive]
+            for i, ruling in zip(alive, self._judge.rule(pairs, seed), strict=True):
+                drafts[i] = replace(drafts[i], rejection=ruling.rejection, judge_tokens=ruling.tokens)
+        for name, check in self._own_checks.items():
+            # Asked once and shared, since a user's check need not give every rank the same answer.
+            alive = _alive(drafts)
+            candidates = [(requests[i], drafts[i].text) for i in alive]
+            for i, rejection in zip(alive, map_shares(partial(self._own.check, name, check), candidates), strict=True):
+                drafts[i] = replace(drafts[i], rejection=rejection)
         return drafts
 
-    def _lengths(self, requests: Sequence[RewriteRequest]) -> list[int]:
-        return [len(ids) for ids in self._sampler.encode([self._prompts.ask(r) for r in requests], is_solution=False)]
+    def _ask(self, requests: Sequence[RewriteRequest], seed: str) -> list[Draft]:
+        args, prompts = self._args, list(map(self._prompts.ask, requests))
+        answers = self._author.answer(prompts, seed, args.rewrite_temperature, args.rewrite_max_completion_length)
+        return [
+            Draft("", answer.fault)
+            if answer.fault
+            else replace(
+                self._prompts.read(request, answer.text, truncated=answer.truncated), generated_tokens=answer.tokens
+            )
+            for request, answer in zip(requests, answers, strict=True)
+        ]
 
     def _fits(self, request: RewriteRequest, text: str) -> bool:
         rewritten = with_question(request.problem, text)
         before, after = self._sampler.encode([request.problem["prompt"], rewritten["prompt"]])
         room = self._sampler.max_length - (self._args.max_completion_length or 1)
         return len(after) <= max(room, len(before))
+
+
+def _alive(drafts: Sequence[Draft]) -> list[int]:
+    return [i for i, draft in enumerate(drafts) if not draft.rejection]
+
+
+def wordings(request: RewriteRequest, draft: Draft) -> tuple[str, str]:
+    """Options and code are the same in both, and would only make a judge's work longer."""
+    parts = request_parts(request)
+    return parts.wording, parts_of(draft.text, parts.gold).wording

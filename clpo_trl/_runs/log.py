@@ -91,9 +91,9 @@ def read_records(path: str | Path) -> Iterator[dict[str, Any]]:
             yield record
 
 
-def rewrite_record(rewrite: Rewrite) -> dict[str, Any]:
+def rewrite_record(rewrite: Rewrite, with_completions: bool = False) -> dict[str, Any]:
     solution = rewrite.request.solution
-    return {
+    record: dict[str, Any] = {
         "difficulty": rewrite.request.difficulty.value,
         "question": rewrite.request.question,
         "solution": None if solution is None else str(solution),
@@ -104,6 +104,12 @@ def rewrite_record(rewrite: Rewrite) -> dict[str, Any]:
         "trained": rewrite.trained,
         "carried_back": rewrite.carried_back,
     }
+    if with_completions and rewrite.group:
+        record["completions"] = [
+            {"text": c.sample.text, "correct": c.correct, "reward": c.reward, "truncated": c.sample.truncated}
+            for c in rewrite.group.completions
+        ]
+    return record
 
 
 def _line(record: Mapping[str, Any]) -> bytes:

@@ -15,6 +15,7 @@ from clpo_trl._methods.metrics import Watchdog
 from clpo_trl._methods.records import Rollout
 from clpo_trl._ranks import on_main
 from clpo_trl._runs.log import RunLog, rewrite_record
+from clpo_trl._runs.trackers import send_table
 from clpo_trl._training.loss import Parts, combined
 
 
@@ -42,7 +43,8 @@ class Recorder(TrainerCallback):
         """All the settings of a run that was started from a recipe, which a resume compares."""
 
     def rolled_out(self, number: int, rollout: Rollout, metrics: dict[str, float]) -> None:
-        self._open = _OpenRollout(number, metrics, [rewrite_record(rewrite) for rewrite in rollout.rewrites])
+        whole = self._trainer.args.log_rewrite_completions
+        self._open = _OpenRollout(number, metrics, [rewrite_record(rewrite, whole) for rewrite in rollout.rewrites])
         for message in self._watchdog.warnings(rollout):
             self._warn(f"Rollout {number}: {message}")
 
@@ -96,6 +98,8 @@ class Recorder(TrainerCallback):
         counters = {"clpo/rollout": rollout.number, "clpo/generated_tokens": metrics["generated_tokens"]}
         log_metrics(self._trainer, counters, averaged=False)
         self._write("rollout", rollout=rollout.number, metrics=metrics, rewrites=rollout.rewrites)
+        if self._trainer.args.log_completions and self._trainer.accelerator.is_main_process and rollout.rewrites:
+            send_table(self._trainer.args.report_to, rollout.number, rollout.rewrites)
 
     def _write(self, kind: str, **values: Any) -> None:
         trainer = self._trainer

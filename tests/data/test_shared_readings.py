@@ -7,14 +7,14 @@ import pytest
 from clpo_trl._data import DataOptions, read_gold
 from clpo_trl._grading.golds import usable_gold
 from clpo_trl._prompts import for_model, make_prompt
-from clpo_trl._rewriting.checks import leaks
 from clpo_trl._text import without_thousands
+from tests.rewriting import verdict
 
 
 @pytest.mark.parametrize("value", ["1200", 1200.0, ["1200"], "3 * 400 = 1200\n#### 1,200", r"So $\boxed{1200}$."])
 def test_the_loader_the_verifier_and_the_leak_check_read_one_gold(value):
     assert read_gold(value) == usable_gold(value) == "1200"
-    assert leaks("Triple 400.", "Triple 400 to get 1,200.", value)
+    assert verdict("Triple 400 to get 1,200.", "Triple 400.", value) == "leak"
 
 
 @pytest.mark.parametrize(

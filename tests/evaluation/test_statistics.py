@@ -4,7 +4,8 @@ from statistics import fmean
 
 import pytest
 
-from clpo_trl._evaluation.results import Verdict, gain_interval, interval, reported_ks, summarise
+from clpo_trl._evaluation.results import Verdict, reported_ks, summarise
+from clpo_trl._statistics import gain_interval, interval
 
 
 def test_pass_at_k_is_the_mean_over_all_subsets():

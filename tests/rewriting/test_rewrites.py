@@ -1,12 +1,15 @@
 """Asking for a rewrite, reading the reply, and judging it."""
 
+import json
+import re
+
 import pytest
 
 from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
 from clpo_trl._rewriting.checks import Checks
 from clpo_trl._rewriting.prompts import RewritePrompts
-
-QUESTION = "Ann has 7 figs and buys 5 more. How many has she?"
+from tests.rewriting import QUESTION, verdict
+from tests.rig import ROOT
 
 
 def request(question=QUESTION, solution="12", difficulty=Difficulty.HARD):
@@ -14,27 +17,27 @@ def request(question=QUESTION, solution="12", difficulty=Difficulty.HARD):
 
 
 def prompts(simplify=None, show_answer=True, chat=True):
-    return RewritePrompts(simplify, None, show_answer, chat)
+    return RewritePrompts(simplify, None, show_answer, 321, chat)
 
 
-def verdict(text, question=QUESTION, solution="12", same_numbers=False, custom=None):
-    checks = Checks(lambda _, text: len(text) < 200, ("<|im_end|>",), same_numbers, custom or {})
-    return checks.judge(request(question, solution), Draft(text)).rejection or "accepted"
-
-
-def test_the_example_is_an_earlier_turn_and_the_two_tasks_differ():
+def test_a_request_suits_any_task_states_the_limit_and_holds_no_example():
     hard, medium = (prompts().ask(request(difficulty=level)) for level in (Difficulty.HARD, Difficulty.MEDIUM))
-    assert [turn["role"] for turn in hard] == ["user", "assistant", "user"]
-    assert QUESTION in hard[-1]["content"] and "12" in hard[-1]["content"]
-    assert "more simply" in hard[-1]["content"] and "more simply" not in str(medium)
+    assert hard != medium
+    for (turn,) in (hard, medium):
+        assert QUESTION in turn["content"] and "math" not in turn["content"].lower()
+        assert sorted(re.findall(r"\d+", turn["content"].replace(QUESTION, ""))) == ["12", "321"]
 
 
-@pytest.mark.parametrize("level", [Difficulty.HARD, Difficulty.MEDIUM])
-def test_the_worked_example_passes_our_own_checks(level):
-    asked, answered, _ = prompts().ask(request(difficulty=level))
-    question = asked["content"].partition("Problem: ")[2].partition("\n")[0]
-    draft = prompts().read(request(question), answered["content"], truncated=False)
-    assert (draft.rejection, verdict(draft.text, question, "29", same_numbers=True)) == (None, "accepted")
+def test_the_shared_cases_get_their_verdicts():
+    path = ROOT.parent / "shared" / "cases" / "rewrites.jsonl"
+    if not path.exists():
+        pytest.skip("../shared/cases is absent")
+    for case in map(json.loads, path.read_text().splitlines()):
+        columns = {name: cell for name, cell in case.items() if name not in ("question", "rewrite", "solution")}
+        asked = RewriteRequest({"solution": case["solution"], **columns}, case["question"], Difficulty.HARD)
+        draft = prompts().read(asked, f"<problem>{case['rewrite']}</problem>", truncated=False)
+        draft = Checks(lambda *_: True, (), False).checked(asked, draft)
+        assert (draft.rejection is None) == case["accepted"], (case, draft)
 
 
 def test_a_hidden_or_missing_answer_is_not_in_the_request():
@@ -64,7 +67,7 @@ def test_a_template_takes_braces_and_backslashes_as_text():
         ("<problem>Ann has 7 figs to give away, and a list of friends.</problem>", False, "no_question"),
         ("<problem>Ann has 7 figs and 5 figs. Give their number.</problem>", False, "accepted"),
         ("<problem>Add Ann's 7 and 5 figs and write the sum.</problem>", False, "accepted"),
-        ("<problem>To find out how many she has, add them.</problem>", False, "no_question"),
+        ("<problem>She wants to find out how many she has.</problem>", False, "no_question"),
         ("", False, Draft("")),
     ],
 )
@@ -112,7 +115,7 @@ def test_verdicts(text, expected):
     [
         ("36 pens go in 6 boxes. How many each?", "6", "6 boxes share 36 pens. How many each?", "accepted"),
         ("36 pens go in six boxes. How many each?", "6", "6 boxes share 36 pens. How many each?", "accepted"),
-        ("36 pens go in 6 boxes. How many each?", "6", "6 boxes hold 6 of 36 pens. How many each?", "leak"),
+        ("36 pens go in 6 boxes. How many pens each?", "6", "6 boxes hold 6 pens of 36. How many each?", "leak"),
         ("What is 5 - 4?", "1", "Take one number, 4, from 5. What is left?", "accepted"),
         ("What is 500 * 25?", 12500, "Is it 12,500?", "leak"),
         ("What is 9 * 5?", 45.0, "Is it forty-five?", "leak"),
@@ -149,9 +152,6 @@ SHED = "A shed holds 14 red boxes and 6 pails. Lee takes 3 out. How many boxes s
     ("text", "expected"),
     [
         ("A shed holds 6 red boxes and 14 pails. Lee takes 3 out. How many boxes stay?", "roles_changed"),
-        ("A shed holds 14 red boxes and 6 pails. Lee takes 3 out. How many pails stay?", "roles_changed"),
-        ("A shed holds 14 red boxes and 6 pails. Lee takes 3 out. How many pails are in each box?", "roles_changed"),
-        ("A shed holds 14 red boxes, 6 pails and 3 rakes. Lee takes 3 out. How many boxes stay?", "roles_changed"),
         ("A shed holds 14 red boxes and 6 pails. Lee takes 3 red boxes out. How many boxes stay?", "accepted"),
         ("A shed holds 6 pails and 14 boxes. Lee takes 3 out. How many red boxes stay?", "accepted"),
         ("A shed holds 14 crates and 6 buckets. Lee takes 3 out. How many crates stay?", "accepted"),
@@ -160,7 +160,7 @@ SHED = "A shed holds 14 red boxes and 6 pails. Lee takes 3 out. How many boxes s
         ("棚里有14个红箱子和6个桶，拿走3个箱子。还剩多少？", "accepted"),
     ],
 )
-def test_numbers_and_the_question_keep_their_things(text, expected):
+def test_numbers_keep_their_things(text, expected):
     assert verdict(text, SHED, "11", same_numbers=True) == expected
     assert verdict(text, SHED, "11") == "accepted"
 
@@ -175,10 +175,8 @@ def test_numbers_and_the_question_keep_their_things(text, expected):
         ("Al makes 8 purchases of toys. How many toys?", "Al buys toys 8 times. How many toy purchases?", "accepted"),
         ("Count 14 red jars and 6 red pails.", "Count 6 red jars and 14 red pails.", "roles_changed"),
         ("It takes 1 day to make 8 toys. How fast?", "It takes 8 days to make 1 toy. How fast?", "roles_changed"),
-        ("Al is 9, Bo is 4. How much older is Al?", "Al is 9, Bo is 4. How much older is Bo?", "roles_changed"),
         ("Al is 9, Bo is 4. How much older is he?", "Al is 9, Bo is 4. How much older is Al?", "accepted"),
-        ("Of 9, 4 go in May. How many in June?", "4 go in May, 9 in June. How many in May?", "roles_changed"),
-        ("Al has 3 cats and 3 dogs. How many pets?", "Al has 3 cats and some dogs. How many pets?", "roles_changed"),
+        ("Al has 3 cats and 3 dogs. How many pets?", "Al has 3 cats and some dogs. How many pets?", "numbers_changed"),
         ("Al has 3 cats and 3 dogs. How many pets?", "Al has three cats and three dogs. How many?", "accepted"),
         ("3 cats eat 2 fish each. How many do the 3 eat?", "3 cats eat 2 fish each. How many in all?", "accepted"),
         ("Solve $x^{2}+3x=10$.", "Find x if x^2 + 3x = 10.", "accepted"),
@@ -205,11 +203,3 @@ def test_spelling_a_problem_out_is_neither_a_new_role_nor_a_worked_step(question
 def test_the_spelling_of_thousands_changes_no_verdict(question, solution, text, expected, comma):
     question, solution, text = (part.replace("_", comma) for part in (question, solution, text))
     assert verdict(text, question, solution, same_numbers=True) == expected
-
-
-def test_a_check_of_the_users_is_called_by_keyword_and_must_decide():
-    seen = []
-    assert verdict("Why?", custom={"picky": lambda **kwargs: bool(seen.append(kwargs))}) == "picky"
-    assert seen == [{"question": QUESTION, "rewrite": "Why?", "solution": "12", "difficulty": "hard"}]
-    with pytest.raises(TypeError, match="`forgetful` returned None"):
-        verdict("Why?", custom={"forgetful": lambda **kwargs: None})

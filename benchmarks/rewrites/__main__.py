@@ -1,0 +1,105 @@
+"""The two error rates of each check and judge, on public pairs: `python -m benchmarks.rewrites FOLDER`."""
+
+import argparse
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from datasets import Dataset
+
+from benchmarks.rewrites.pairs import REPOSITORIES, Pair, competition_problems, in_random_order, word_problems
+from clpo_trl import CLPOConfig, CLPOTrainer
+from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
+from clpo_trl._rewriting.authors import TeacherAuthor
+from clpo_trl._rewriting.checks import Checks
+from clpo_trl._rewriting.entailment import Entailment
+from clpo_trl._rewriting.judges import AskedJudge, EntailmentJudge, Judge
+from clpo_trl._rewriting.prompts import CLOSE, OPEN, RewritePrompts
+from clpo_trl._rewriting.rewriter import wordings
+from clpo_trl._sampling.teacher import Teacher
+from clpo_trl._statistics import interval
+
+Rejections = Callable[[Sequence[Pair]], list[str | None]]
+
+_BATCH = 16
+
+
+def _request(pair: Pair) -> RewriteRequest:
+    return RewriteRequest({"solution": pair.solution}, pair.question, Difficulty.MEDIUM)
+
+
+def by_checks(same_numbers: bool, pairs: Sequence[Pair]) -> list[str | None]:
+    checks, prompts = Checks(lambda *_: True, (), same_numbers), RewritePrompts(None, None, False, 0, True)
+    drafts = (prompts.read(_request(pair), OPEN + pair.rewrite + CLOSE, truncated=False) for pair in pairs)
+    return [checks.checked(_request(pair), draft).rejection for pair, draft in zip(pairs, drafts, strict=True)]
+
+
+def by_judge(judge: Judge, pairs: Sequence[Pair]) -> list[str | None]:
+    texts = [wordings(_request(pair), Draft(pair.rewrite)) for pair in pairs]
+    batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
+    return [ruling.rejection for batch in batches for ruling in judge.rule(batch, "benchmark")]
+
+
+def _asked_judge(model: str, **options: str) -> Judge:
+    """The judge that a run with these options has."""
+    with TemporaryDirectory() as folder:
+        config = CLPOConfig(folder, use_cpu=not torch.cuda.is_available(), beta=0.0, hard_kl_scale=1.0, **options)
+        rows = Dataset.from_list([{"prompt": "1 + 1", "solution": "2"}] * config.generation_batch_size)
+        judge = CLPOTrainer(model, args=config, train_dataset=rows)._rewriter._judge
+    assert judge is not None
+    return judge
+
+
+def _rate(errors: Sequence[bool]) -> str:
+    low, high = interval(errors)
+    return f"{sum(errors) / len(errors):.1%} ({low:.1%} to {high:.1%}) of {len(errors):,}"
+
+
+def row(name: str, rejections: Rejections, pairs: Sequence[Pair], limit: int | None) -> str:
+    faithful, changed = (
+        rejections([pair for pair in pairs if pair.faithful == kind][:limit]) for kind in (True, False)
+    )
+    why = ", ".join(f"{reason} {count:,}" for reason, count in Counter(filter(None, faithful)).most_common())
+    return f"| {name} | {_rate(list(map(bool, faithful)))} | {_rate([not one for one in changed])} | {why} |"
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help=f"it holds clones of {', '.join(REPOSITORIES)}")
+    parser.add_argument("--kinds", nargs="+", choices=["word", "competition"], default=["word", "competition"])
+    parser.add_argument("--limit", type=int, default=200, help="faithful pairs, and changed ones, for each judge")
+    parser.add_argument("--entailment_models", nargs="*", default=[CLPOConfig.entailment_model])
+    parser.add_argument("--entailment_threshold", type=float, default=CLPOConfig.entailment_threshold)
+    parser.add_argument("--policy", help="a model to measure as rewrite_judge=policy")
+    parser.add_argument("--teacher", nargs=2, metavar=("MODEL", "BASE_URL"), help="one to measure as the teacher")
+    parser.add_argument("--tuning_half", action="store_true", help="use the pairs on which settings may be chosen")
+    args = parser.parse_args(argv)
+
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    judges: dict[str, Judge] = {
+        f"`entailment`: {name}": EntailmentJudge(Entailment(name, device), args.entailment_threshold)
+        for name in args.entailment_models
+    }
+    if args.policy:
+        judges[f"`policy`: {args.policy}"] = _asked_judge(args.policy, rewrite_judge="policy")
+    if args.teacher:
+        model, address = args.teacher
+        config = CLPOConfig(use_cpu=True, teacher_model=model, teacher_base_url=address)
+        judges[f"`teacher`: {model}"] = AskedJudge(TeacherAuthor(Teacher(config)))
+
+    for kind in args.kinds:
+        pairs = (word_problems if kind == "word" else competition_problems)(args.folder)
+        chosen = in_random_order([pair for pair in pairs if pair.held_out != args.tuning_half])
+        print(f"\n| On {kind} problems | Faithful rejected | Changed accepted | Why faithful ones were rejected |")
+        print("|---|---:|---:|---|")
+        for name, same_numbers in (("Default checks", False), ("`rewrite_same_numbers`", True)):
+            print(row(name, partial(by_checks, same_numbers), chosen, None), flush=True)
+        for name, judge in judges.items():
+            print(row(name, partial(by_judge, judge), chosen, args.limit), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""From a probe's rollouts to its figures, each with an interval, and to advice."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from clpo_trl._methods.records import ACCEPTED, Completion, Difficulty, Rewrite, Rollout
+from clpo_trl._statistics import gain_interval, interval
+
+Json = dict[str, Any]
+
+
+def tokens_of(completions: Sequence[Completion]) -> int:
+    return sum(completion.sample.length for completion in completions)
+
+
+def cost(rewrite: Rewrite) -> int:
+    """The policy's tokens for writing, judging and solving it. One that was rejected has been paid for too."""
+    solving = tokens_of(rewrite.group.completions) if rewrite.group else 0
+    return rewrite.draft.generated_tokens + rewrite.draft.judge_tokens + solving
+
+
+def findings(rollouts: Sequence[Rollout], unsolved: Sequence[Rewrite], further: Sequence[Sequence[Completion]]) -> Json:
+    """`further` holds the control's completions for the original of each of `unsolved`."""
+    groups = [group for rollout in rollouts for group in rollout.originals]
+    levels = [level for rollout in rollouts for level in rollout.difficulties]
+    verdicts = [rewrite.verdict for rollout in rollouts for rewrite in rollout.rewrites]
+    by_rewrite = [bool(rewrite.group and rewrite.group.accuracy) for rewrite in unsolved]
+    by_sampling = [any(completion.correct for completion in its) for its in further]
+    gains = [ours - control for ours, control in zip(by_rewrite, by_sampling, strict=True)]
+    kinds = dict.fromkeys([ACCEPTED, *(verdict for verdict, _ in Counter(verdicts).most_common())])
+    return {
+        "problems": {
+            **{level.value: _share([its is level for its in levels]) for level in Difficulty},
+            "unscorable": _share([level is None for level in levels]),
+            "unsolved": _share([group.accuracy == 0 for group in groups]),
+            "cut_off": _share([fmean(c.sample.truncated for c in group.completions) >= 0.5 for group in groups]),
+        },
+        "rewrites": {kind: _share([verdict == kind for verdict in verdicts]) for kind in kinds if verdicts},
+        "rescued": {
+            "rewriting": _share(by_rewrite) | {"tokens": sum(map(cost, unsolved))},
+            "resampling": _share(by_sampling) | {"tokens": sum(map(tokens_of, further))},
+        }
+        if unsolved
+        else {},
+        "gain": {"share": fmean(gains), "interval": list(gain_interval(gains))} if gains else None,
+    }
+
+
+def _share(marks: Sequence[bool]) -> Json:
+    return {"count": sum(marks), "of": len(marks), "share": fmean(marks), "interval": list(interval(marks))}
+
+
+def advice(found: Json, judged: bool) -> str:
+    """What the comparison says, and then what stands most in the way."""
+    shares = {name: entry["share"] for name, entry in found["problems"].items()}
+    if shares["unscorable"] > 0.5:
+        return "The verifier could not score most problems. Check the `solution` column and accuracy_reward_func."
+    if found["gain"] is None:
+        verdict = "No problem was unsolved, so a rewrite has nothing to rescue, and CLPO should gain little over GRPO."
+    elif found["gain"]["interval"][0] > 0:
+        verdict = "Rewriting rescues more problems than sampling again does, so CLPO is likely to help here."
+    elif found["gain"]["interval"][1] < 0:
+        verdict = "Sampling again rescues more problems than rewriting does, so prefer GRPO with more num_generations."
+    else:
+        verdict = "These problems do not show that rewriting beats sampling again; a larger --limit would say more."
+    return " ".join([verdict, *_obstacles(found, shares, judged)[:1]])
+
+
+def _obstacles(found: Json, shares: dict[str, float], judged: bool) -> list[str]:
+    obstacles, rewrites = [], found["rewrites"]
+    if shares["cut_off"] > 0.3:
+        obstacles.append(f"Raise max_completion_length first, since {shares['cut_off']:.0%} of problems are cut off.")
+    if shares["unsolved"] > 0.95:
+        obstacles.append("The model solves almost nothing, so use easier problems or a stronger model.")
+    if shares["easy"] > 0.8:
+        obstacles.append("Most problems are easy, so use harder ones.")
+    if rewrites and rewrites[ACCEPTED]["share"] < 0.5:
+        reason = list(rewrites)[1]
+        fix = "raise rewrite_max_completion_length" if reason == "cut_off" else "try a stronger rewriter, as a teacher"
+        obstacles.append(f"Only {rewrites[ACCEPTED]['share']:.0%} of rewrites pass (most often {reason}), so {fix}.")
+    if not judged and found["rescued"] and found["rescued"]["rewriting"]["count"]:
+        obstacles.append(
+            "Read the rewrites or set rewrite_judge, since one that changes its problem counts as a rescue."
+        )
+    return obstacles

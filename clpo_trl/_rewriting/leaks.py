@@ -1,0 +1,101 @@
+"""Whether a rewrite gives the answer away. Only what is new counts: many questions hold their answer by chance."""
+
+import re
+from decimal import Decimal
+from itertools import takewhile
+
+from clpo_trl._rewriting.numbers import as_magnitude, mentions, numbers_in
+from clpo_trl._rewriting.parts import Parts
+from clpo_trl._rewriting.words import is_content, stem, tokens
+from clpo_trl._text import without_thousands
+
+_DECLARATION = re.compile(
+    r"\\(?:boxed|fbox) ?\{[^{} ]|\b(?:answer|solution)\W{0,3}[:：=]\W*\w"
+    r"|\banswer (?:is|was)\W*[\d\\]|答案[是为:：]|#### ?-?\d",
+    re.IGNORECASE,
+)
+_UNIT = r"(?: [A-Za-z]{2,}){0,3}"
+_WORKED_STEP = re.compile(
+    rf"(?<![\^_\d])\d+{_UNIT}\s*(?:[-–−+*/x×÷]|\\times|\\cdot|\\div)\s*\$?\d[\d.,]*{_UNIT}\s*=\s*\$?-?\d"
+)
+"""Arithmetic on two numbers, with its result. An exponent, an index or a coefficient is no operand."""
+_ASKED = re.compile(
+    r"\b(?:how (?:many|much)|number of|what(?: is| was| are)?|find|compute|determine|calculate|solve for)"
+    r"(?: (?:the|a|an|of|its|his|her|their|more|total|value|number))* \$?",
+    re.IGNORECASE,
+)
+_IS = re.compile(r"\b(\w+)\$?(?: [a-z]+){0,3}? ?(?:=|\b(?:is|are|was|were|equals)\b) ?(?:\$|\\\()? ?[-−]?\Z", re.I)
+_LARGEST_IMPLIED = 4
+"""Spelling a problem out brings such numbers: "positive" is above 0, and a rectangle has four corners."""
+_NO_SECRET = ("yes", "no", "true", "false")
+
+
+def leaks(question: str, rewrite: str, parts: Parts) -> bool:
+    """The gold is that of `parts`, as the grader reads it."""
+    question, rewrite = without_thousands(question), without_thousands(rewrite)
+    if any(len(sign.findall(rewrite)) > len(sign.findall(question)) for sign in (_DECLARATION, _WORKED_STEP)):
+        return True
+    if parts.gold is None:
+        return False
+    key = parts.gold if parts.gold in parts.options else parts.gold.strip("() ").upper()
+    if key not in parts.options:
+        return _reveals(parts.gold, question, rewrite)
+    label = re.compile(rf"(?i:\b(?:option|choice|answer|letter)(?: is)?) \(?{re.escape(key)}\b|\({re.escape(key)}\)")
+    if len(label.findall(rewrite)) > len(label.findall(question)):
+        return True
+    # To name every option gives nothing away.
+    question, rewrite = (text.removesuffix(without_thousands(parts.ending)) for text in (question, rewrite))
+    named = {its for its, text in parts.options.items() if _reveals(_bare_option(text), question, rewrite)}
+    return key in named and len(named) < len(parts.options)
+
+
+def _bare_option(text: str) -> str:
+    return re.sub(r"\\q?quad|\\ |^[ }*]+", "", text).strip(" .,;$")
+
+
+def _reveals(gold: str, question: str, rewrite: str) -> bool:
+    gold = without_thousands(gold)
+    if (magnitude := as_magnitude(gold)) is None:
+        return gold.lower() not in _NO_SECRET and _count(gold, rewrite) > _count(gold, question)
+    # "One" is mostly a pronoun.
+    before, after = numbers_in(question)[magnitude], numbers_in(rewrite, words=magnitude != 1)[magnitude]
+    if after <= before:
+        return False
+    if not before and not (magnitude <= _LARGEST_IMPLIED and magnitude % 1 == 0):
+        return True
+    asked = _asked(question) | _asked(rewrite)
+    return _statements(magnitude, asked, rewrite) > _statements(magnitude, asked, question)
+
+
+def _asked(text: str) -> set[str]:
+    """The noun phrase, or the variable, that the text's last question asks for."""
+    starts = [found.end() for found in _ASKED.finditer(text)]
+    following = tokens(text[starts[-1] : starts[-1] + 60]) if starts else []
+    if following and len(following[0]) == 1 and following[1:2] in ([], ["$"], ["."], ["?"]):
+        return {following[0]}
+    return set(map(stem, list(takewhile(is_content, following))[:2]))
+
+
+def _statements(magnitude: Decimal, asked: set[str], text: str) -> int:
+    """How often the text says that there are so many of what is asked for, or that it is so much."""
+    count = 0
+    for value, start, end in mentions(text):
+        if value == magnitude:
+            counted = list(takewhile(is_content, tokens(text[end : end + 40])))[:2]
+            subject = _IS.search(text[max(0, start - 40) : start])
+            count += not asked.isdisjoint(map(stem, [*counted, *(tokens(subject[0]) if subject else [])]))
+    return count
+
+
+def _count(gold: str, text: str) -> int:
+    pieces = re.findall(r"\w+|\S", _plain_maths(gold))
+    if not pieces:
+        return 0
+    pattern = r"(?<![A-Za-z0-9])" + r"\s*".join(map(re.escape, pieces)) + r"(?![A-Za-z0-9])"
+    # Case tells the option "A" from the article.
+    return len(re.findall(pattern, _plain_maths(text), re.IGNORECASE if len(gold) > 1 else 0))
+
+
+def _plain_maths(text: str) -> str:
+    text = re.sub(r"\\[dt]?frac\s*(?:\{([^{}]*)\}|(\d))\s*(?:\{([^{}]*)\}|(\d))", r"\1\2/\3\4", text)
+    return re.sub(r"\\(?:left|right|text|mathrm)\b|\\[()\[\],!]|[{}$]", " ", text)

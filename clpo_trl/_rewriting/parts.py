@@ -1,0 +1,145 @@
+"""Take a question's options and code out before it is rewritten, and put them back. The grader depends on them."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from string import ascii_uppercase
+
+_MARK = re.compile(r"<code (\d{1,3})>")
+_FENCED = r"(?s:```.*?```|\[asy\].*?\[/asy\]|\\begin\{asy\}.*?\\end\{asy\})|^[ \t]*>>> .*(?:\n[ \t]*\S.*)*"
+_STATEMENT = r"^(?=(?:def|class|import|from|assert|for|while|if|with) |@?[A-Za-z_][\w.]*(?:\(| ?= ?))"
+_CODE_START = re.compile(rf"({_FENCED})|{_STATEMENT}", re.MULTILINE)
+# `A.`, `A)`, `A:` or `(A)`, perhaps as AMC sets it: `$\textbf{(A)}`.
+_LABEL = r"(?:\${1,2} ?|\\[\[(] ?)?(?:\\(?:textbf|text|mathrm|mathbf) ?\{ ?|\*\*)?[(（]?%s(?: ?[)）]|[.:．、])"
+_BULLETS = re.compile(r"(?:\n[ \t]*[-*•] .*){2,}\Z")
+
+
+@dataclass(frozen=True)
+class Parts:
+    wording: str
+    """What a rewriter may change. It has a mark, such as `<code 1>`, for each piece of code inside it."""
+    code: tuple[str, ...]
+    opening: int
+    """How many pieces of code come before all wording."""
+    ending: str
+    """The options, and all that follows them."""
+    options: dict[str, str]
+    """By letter. Options that have no labels are their own keys."""
+    gold: str | None
+
+    def around(self, rewrite: str) -> str | None:
+        """The rewrite with these parts, in place of any version of them. None if it has options or code of its own."""
+        for number, piece in enumerate(self.code, start=1):
+            rewrite = rewrite.replace(piece, _mark(number), 1)
+        rewrite, ending, _ = _without_options(rewrite, self.gold)
+        missing = [_mark(number) for number in range(1, len(self.code) + 1) if _mark(number) not in rewrite]
+        theirs = list(_code_spans(rewrite)) if self.code or not any(_code_spans(self.wording)) else []
+        if len(theirs) > len(missing) or (ending and not self.ending):
+            return None
+        for (start, end), mark in reversed(list(zip(theirs, missing, strict=False))):
+            rewrite = rewrite[:start] + mark + rewrite[end:]
+        first = [mark for mark in missing[len(theirs) :] if int(mark[6:-1]) <= self.opening]
+        last = [mark for mark in missing[len(theirs) :] if mark not in first]
+        text = "\n\n".join([*first, rewrite.strip(), *last])
+        pieces = {_mark(number): piece for number, piece in enumerate(self.code, start=1)}
+        return _filled(text, pieces) + self.ending
+
+
+def parts_of(question: str, gold: str | None) -> Parts:
+    """A question that is all code, such as a function with its docstring, is all wording too."""
+    stem, ending, options = _without_options(question, gold)
+    spans = [] if _MARK.search(stem) else list(_code_spans(stem))
+    wording = stem
+    for number, (start, end) in reversed(list(enumerate(spans, start=1))):
+        wording = wording[:start] + _mark(number) + wording[end:]
+    if not _MARK.sub("", wording).strip():
+        return Parts(stem, (), 0, ending, options, gold)
+    leading = re.match(rf"(?:\s*{_MARK.pattern})*", wording)
+    assert leading is not None
+    if spans:  # a small model loses marks, so it is shown none that it does not need
+        wording = re.sub(rf"(?:{_MARK.pattern}\s*)+\Z", "", wording[leading.end() :])
+    code = tuple(stem[start:end] for start, end in spans)
+    return Parts(wording.strip(), code, len(_MARK.findall(leading[0])), ending, options, gold)
+
+
+def _mark(number: int) -> str:
+    return f"<code {number}>"
+
+
+def _filled(text: str, pieces: dict[str, str]) -> str:
+    """Each piece goes in once, on lines of its own if it has several. Only a blank line ends a doctest."""
+
+    def fill(match: re.Match[str]) -> str:
+        before, piece, after = match["before"], pieces.pop(match["mark"], ""), match["after"]
+        if "\n" in piece:
+            before = before if "\n" in before or match.start() == 0 else "\n\n"
+            after = "\n\n" * (match.end() < len(text))
+        return before + piece + after
+
+    return re.sub(rf"(?P<before>\s{{0,2}})(?P<mark>{_MARK.pattern})(?P<after>\s*)", fill, text) if pieces else text
+
+
+def _without_options(text: str, gold: str | None) -> tuple[str, str, dict[str, str]]:
+    """The text before the options, the rest, and the options. Small letters and bullets may also list conditions."""
+    text = text.rstrip()
+    flags = re.IGNORECASE if gold and re.fullmatch("[A-Za-z]", gold) else re.NOFLAG
+    for first in re.finditer(rf"(?<=[\n.?!:。？：$\]_])[ \t]*{_LABEL % 'A'}", text, flags):
+        labels = [first]
+        for letter in ascii_uppercase[1:]:
+            if not (
+                label := re.compile(rf"(?:(?<![\w(])|(?=\\)){_LABEL % letter}", flags).search(text, labels[-1].end())
+            ):
+                break
+            labels.append(label)
+        on_lines = all(text[label.start() - 1] == "\n" for label in labels[:2])
+        stem = text[: first.start()].rstrip()
+        if stem and len(labels) >= (2 if on_lines or flags else 3) and not _is_inside_code(text, first.start()):
+            ends = [label.start() for label in labels[1:]] + [len(text)]
+            texts = [
+                text[label.end() : end].strip().partition("\n")[0] for label, end in zip(labels, ends, strict=True)
+            ]
+            return stem, text[len(stem) :], dict(zip(ascii_uppercase, texts, strict=False))
+    if gold and (bullets := _BULLETS.search(text)) and (stem := text[: bullets.start()].rstrip()):
+        items = [line.strip()[2:].strip() for line in bullets[0].splitlines()[1:]]
+        if gold in items:
+            return stem, text[len(stem) :], dict(zip(items, items, strict=True))
+    return text, "", {}
+
+
+def _is_inside_code(text: str, position: int) -> bool:
+    return any(start <= position < end for start, end in _code_spans(text))
+
+
+def _code_spans(text: str) -> Iterator[tuple[int, int]]:
+    """Fenced blocks, diagrams, doctests, and runs of lines that are Python."""
+    position = 0
+    while position < len(text) and (found := _CODE_START.search(text, position)):
+        end = found.end() if found[1] else found.start() + len(_python_at_start(text[found.start() :]))
+        if end > found.start():
+            yield found.start(), end
+        position = max(end, found.start() + 1)
+
+
+def _python_at_start(text: str) -> str:
+    """The most lines that parse, unless they could as well be mathematics, as `x = 3` and `f(2)` could."""
+    lines = text.split("\n")
+    while lines:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                statements = ast.parse("\n".join(lines)).body
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            del lines[min(getattr(error, "lineno", None) or 1, len(lines)) - 1 :]
+            continue
+        while statements and _is_a_phrase(statements[-1]):
+            statements.pop()
+        code = "\n".join(lines[: statements[-1].end_lineno]) if statements else ""
+        plain = all(isinstance(statement, ast.Assign | ast.Expr | ast.AnnAssign) for statement in statements)
+        return "" if plain and "print(" not in code else code
+    return ""
+
+
+def _is_a_phrase(statement: ast.stmt) -> bool:
+    """Such as `Output` or `Hint: none`, which parse by chance."""
+    return isinstance(statement, ast.Expr | ast.AnnAssign) and not isinstance(statement.value, ast.Call)

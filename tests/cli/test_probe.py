@@ -1,0 +1,86 @@
+"""`clpo probe`, and its page."""
+
+import json
+
+import pytest
+
+import clpo_trl
+from clpo_trl._probe.findings import advice
+from clpo_trl._statistics import interval
+from tests.cli import clpo, small_run
+from tests.report.logs import figures_of
+
+
+@pytest.fixture
+def probe(capsys, tiny_model, tmp_path):
+    def run(*flags, **changes):
+        return clpo(capsys, "probe", *small_run(tiny_model, tmp_path / "probe", **{"limit": 30} | changes), *flags)
+
+    return run
+
+
+def test_a_probe_counts_what_it_sampled_and_writes_no_weights(probe, tmp_path):
+    code, output, _ = probe(num_generations=2, push_to_hub=True, restructure="none", log_rewrite_completions=True)
+    assert code == 0 and [path.name for path in (tmp_path / "probe").iterdir()] == ["probe.json"]
+    stored = json.loads((tmp_path / "probe" / "probe.json").read_text())
+    found, rewrites = stored["findings"], stored["rewrites"]
+    counts = {name: entry["count"] for name, entry in found["problems"].items()}
+    assert counts["hard"] + counts["medium"] + counts["easy"] == 30 == counts["cut_off"]
+    assert counts["hard"] + counts["medium"] == len(rewrites) == found["rewrites"]["accepted"]["of"]
+
+    unsolved = [rewrite for rewrite in rewrites if rewrite["accuracy"] == 0]
+    rescues = [any(one["correct"] for one in rewrite["completions"]) for rewrite in unsolved]
+    rewriting, resampling = found["rescued"].values()
+    assert (rewriting["count"], rewriting["interval"]) == (sum(rescues), list(interval(rescues)))
+    assert rewriting["of"] == resampling["of"] == counts["unsolved"] > 5
+    assert rewriting["tokens"] == resampling["tokens"] == len(unsolved) * 2 * 3
+    assert output.count(stored["advice"]) == 1 and "by sampling again" in output
+
+
+def test_the_tokens_of_rejected_rewrites_go_to_the_control(probe, tmp_path):
+    assert probe(num_generations=2, rewrite_func=None, rewrite_max_completion_length=6, limit=16)[0] == 0
+    found = json.loads((tmp_path / "probe" / "probe.json").read_text())["findings"]
+    rewriting, resampling = found["rescued"].values()
+    assert found["rewrites"]["accepted"]["count"] == rewriting["count"] == 0 < resampling["count"]
+    assert rewriting["tokens"] == pytest.approx(resampling["tokens"], abs=2) and rewriting["tokens"] > 0
+
+
+def test_the_report_draws_a_probe_and_keeps_its_text_as_text(tiny_model, tmp_path):
+    options = {"model_name_or_path": tiny_model, "reward_funcs": "tests.rewards.coin", "max_completion_length": 3}
+    options |= {"rewrite_func": "tests.rewards.politely", "bf16": False}
+    stored = clpo_trl.probe("demo/clpo", output_dir=tmp_path, limit=12, **options)
+    (tmp_path / "probe.json").write_text(json.dumps(stored | {"advice": "<b>Go</b>"}))
+    page = clpo_trl.report(tmp_path).path.read_text()
+    assert "&lt;b&gt;Go&lt;/b&gt;" in page and "<b>Go" not in page
+    (bars,) = figures_of(page)["chart-probe-problems"]["data"]
+    assert stored["findings"]["problems"]["hard"]["share"] in [*bars["x"], *bars["y"]]
+    for damaged, message in (({"version": 99}, "version"), ({"findings": {}}, "damaged")):
+        (tmp_path / "probe.json").write_text(json.dumps(stored | damaged))
+        with pytest.raises(clpo_trl.InputError, match=message):
+            clpo_trl.report(tmp_path)
+
+
+def test_nothing_is_overwritten_unasked(probe, tmp_path):
+    assert probe(limit=0)[0] == 2
+    assert probe(limit=2)[0] == 0
+    code, _, errors = probe(limit=2)
+    assert code == 2 and "holds a probe" in errors
+    assert probe("--overwrite_output_dir", limit=2)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("gain", "shares", "words"),
+    [
+        ([0.02, 0.3], {}, "likely to help"),
+        ([-0.3, -0.02], {}, "prefer GRPO"),
+        ([-0.1, 0.3], {}, "do not show"),
+        (None, {"easy": 0.9}, "use harder ones"),
+        ([-0.1, 0.1], {"cut_off": 0.5, "unsolved": 1.0}, "Raise max_completion_length"),
+        (None, {"unscorable": 0.9}, "could not score"),
+    ],
+)
+def test_the_advice_follows_the_interval_and_names_the_first_obstacle(gain, shares, words):
+    shares = dict.fromkeys(("easy", "cut_off", "unsolved", "unscorable"), 0.1) | shares
+    found = {"problems": {name: {"share": share} for name, share in shares.items()}, "rewrites": {}, "rescued": {}}
+    said = advice(found | {"gain": gain and {"interval": gain}}, judged=True)
+    assert words in said and said.count(". ") <= 1

@@ -1,0 +1,97 @@
+"""A rewrite keeps what the grader depends on: options, code, and the names that tests call."""
+
+import pytest
+
+from clpo_trl._methods.records import Difficulty, RewriteRequest
+from clpo_trl._rewriting.prompts import RewritePrompts
+from tests.rewriting import checked, verdict
+
+STEM, REWORDED = "Which metal is liquid in a warm room?", "In a warm room, one metal is liquid. Which?"
+OPTIONS = [
+    ("\n\nA. Iron\nB. Mercury\nC. Zinc", "B"),
+    ("\nA) Iron\nB) Mercury", "B"),
+    (" (A) Iron (B) Mercury (C) Zinc", "B"),
+    ("\n(a) Iron\n(b) Mercury\n(c) Zinc", "b"),
+    (r" $\textbf{(A)}\ \text{Iron}\qquad\textbf{(B)}\ \text{Mercury}\qquad\textbf{(C)}\ \text{Zinc}$", "B"),
+    ("\n- Iron\n- Mercury\n- Zinc", "Mercury"),
+    ("\nA. Iron\nB. Mercury\nC. Zinc\n\nReply with a letter.", "B"),
+]
+CODE = [
+    "```python\nprint(sum(range(4)))\n```",
+    "[asy]\ndraw((0,0)--(1,1));\n[/asy]",
+    ">>> total([1, 2])\n3",
+    "def total(items):\n    return sum(items)",
+    "assert total([1, 2]) == 3\nassert total([]) == 0",
+]
+
+
+def asked(question, solution, template=None):
+    request = RewriteRequest({"solution": solution}, question, Difficulty.HARD)
+    return RewritePrompts(template, None, True, 99, False).ask(request)
+
+
+@pytest.mark.parametrize(("options", "gold"), OPTIONS)
+def test_options_are_kept_from_the_rewriter_and_put_back(options, gold):
+    for template in (None, "Reword: {question}"):
+        assert STEM in asked(STEM + options, gold, template)
+        assert "Iron" not in asked(STEM + options, gold, template) and "Mercury" not in asked(STEM + options, gold)
+    draft = checked(REWORDED, STEM + options, gold)
+    assert (draft.text, draft.rejection) == (REWORDED + options, None)
+    assert verdict(f"{REWORDED} Think of mercury.", STEM + options, gold) == "leak"
+    assert verdict(STEM, STEM + options, gold) == "unchanged"
+
+
+def test_a_rewriters_own_version_of_the_options_gives_way_to_the_questions():
+    options = OPTIONS[0][0]
+    assert checked(f"{REWORDED}\nA. Mercury\nB. Zinc", STEM + options, "B").text == REWORDED + options
+    assert verdict(f"{REWORDED}\nA. Lead\nB. Zinc", STEM, "Mercury") == "parts_changed"
+
+
+@pytest.mark.parametrize("code", CODE)
+def test_code_is_kept_from_the_rewriter_and_put_back_where_it_was(code):
+    before, after = "Study this snippet closely.", "What does the snippet show?"
+    new_before, new_after = "Look at the snippet.", "What is shown by the snippet?"
+    for question, reply, expected in [
+        (f"{before}\n\n{code}", new_before, f"{new_before}\n\n{code}"),
+        (f"{code}\n\n{after}", new_after, f"{code}\n\n{new_after}"),
+        (f"{before}\n\n{code}\n\n{after}", f"{new_before} <code 1> {new_after}", None),
+        (f"{before}\n\n{code}\n\n{after}", f"{new_before} {new_after}", None),
+    ]:
+        assert code not in asked(question, None)
+        draft = checked(reply, question, None)
+        assert draft.rejection is None and draft.text.count(code) == 1 and "<code" not in draft.text
+        assert expected in (None, draft.text)
+
+
+def test_a_rewriters_own_version_of_the_code_gives_way_to_the_questions():
+    draft = checked("What is printed here?\n```\nprint(5)\n```", f"What does this print?\n{CODE[0]}", "6")
+    assert (draft.text, draft.rejection) == (f"What is printed here?\n{CODE[0]}", None)
+
+
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Let\nx = 3\nf(2)\nFind x.",
+        "Points A, B and C lie on a line. A) is a label. Find AB.",
+        "Given:\n- x > 1\n- x < 3",
+    ],
+)
+def test_mathematics_and_conditions_are_wording(question):
+    assert question in asked(question, "2")
+
+
+@pytest.mark.parametrize(
+    ("question", "text", "columns", "expected"),
+    [
+        ("Write `area(w, h)` for a box's area.", "Give a box's area with `area(w, h)`.", {}, "accepted"),
+        ("Write `area(w, h)` for a box's area.", "Give a box's area with `size(w, h)`.", {}, "parts_changed"),
+        ("Write `area(w, h)` for a box's area.", "Give a box's area with `area(h, w)`.", {}, "parts_changed"),
+        ("Write a class named Stack for items.", "Items need a class named Pile.", {}, "parts_changed"),
+        ("Store the list's sum in `total`.", "Store the list's sum in `result`.", {}, "parts_changed"),
+        ("Write is_odd for a number.", "Test if a number is odd.", {"tests": ["assert is_odd(3)"]}, "parts_changed"),
+        ("Write is_odd for a number.", "is_odd tests a number.", {"tests": ["assert is_odd(3)"]}, "accepted"),
+        ("The function f(x) doubles x. Find f(3).", "The function g(x) doubles x. Find g(3).", {}, "accepted"),
+    ],
+)
+def test_the_names_that_tests_call_stay(question, text, columns, expected):
+    assert verdict(text, question, None, **columns) == expected
