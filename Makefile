@@ -42,7 +42,7 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	$(ONE_GPU) $(BIN)/clpo train --config demo/clpo --output_dir $(DEMO_DIR) $(ARGS)
+	$(ONE_GPU) $(BIN)/clpo train --config demo/judged --output_dir $(DEMO_DIR) $(ARGS)
 	@$(BIN)/clpo report $(DEMO_DIR) --output $(DEMO_DIR)/report.html
 
 train: install

@@ -17,7 +17,7 @@ from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
 from clpo_trl._statistics import ks_up_to
 
-ENTAILMENT_MODEL = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
+ENTAILMENT_MODEL = "facebook/bart-large-mnli"
 
 
 def _option(default: Any, help: str) -> Any:
@@ -69,12 +69,15 @@ class CLPOConfig(GRPOConfig):
         None, "Request for rewriting a hard problem, with {question} and optionally {answer}. Built in by default."
     )
     diversify_template: str | None = _option(None, "As simplify_template, for medium problems.")
+    rewrite_keep_question: bool = _keyword(
+        False, "Rewrite only the story, and keep the question that ends it. Suits a small model on word problems."
+    )
     rewriter: str = _keyword("policy", "Who writes the rewrites: policy or teacher.")
     rewrite_judge: str | None = _keyword(
         None, "Who decides whether a rewrite is still the same problem: entailment, policy or teacher. Nobody if unset."
     )
     entailment_model: str = _keyword(ENTAILMENT_MODEL, "The entailment judge: a Hub id or a folder.")
-    entailment_threshold: float = _keyword(0.5, "The least probability with which each text must entail the other.")
+    entailment_threshold: float = _keyword(0.6, "The least probability with which each text must entail the other.")
     log_rewrite_completions: bool = _keyword(False, "Store the completions of each accepted rewrite in the run log.")
 
     teacher_model: str | None = _keyword(None, "The name of a model behind an OpenAI-style endpoint.")

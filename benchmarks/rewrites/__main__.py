@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from datasets import Dataset
@@ -17,7 +18,7 @@ from clpo_trl._rewriting.authors import TeacherAuthor
 from clpo_trl._rewriting.checks import Checks
 from clpo_trl._rewriting.entailment import Entailment
 from clpo_trl._rewriting.judges import AskedJudge, EntailmentJudge, Judge
-from clpo_trl._rewriting.prompts import CLOSE, OPEN, RewritePrompts
+from clpo_trl._rewriting.prompts import RewritePrompts
 from clpo_trl._rewriting.rewriter import wordings
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._statistics import interval
@@ -33,7 +34,7 @@ def _request(pair: Pair) -> RewriteRequest:
 
 def by_checks(same_numbers: bool, pairs: Sequence[Pair]) -> list[str | None]:
     checks, prompts = Checks(lambda *_: True, (), same_numbers), RewritePrompts(None, None, False, 0, True)
-    drafts = (prompts.read(_request(pair), OPEN + pair.rewrite + CLOSE, truncated=False) for pair in pairs)
+    drafts = (prompts.read(_request(pair), f"<problem>{pair.rewrite}</problem>", truncated=False) for pair in pairs)
     return [checks.checked(_request(pair), draft).rejection for pair, draft in zip(pairs, drafts, strict=True)]
 
 
@@ -43,7 +44,7 @@ def by_judge(judge: Judge, pairs: Sequence[Pair]) -> list[str | None]:
     return [ruling.rejection for batch in batches for ruling in judge.rule(batch, "benchmark")]
 
 
-def _asked_judge(model: str, **options: str) -> Judge:
+def _asked_judge(model: str, **options: Any) -> Judge:
     """The judge that a run with these options has."""
     with TemporaryDirectory() as folder:
         config = CLPOConfig(folder, use_cpu=not torch.cuda.is_available(), beta=0.0, hard_kl_scale=1.0, **options)
@@ -73,6 +74,7 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--limit", type=int, default=200, help="faithful pairs, and changed ones, for each judge")
     parser.add_argument("--entailment_models", nargs="*", default=[CLPOConfig.entailment_model])
     parser.add_argument("--entailment_threshold", type=float, default=CLPOConfig.entailment_threshold)
+    parser.add_argument("--bf16", action="store_true", help="as in a run on a CPU that has bfloat16")
     parser.add_argument("--policy", help="a model to measure as rewrite_judge=policy")
     parser.add_argument("--teacher", nargs=2, metavar=("MODEL", "BASE_URL"), help="one to measure as the teacher")
     parser.add_argument("--tuning_half", action="store_true", help="use the pairs on which settings may be chosen")
@@ -80,11 +82,11 @@ def main(argv: list[str] | None = None) -> None:
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     judges: dict[str, Judge] = {
-        f"`entailment`: {name}": EntailmentJudge(Entailment(name, device), args.entailment_threshold)
+        f"`entailment`: {name}": EntailmentJudge(Entailment(name, device, args.bf16), args.entailment_threshold)
         for name in args.entailment_models
     }
     if args.policy:
-        judges[f"`policy`: {args.policy}"] = _asked_judge(args.policy, rewrite_judge="policy")
+        judges[f"`policy`: {args.policy}"] = _asked_judge(args.policy, rewrite_judge="policy", bf16=args.bf16)
     if args.teacher:
         model, address = args.teacher
         config = CLPOConfig(use_cpu=True, teacher_model=model, teacher_base_url=address)

@@ -46,7 +46,7 @@ def memory_report(options: Options, model: ModelFacts, row_length: int) -> str:
         f"  Leave some {RESERVE_GB} GB more for CUDA and fragmentation.",
     ]
     if config.rewrite_judge == "entailment":
-        lines.append("  The entailment judge is not counted. The default one has 0.9 GB of weights on each GPU.")
+        lines.append("  The entailment judge is not counted. The default one has 0.8 GB of weights on each GPU.")
     if config.world_size > 1:
         copies = 2 if config.beta and not options.model.use_peft else 1
         # The reference has left the host by the time that the policy is upcast.

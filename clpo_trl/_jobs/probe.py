@@ -25,7 +25,7 @@ from clpo_trl._trainer import CLPOTrainer
 _DESCRIPTION = (
     "Find out whether CLPO would help this model on this data, with no training. It takes the options of `clpo train`."
 )
-_WITHOUT_TRAINING = {
+WITHOUT_TRAINING = {
     **{"beta": 0.0, "hard_kl_scale": 1.0, "non_hard_kl_scale": 1.0, "sync_ref_model": False, "use_peft": False},
     **{"push_to_hub": False, "report_to": "none", "log_completions": False, "deepspeed": None, "fsdp": None},
     **{"save_strategy": "no", "eval_strategy": "no", "eval_on_start": False, "load_best_model_at_end": False},
@@ -36,7 +36,7 @@ _WITHOUT_TRAINING = {
 
 def run_probe(argv: list[str]) -> Path:
     """Returns the file of results."""
-    options = parse_options("probe", _DESCRIPTION, argv, fixed=_WITHOUT_TRAINING)
+    options = parse_options("probe", _DESCRIPTION, argv, fixed=WITHOUT_TRAINING)
     config, folder = options.config, Path(options.config.output_dir)
     faults = machine_faults(options)
     raise_together(InputError(" ".join(faults)) if faults else None)

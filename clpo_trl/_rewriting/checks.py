@@ -68,4 +68,4 @@ def is_unrelated(question: str, rewrite: str) -> bool:
 
 
 def _squashed(text: str) -> str:
-    return problem_key(text.casefold()).rstrip(".?。？")
+    return problem_key(text.casefold().replace(",", "")).rstrip(".?。？")

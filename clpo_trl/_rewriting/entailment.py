@@ -28,10 +28,10 @@ def entailment_label(name: str) -> int:
 class Entailment:
     """Each process holds the whole model, however the policy is sharded."""
 
-    def __init__(self, name: str, device: torch.device) -> None:
+    def __init__(self, name: str, device: torch.device, bf16: bool = False) -> None:
         self._label = entailment_label(name)
         self._tokenizer = AutoTokenizer.from_pretrained(name)
-        dtype = torch.float32 if device.type == "cpu" else torch.float16
+        dtype = torch.float16 if device.type != "cpu" else torch.bfloat16 if bf16 else torch.float32
         with outside_zero3(), patch_environment(FSDP_CPU_RAM_EFFICIENT_LOADING="false"):
             self._model = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype).to(device).eval()
         self._room = min(self._tokenizer.model_max_length, self._model.config.max_position_embeddings)

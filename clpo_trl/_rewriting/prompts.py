@@ -2,27 +2,37 @@
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from clpo_trl._grading import strip_thinking
 from clpo_trl._methods.records import Difficulty, Draft, Prompt, RewriteRequest
+from clpo_trl._rewriting.asking import stops_asking, story_and_question
 from clpo_trl._rewriting.checks import request_parts
-from clpo_trl._rewriting.words import is_function_word, tokens
 
-OPEN, CLOSE = "<problem>", "</problem>"
 
-_ASKS = re.compile(
-    r"[?？]|_{3}|\\_|\\(?:underline|qquad)|[求问]|计算|多少|[=为是于]\W*$|\b(?:find|compute|determine|calculate|evaluate|"
-    r"solve|simplify|express|identify)\b(?! out)(?<!to find)"
-    # These also occur in stories, so they must open a clause.
-    r"|(?:(?<![a-z] )|\b(?:please|and|then) )\b(?:give|enter|state|write|count|report|list|how|what)\b(?! out)",
-    re.IGNORECASE,
+class _Form(NamedTuple):
+    request: str
+    opening: str
+    simpler: str
+    varied: str
+
+
+# The order matters to small models: one whose turn ends with the problem goes on to solve it.
+_PROBLEM = _Form(
+    "{secret}Problem: {shown}\n\nRewrite this problem {manner}. Keep its language, and every number, name and fact."
+    "{marks} {aim} End with the question, and leave it unanswered. Reply in under {limit} tokens, between <problem> "
+    "and </problem>.",
+    "Here is the problem {manner}, ending with its question:\n\n<problem>",
+    "in short, simple sentences",
+    "in other words",
 )
-_CLAUSE_OPENING = re.compile(r"(?:\A|[.,;:\n]\$*\s*|\bplease )([A-Za-z]{2,})(?<!ing)(?<!ed)(?<![^s]s) ([^\s.,]+)")
-
-_TASKS = {
-    Difficulty.HARD: "Rewrite this problem in short, simple sentences, and spell out what it only implies.",
-    Difficulty.MEDIUM: "Rewrite this problem in other words and in another order.",
-}
+_STORY = _Form(
+    "<text>{shown}</text>\n\nSay this again {manner}. Keep its language, and every number and fact.{marks} Add "
+    "nothing. Reply in under {limit} tokens, between <text> and </text>.",
+    "Here it is {manner}:\n\n<text>",
+    "in different, simpler words",
+    "in different words",
+)
 
 
 @dataclass(frozen=True)
@@ -34,55 +44,58 @@ class RewritePrompts:
     """The most tokens of a reply."""
     chat: bool
     """Whether the model has a chat template. Without one, requests are plain text."""
+    keep_question: bool = False
+    begin_reply: bool = False
+    """Write the reply up to its opening tag. With no example, a small or a base model keeps the form no other way."""
 
     def ask(self, request: RewriteRequest) -> Prompt:
-        parts = request_parts(request)
-        # An option's letter means nothing without the options.
-        answer = parts.gold if self.show_answer and not parts.options else None
+        parts, (shown, kept) = request_parts(request), self._shown_and_kept(request)
         if (template := self._template(request.difficulty)) is not None:
             # One pass and no str.format: questions are full of braces.
-            values = {"question": parts.wording, "answer": parts.gold or ""}
+            values = {"question": shown, "answer": parts.gold or ""}
             text = re.sub(r"\{(question|answer)\}", lambda match: values[match[1]], template)
             return [{"role": "user", "content": text}] if self.chat else text
-        # The order matters to small models: one whose turn ends with the problem goes on to solve it.
-        secret = "" if answer is None else f"Secret answer: {answer}\n"
-        marks = " Keep each mark such as <code 1> where it belongs." * (bool(parts.code) and "<code " in parts.wording)
-        text = (
-            f"{secret}Problem: {parts.wording}\n\n{_TASKS[request.difficulty]} Keep its language, and every number, "
-            f"name and condition.{marks} Reply with the new problem alone, in under {self.limit} tokens, between "
-            f"{OPEN} and {CLOSE}. End with the question, and leave it unanswered."
-        )
-        return [{"role": "user", "content": text}] if self.chat else f"{text}\n\n"
+
+        hard = request.difficulty is Difficulty.HARD
+        marks = " Keep each mark such as <code 1> where it belongs." * (bool(parts.code) and "<code " in shown)
+        # An option's letter means nothing without the options.
+        secret = self.show_answer and parts.gold is not None and not parts.options
+        form = _STORY if kept else _PROBLEM
+        values = {"secret": f"Secret answer: {parts.gold}\n" * secret, "shown": shown, "marks": marks}
+        values |= {"manner": form.simpler if hard else form.varied, "limit": str(self.limit)}
+        values |= {"aim": "Spell out what it only implies." if hard else "Change the order where you can."}
+        turns = [("user", form.request.format(**values)), ("assistant", form.opening.format(**values))]
+        del turns[1 + self.begin_reply :]
+        if self.chat:
+            return [{"role": role, "content": content} for role, content in turns]
+        return "\n\n".join(content for _, content in turns)
 
     def read(self, request: RewriteRequest, reply: str, *, truncated: bool) -> Draft:
-        template = self._template(request.difficulty)
-        delimited = template is None or OPEN in template
+        template, (shown, kept) = self._template(request.difficulty), self._shown_and_kept(request)
+        tag = "text" if kept and template is None else "problem"
+        start, end = f"<{tag}>", f"</{tag}>"
+        delimited = template is None or start in template
+        begun = self.begin_reply and template is None and start not in reply.partition(end)[0]
         text = strip_thinking(reply)
-        # A base model runs on after its closing tag. A chat model that is cut off may still be thinking.
-        ran_on = delimited and not self.chat and CLOSE in reply
+        # A model may run on after its closing tag. A chat model that opened the tag itself may still be thinking.
+        ran_on = delimited and (begun or not self.chat) and end in reply
         if text is None or (truncated and not ran_on):
             return Draft(reply.strip(), "cut_off")
-        if not delimited or not text.strip():
-            return Draft(text.strip())
-        inside, closed, _ = text.partition(OPEN)[2].partition(CLOSE)
-        if not closed or OPEN in inside:
-            return Draft(text.strip(), "unparseable")
-        if inside.strip() and stops_asking(request_parts(request).wording, inside):
-            return Draft(inside.strip(), "no_question")
-        return Draft(inside.strip())
+        if delimited and text.strip():
+            inside, closed, _ = (text if begun else text.partition(start)[2]).partition(end)
+            if not (closed or begun) or start in inside:
+                return Draft(text.strip(), "unparseable")
+            text = inside
+        if not (text := text.strip()):
+            return Draft("")
+        if kept:
+            stop = shown[-1] * text[-1].isalnum()
+            return Draft(text + stop + kept, "parts_changed" if re.search("[?？]", text) else None)
+        return Draft(text, "no_question" if delimited and stops_asking(shown, text) else None)
+
+    def _shown_and_kept(self, request: RewriteRequest) -> tuple[str, str]:
+        wording = request_parts(request).wording
+        return story_and_question(wording) if self.keep_question else (wording, "")
 
     def _template(self, difficulty: Difficulty) -> str | None:
         return self.simplify_template if difficulty is Difficulty.HARD else self.diversify_template
-
-
-def stops_asking(question: str, rewrite: str) -> bool:
-    """A small model's commonest fault is to stop before the question, or to answer it."""
-    if not _ASKS.search(question) or _ASKS.search(rewrite):
-        return False
-    # Any verb can give an order. It opens a clause, and unlike a story's subject it is new, or has an object.
-    known = set(tokens(question))
-    openings = ((first.lower(), second) for first, second in _CLAUSE_OPENING.findall(rewrite))
-    return not any(
-        not is_function_word(first) and (first not in known or second in ("the", "a", "an", "all"))
-        for first, second in openings
-    )

@@ -26,9 +26,15 @@ RewriteFunc = Callable[..., Any]
 
 
 def rewrite_prompts(args: Any, tokenizer: Any) -> RewritePrompts:
-    chat = args.rewriter == "teacher" or tokenizer.chat_template is not None
-    templates = args.simplify_template, args.diversify_template
-    return RewritePrompts(*templates, args.rewrite_show_answer, args.rewrite_max_completion_length, chat)
+    return RewritePrompts(
+        args.simplify_template,
+        args.diversify_template,
+        args.rewrite_show_answer,
+        args.rewrite_max_completion_length,
+        chat=args.rewriter == "teacher" or tokenizer.chat_template is not None,
+        keep_question=args.rewrite_keep_question,
+        begin_reply=args.rewriter == "policy",
+    )
 
 
 def room_for_rewriting(args: Any, tokenizer: Any, max_length: float) -> int:
@@ -67,7 +73,7 @@ class CheckedRewriter:
         if function is None and args.rewriter == "policy":
             room_for_rewriting(args, sampler.tokenizer, sampler.max_length)
         if args.rewrite_judge == "entailment":
-            model = Entailment(args.entailment_model, trainer.accelerator.device)
+            model = Entailment(args.entailment_model, trainer.accelerator.device, bool(args.bf16))
             self._judge = EntailmentJudge(model, args.entailment_threshold)
         elif args.rewrite_judge:
             self._judge = AskedJudge(authors[args.rewrite_judge])

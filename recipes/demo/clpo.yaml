@@ -3,11 +3,12 @@ model_name_or_path: HuggingFaceTB/SmolLM2-360M-Instruct
 dataset_name: problems.jsonl  # beside this file
 output_dir: runs/demo
 
-# A model this small seldom writes an `Answer:` line, and often loses a number when it rewrites.
+# A model this small seldom writes an `Answer:` line, and in a rewrite it often loses a number or the question.
 system_prompt: You solve word problems.
 instruction: Answer in one short sentence with the calculation.
 lenient_grading: true
 rewrite_same_numbers: true
+rewrite_keep_question: true
 
 # 10 rollouts of 2 problems x 4 completions, one update each
 max_steps: 10

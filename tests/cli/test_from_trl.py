@@ -225,7 +225,8 @@ def test_each_key_of_trl_works_or_is_refused_with_its_reason(recipe, monkeypatch
                 if expected is not None and value != "x":  # which TRL refuses too, but later
                     refused[field.name] = str(error)
                 continue
-            ours = {k: v for part in vars(options).values() for k, v in vars(part).items()}[field.name]
+            parts = options.run, options.data, options.model, options.config
+            ours = {k: v for part in parts for k, v in vars(part).items()}[field.name]
             if expected is not None and field.name not in ("datasets", "use_cpu", "tf32", "deepspeed"):
                 assert ours == expected, field.name
                 agreed.add(field.name)

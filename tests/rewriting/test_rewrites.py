@@ -5,19 +5,22 @@ import re
 
 import pytest
 
+from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
 from clpo_trl._rewriting.checks import Checks
 from clpo_trl._rewriting.prompts import RewritePrompts
+from tests import scripted
 from tests.rewriting import QUESTION, verdict
 from tests.rig import ROOT
+from tests.scripted import MIXED, dataset, settings
 
 
 def request(question=QUESTION, solution="12", difficulty=Difficulty.HARD):
     return RewriteRequest({"solution": solution}, question, difficulty)
 
 
-def prompts(simplify=None, show_answer=True, chat=True):
-    return RewritePrompts(simplify, None, show_answer, 321, chat)
+def prompts(simplify=None, show_answer=True, chat=True, **options):
+    return RewritePrompts(simplify, None, show_answer, 321, chat, **options)
 
 
 def test_a_request_suits_any_task_states_the_limit_and_holds_no_example():
@@ -80,6 +83,53 @@ def test_a_base_model_may_run_on_after_its_closing_tag():
     assert prompts(chat=False).read(request(), "<problem>Why?</problem>\n\nProb", truncated=True) == Draft("Why?")
 
 
+@pytest.mark.parametrize(
+    ("reply", "truncated", "expected"),
+    [
+        (" Why? </problem>", False, Draft("Why?")),
+        ("Why?</problem> Or: <problem>How", True, Draft("Why?")),
+        ("<problem>Why?</problem>", False, Draft("Why?")),
+        ("Why?", False, Draft("Why?")),
+        ("Why", True, Draft("Why", "cut_off")),
+    ],
+)
+def test_reading_a_reply_that_was_begun(reply, truncated, expected):
+    assert prompts(begin_reply=True).read(request(), reply, truncated=truncated) == expected
+
+
+def test_the_policy_goes_on_from_the_opening_tag(tiny_model, tmp_path):
+    sampler = CLPOTrainer(tiny_model, scripted.verdict, CLPOConfig(**settings(tmp_path)), dataset(MIXED))._sampler
+    asked = [prompts(begin_reply=True).ask(request()), prompts("Reword {question}", begin_reply=True).ask(request())]
+    begun, own = sampler.tokenizer.batch_decode(sampler.encode(asked, is_solution=False))
+    assert begun.endswith("question:\n\n<problem>") and "<problem>" not in own
+    assert own.partition(QUESTION)[2].count("assistant") == 1
+    assert prompts(chat=False, begin_reply=True).ask(request()).endswith("question:\n\n<problem>")
+
+
+@pytest.mark.parametrize(
+    ("story", "question"),
+    [
+        ("Ann has 7.5 figs. She buys 5 .", " How many has she ? Round it."),
+        ("Mrs. Hilt has 7 figs.", " If Mr. J. Lee takes 2, how many has Dr. Ann?"),
+        ("Let $x = 3$.", "\nFind $x^2$."),
+        ("安有7个。又买5个。", "共有多少？"),
+    ],
+)
+def test_a_kept_question_is_hidden_and_put_back(story, question):
+    keeping, asked = prompts(keep_question=True, begin_reply=True), request(story + question)
+    text = keeping.ask(asked)[0]["content"]
+    assert text.startswith(f"<text>{story}</text>") and question.strip() not in text and "12" not in text
+    assert keeping.read(asked, "New.</text>", truncated=False) == Draft(f"New.{question}")
+    assert keeping.read(asked, "New</text>", truncated=False) == Draft(f"New{story[-1]}{question}")
+    assert keeping.read(asked, "New. And why?</text>", truncated=False).rejection == "parts_changed"
+    assert keeping.read(asked, " </text>", truncated=False) == Draft("")
+
+
+@pytest.mark.parametrize("question", ["How many figs are 7 and 5?", "Find x. It is 7 + 5.", "Sort a list. Be quick."])
+def test_a_problem_with_no_story_before_its_question_is_rewritten_whole(question):
+    assert prompts(keep_question=True).ask(request(question)) == prompts().ask(request(question))
+
+
 def test_a_template_without_the_tag_takes_the_whole_reply():
     assert prompts("Reword {question}").read(request(), " 3 +4 ", truncated=False) == Draft("3 +4")
 
@@ -91,6 +141,7 @@ def test_a_template_without_the_tag_takes_the_whole_reply():
         ("In 2012 Ann had 7 figs at $0.12 each, and got 5. How many?", "accepted"),
         (" \n", "empty"),
         ("ann has 7 figs and  buys 5 more.\nHow many has she", "unchanged"),
+        ("Ann has 7 figs, and buys 5 more. How many has she?", "unchanged"),
         ("Ann has 7 figs.<|im_end|> How many?", "unparseable"),
         ("</think>Ann has 7 figs. How many?", "unparseable"),
         ("How many? " * 30, "too_long"),

@@ -109,7 +109,7 @@ def test_a_reference_that_could_not_be_loaded(tiny_model, tmp_path, monkeypatch)
 
 
 def test_a_rewrite_request_that_can_never_fit(tiny_model, tmp_path):
-    config = CLPOConfig(**settings(tmp_path, rewrite_max_completion_length=16000))
+    config = CLPOConfig(**settings(tmp_path, rewrite_max_completion_length=16300))
     with pytest.raises(ValueError, match="No rewrite would fit"):
         CLPOTrainer(tiny_model, verdict, config, dataset(MIXED))
 
