@@ -67,9 +67,15 @@ def render(tokenizer: Any, prompt: Any, template_kwargs: dict[str, Any] | None) 
     """A prompt as the model sees it."""
     if isinstance(prompt, str):
         return prompt
-    return str(
-        tokenizer.apply_chat_template(prompt, add_generation_prompt=True, tokenize=False, **(template_kwargs or {}))
-    )
+    options = {"add_generation_prompt": True, "tokenize": False} | (template_kwargs or {})
+    return str(tokenizer.apply_chat_template(prompt, **options))
+
+
+def request_kwargs(request: Any, template_kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    """For any reply but a solution. It is written without thinking, and the request may have begun it."""
+    begun = not isinstance(request, str) and request[-1]["role"] == "assistant"
+    turn = {"add_generation_prompt": not begun, "continue_final_message": begun}
+    return (template_kwargs or {}) | turn | {"enable_thinking": False}
 
 
 def token_ids(tokenizer: Any, prompts: list[Any], template_kwargs: dict[str, Any] | None) -> list[list[int]]:

@@ -9,6 +9,7 @@ import pytest
 from clpo_trl._runs.log import read_records
 from tests.cli import clpo
 from tests.rig import ROOT
+from tests.tiny import save_tiny_judge
 
 EXAMPLES = ROOT / "examples"
 
@@ -57,7 +58,7 @@ def test_whole_experiment(terse_model, runs):
 
 def test_my_recipe(terse_model, runs, capsys):
     flags = ["--config", EXAMPLES / "my_recipe.yaml", "--model_name_or_path", terse_model, "--max_steps", 1]
-    assert clpo(capsys, "train", *flags)[0] == 0
+    assert clpo(capsys, "train", *flags, "--entailment_model", save_tiny_judge(runs.parent / "judge"))[0] == 0
     assert rewrites(runs / "mine")[0]["question"] in (EXAMPLES / "my_problems.csv").read_text()
 
 

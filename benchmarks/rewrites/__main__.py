@@ -12,7 +12,7 @@ import torch
 from datasets import Dataset
 
 from benchmarks.rewrites.pairs import REPOSITORIES, Pair, competition_problems, in_random_order, word_problems
-from clpo_trl import CLPOConfig, CLPOTrainer
+from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
 from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
 from clpo_trl._rewriting.authors import TeacherAuthor
 from clpo_trl._rewriting.checks import Checks
@@ -49,7 +49,7 @@ def _asked_judge(model: str, **options: Any) -> Judge:
     with TemporaryDirectory() as folder:
         config = CLPOConfig(folder, use_cpu=not torch.cuda.is_available(), beta=0.0, hard_kl_scale=1.0, **options)
         rows = Dataset.from_list([{"prompt": "1 + 1", "solution": "2"}] * config.generation_batch_size)
-        judge = CLPOTrainer(model, args=config, train_dataset=rows)._rewriter._judge
+        judge = CLPOTrainer(model, math_reward, config, rows)._rewriter._judge
     assert judge is not None
     return judge
 

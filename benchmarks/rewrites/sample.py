@@ -25,7 +25,9 @@ def main(argv: list[str]) -> None:
     rows = random.Random(options.config.seed).sample(list(trainer.train_dataset), options.limit)
     levels = (Difficulty.HARD,) * 3 + (Difficulty.MEDIUM,)
     requests = [RewriteRequest(row, row["problem"], levels[i % 4]) for i, row in enumerate(rows)]
-    with Path(options.config.output_dir, "rewrites.jsonl").open("w") as file:
+    folder = Path(options.config.output_dir)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "rewrites.jsonl").open("w") as file:
         for start in range(0, len(requests), _BATCH):
             batch = requests[start : start + _BATCH]
             for request, draft in zip(batch, trainer._rewriter.rewrite(batch, str(start)), strict=True):

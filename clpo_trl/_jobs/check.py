@@ -11,9 +11,8 @@ from clpo_trl._jobs.plan import Plan, hours_report
 from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight, teacher_faults
 from clpo_trl._methods.questions import question_of
 from clpo_trl._methods.records import Difficulty, RewriteRequest
-from clpo_trl._prompts import render
+from clpo_trl._prompts import render, request_kwargs
 from clpo_trl._rewriting.rewriter import rewrite_prompts
-from clpo_trl._sampling.sampler import NO_THINKING
 
 
 def run_check(argv: list[str]) -> str:
@@ -50,6 +49,6 @@ def _examples(options: Options, checked: Preflight) -> list[str]:
         request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, question_of(row), level))
         if config.rewriter == "teacher" and not isinstance(request, str):
             request = "\n\n".join(message["content"] for message in request)
-        kwargs = (config.chat_template_kwargs or {}) | NO_THINKING
+        kwargs = request_kwargs(request, config.chat_template_kwargs)
         shown[f"Its rewrite request, were it {level}"] = render(tokenizer, request, kwargs)
     return [f"{title}:\n{'-' * 60}\n{text}\n{'-' * 60}" for title, text in shown.items()]

@@ -23,10 +23,10 @@ from clpo_trl._errors import InputError
 from clpo_trl._jobs.functions import accuracy_function, trainer_functions
 from clpo_trl._jobs.options import Options
 from clpo_trl._jobs.problems import Problems, prepare_problems
-from clpo_trl._prompts import count_tokens
+from clpo_trl._prompts import count_tokens, request_kwargs
 from clpo_trl._rewriting.judges import REPLY_LENGTH, judge_request
 from clpo_trl._rewriting.rewriter import room_for_rewriting
-from clpo_trl._sampling.sampler import NO_THINKING, model_max_length
+from clpo_trl._sampling.sampler import model_max_length
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._training.loading import launched_with_fsdp2
 
@@ -218,6 +218,6 @@ def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> i
         beyond_prompt.append(room_for_rewriting(config, model.tokenizer, limit))
     if config.restructure != "none" and config.rewrite_judge == "policy":
         blank = judge_request(("", ""), model.tokenizer.chat_template is not None)
-        (request,) = count_tokens(model.tokenizer, [blank], (config.chat_template_kwargs or {}) | NO_THINKING)
+        (request,) = count_tokens(model.tokenizer, [blank], request_kwargs(blank, config.chat_template_kwargs))
         beyond_prompt.append(request + config.rewrite_max_completion_length + REPLY_LENGTH)
     return int(min(limit, problems.prompt_limit + max(beyond_prompt)))

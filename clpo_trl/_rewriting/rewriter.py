@@ -10,7 +10,7 @@ from trl import GRPOTrainer
 from clpo_trl._errors import InputError
 from clpo_trl._methods.questions import with_question
 from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
-from clpo_trl._prompts import count_tokens
+from clpo_trl._prompts import count_tokens, request_kwargs
 from clpo_trl._ranks import map_shares
 from clpo_trl._rewriting.authors import Author, PolicyAuthor, TeacherAuthor
 from clpo_trl._rewriting.checks import REASONS, Checks, request_parts
@@ -19,7 +19,7 @@ from clpo_trl._rewriting.judges import AskedJudge, EntailmentJudge, Judge
 from clpo_trl._rewriting.own import OwnFunctions
 from clpo_trl._rewriting.parts import parts_of
 from clpo_trl._rewriting.prompts import RewritePrompts
-from clpo_trl._sampling.sampler import NO_THINKING, PolicySampler
+from clpo_trl._sampling.sampler import PolicySampler
 from clpo_trl._sampling.teacher import Teacher
 
 RewriteFunc = Callable[..., Any]
@@ -40,8 +40,8 @@ def rewrite_prompts(args: Any, tokenizer: Any) -> RewritePrompts:
 def room_for_rewriting(args: Any, tokenizer: Any, max_length: float) -> int:
     """The tokens that the policy needs for a request and its reply, without the question."""
     blanks = [RewriteRequest({"solution": 0}, "", level) for level in (Difficulty.HARD, Difficulty.MEDIUM)]
-    requests = list(map(rewrite_prompts(args, tokenizer).ask, blanks))
-    request = max(count_tokens(tokenizer, requests, (args.chat_template_kwargs or {}) | NO_THINKING))
+    requests = map(rewrite_prompts(args, tokenizer).ask, blanks)
+    request = max(count_tokens(tokenizer, [one], request_kwargs(one, args.chat_template_kwargs))[0] for one in requests)
     if request + args.rewrite_max_completion_length >= max_length:
         raise InputError(
             f"No rewrite would fit: a request takes {request} tokens without its question, "

@@ -4,6 +4,7 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,8 @@ from trl.data_utils import prepare_multimodal_messages
 
 from clpo_trl._compat.members import generate, put_to_sleep, send_weights, swapped, tokenizer_of
 from clpo_trl._methods.records import Prompt, Sample, SamplingParams
+from clpo_trl._prompts import request_kwargs
 from clpo_trl._ranks import equal_share, on_main
-
-NO_THINKING = {"enable_thinking": False}
-_NEW_TURN = {"add_generation_prompt": True}
 
 
 def model_max_length(model_config: Any) -> int | None:
@@ -78,13 +77,11 @@ class PolicySampler:
             return list(processor(text=list(prompts), return_tensors=None)["input_ids"])
         if isinstance(processor, ProcessorMixin):
             prompts = [prepare_multimodal_messages(prompt) for prompt in prompts]
-        options = {"tokenize": True, "return_dict": True, "return_tensors": None} | self._trainer.chat_template_kwargs
+        kwargs = self._trainer.chat_template_kwargs
+        apply = partial(processor.apply_chat_template, tokenize=True, return_dict=True, return_tensors=None)
         if is_solution:
-            return list(processor.apply_chat_template(list(prompts), **(_NEW_TURN | options))["input_ids"])
-        return [
-            processor.apply_chat_template([prompt], **(_reply_to(prompt) | options | NO_THINKING))["input_ids"][0]
-            for prompt in prompts
-        ]
+            return list(apply(list(prompts), **({"add_generation_prompt": True} | kwargs))["input_ids"])
+        return [apply([prompt], **request_kwargs(prompt, kwargs))["input_ids"][0] for prompt in prompts]
 
     def _is_truncated(self, token_ids: Sequence[int], params: SamplingParams) -> bool:
         trainer = self._trainer
@@ -93,11 +90,6 @@ class PolicySampler:
         # A user's stop string ends a completion before the limit, and without an end token.
         has_stops = (trainer.args.generation_kwargs or {}).keys() & {"stop", "stop_strings", "stop_token_ids"}
         return not (has_stops and len(token_ids) < (params.max_tokens or trainer.max_completion_length or math.inf))
-
-
-def _reply_to(messages: Any) -> dict[str, bool]:
-    """A request may begin its own reply."""
-    return {"continue_final_message": True} if messages[-1]["role"] == "assistant" else _NEW_TURN
 
 
 def _rectangular(lists: Sequence[Sequence[int]]) -> Any:
