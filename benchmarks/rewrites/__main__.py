@@ -85,12 +85,12 @@ def main(argv: list[str] | None = None) -> None:
         f"`entailment`: {name}": EntailmentJudge(Entailment(name, device, args.bf16), args.entailment_threshold)
         for name in args.entailment_models
     }
-    if args.policy:
-        judges[f"`policy`: {args.policy}"] = _asked_judge(args.policy, rewrite_judge="policy", bf16=args.bf16)
     if args.teacher:
         model, address = args.teacher
         config = CLPOConfig(use_cpu=True, teacher_model=model, teacher_base_url=address)
         judges[f"`teacher`: {model}"] = AskedJudge(TeacherAuthor(Teacher(config)))
+    if args.policy:  # last, since a new config undoes a trainer's set-up
+        judges[f"`policy`: {args.policy}"] = _asked_judge(args.policy, rewrite_judge="policy", bf16=args.bf16)
 
     for kind in args.kinds:
         pairs = (word_problems if kind == "word" else competition_problems)(args.folder)
