@@ -1,6 +1,7 @@
 """`CLPOConfig`: TRL's options, the paper's defaults, and the options of the curriculum."""
 
 import math
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -251,7 +252,7 @@ def _bad_teacher(config: CLPOConfig) -> Iterator[str]:
     address = urlsplit(config.teacher_base_url or "http://unset")
     if "@" in address.netloc or address.query:
         yield "teacher_base_url is written to the run's log, so it may hold no key or query. Set OPENAI_API_KEY."
-    if address.scheme not in ("http", "https") or not address.hostname:
+    if address.scheme not in ("http", "https") or not re.fullmatch(r"(?:[^:\s]+|\[.+\])(?::\d{1,5})?", address.netloc):
         yield f"teacher_base_url must look like http://localhost:8000/v1, not {config.teacher_base_url!r}."
 
 

@@ -10,6 +10,11 @@ from clpo_trl._statistics import gain_interval, interval
 
 Json = dict[str, Any]
 
+_BREAKDOWNS = {
+    "request_failed": "got no reply. Check the rewriter's server and teacher_timeout.",
+    "not_judged": "got no verdict. Use a judge that takes texts of this length and answers yes or no.",
+}
+
 
 def tokens_of(completions: Sequence[Completion]) -> int:
     return sum(completion.sample.length for completion in completions)
@@ -57,6 +62,9 @@ def advice(found: Json, judged: bool) -> str:
     shares = {name: entry["share"] for name, entry in found["problems"].items()}
     if shares["unscorable"] > 0.5:
         return "The verifier could not score most problems. Check the `solution` column and accuracy_reward_func."
+    for reason, cause in _BREAKDOWNS.items():
+        if (share := found["rewrites"].get(reason, {"share": 0})["share"]) > 0.25:
+            return f"This probe shows little, since {share:.0%} of rewrites {cause}"
     if found["gain"] is None:
         verdict = "No problem was unsolved, so a rewrite has nothing to rescue, and CLPO should gain little over GRPO."
     elif found["gain"]["interval"][0] > 0:
@@ -78,7 +86,7 @@ def _obstacles(found: Json, shares: dict[str, float], judged: bool) -> list[str]
         obstacles.append("Most problems are easy, so use harder ones.")
     if rewrites and rewrites[ACCEPTED]["share"] < 0.5:
         reason = list(rewrites)[1]
-        fix = "raise rewrite_max_completion_length" if reason == "cut_off" else "try a stronger rewriter, as a teacher"
+        fix = "raise the rewriter's length limit" if reason == "cut_off" else "try a stronger rewriter"
         obstacles.append(f"Only {rewrites[ACCEPTED]['share']:.0%} of rewrites pass (most often {reason}), so {fix}.")
     if not judged and found["rescued"] and found["rescued"]["rewriting"]["count"]:
         obstacles.append(

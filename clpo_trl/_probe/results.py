@@ -42,9 +42,8 @@ def figures(findings: dict[str, Any], section: str) -> Iterator[Figure]:
             low, high = entry["interval"]
             label = name if section == "rewrites" else _LABELS.get(name, name)
             note = f"{entry['tokens']:,} tokens" if "tokens" in entry else ""
-            yield Figure(
-                label, f"{entry['count']:,} of {entry['of']:,}", entry["share"], f"{low:.0%} to {high:.0%}", note
-            )
+            counted, share = f"{entry['count']:,} of {entry['of']:,}", float(entry["share"])
+            yield Figure(label, counted, share, f"{low:.0%} to {high:.0%}", note)
 
 
 def remarks(results: dict[str, Any]) -> list[str]:

@@ -42,7 +42,7 @@ def read_probe(source: Source, take: Callable[[LoggedRewrite], None]) -> Probe:
         )
     except InputError:
         raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
         raise InputError(f"{source.file} is damaged: {cause}. Run `clpo probe` again.") from None
     for rewrite in rewrites:

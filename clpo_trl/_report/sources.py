@@ -51,7 +51,7 @@ def find_sources(paths: Sequence[AnyPath]) -> Sources:
             # Not resolved: a link such as `runs/baseline` is the name by which the user knows the run.
             unique.setdefault(file.resolve(), Path(os.path.abspath(file)))
     logs = [file for file in unique.values() if file.suffix.lower() == ".jsonl"]
-    probes = [file for file in unique.values() if file.name == PROBE_NAME]
+    probes = [file for file in unique.values() if file.match("probe*.json")]
     results = [file for file in unique.values() if file not in (*logs, *probes)]
     return Sources(_named(logs, set()), _named(results, {log.parent for log in logs}), _named(probes, set()))
 

@@ -8,7 +8,7 @@ from clpo_trl._methods.records import Draft, RewriteRequest
 from clpo_trl._rewriting.leaks import leaks
 from clpo_trl._rewriting.names import loses_a_name
 from clpo_trl._rewriting.numbers import changes_numbers, numbers_in, swaps_numbers
-from clpo_trl._rewriting.parts import Parts, parts_of
+from clpo_trl._rewriting.parts import Parts, loses_code, parts_of
 from clpo_trl._rewriting.words import topics
 from clpo_trl._text import problem_key
 
@@ -53,7 +53,7 @@ class Checks:
             return "leak"
         if is_unrelated(old, new):
             return "unrelated"
-        if loses_a_name(question, text, request.problem):
+        if loses_code(question, text) or loses_a_name(question, text, request.problem):
             return "parts_changed"
         if self.same_numbers and changes_numbers(old, new):
             return "numbers_changed"

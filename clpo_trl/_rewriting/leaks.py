@@ -5,12 +5,12 @@ from decimal import Decimal
 from itertools import takewhile
 
 from clpo_trl._rewriting.numbers import as_magnitude, mentions, numbers_in
-from clpo_trl._rewriting.parts import Parts
+from clpo_trl._rewriting.parts import Parts, right_option
 from clpo_trl._rewriting.words import is_content, stem, tokens
 from clpo_trl._text import without_thousands
 
 _DECLARATION = re.compile(
-    r"\\(?:boxed|fbox) ?\{[^{} ]|\b(?:answer|solution)\W{0,3}[:：=]\W*\w"
+    r"\\(?:boxed|fbox) ?\{[^{} ]|(?:\banswer|(?<![a-z] )\bsolution)\W{0,3}[:：=]\W*\w"
     r"|\banswer (?:is|was)\W*[\d\\]|答案[是为:：]|#### ?-?\d",
     re.IGNORECASE,
 )
@@ -25,8 +25,12 @@ _ASKED = re.compile(
     re.IGNORECASE,
 )
 _IS = re.compile(r"\b(\w+)\$?(?: [a-z]+){0,3}? ?(?:=|\b(?:is|are|was|were|equals)\b) ?(?:\$|\\\()? ?[-−]?\Z", re.I)
-_LARGEST_IMPLIED = 4
-"""Spelling a problem out brings such numbers: "positive" is above 0, and a rectangle has four corners."""
+_NUMERALS = {
+    r"\b(?:twice|doubl|hal[fv]|pair|both|couple|second)": (2, Decimal("0.5")),
+    r"\b(?:thrice|tri|third)": (3,),
+    r"\b(?:quarter|quad|fourth|square|rectang)": (4, Decimal("0.25")),
+    r"\bdozen": (12,),
+}
 _NO_SECRET = ("yes", "no", "true", "false")
 
 
@@ -37,10 +41,13 @@ def leaks(question: str, rewrite: str, parts: Parts) -> bool:
         return True
     if parts.gold is None:
         return False
-    key = parts.gold if parts.gold in parts.options else parts.gold.strip("() ").upper()
-    if key not in parts.options:
+    if (key := right_option(parts.options, parts.gold)) is None:
         return _reveals(parts.gold, question, rewrite)
-    label = re.compile(rf"(?i:\b(?:option|choice|answer|letter)(?: is)?) \(?{re.escape(key)}\b|\({re.escape(key)}\)")
+    its = re.escape(key)
+    label = re.compile(
+        rf"(?i:\b(?:option|choice|answer|letter|(?:correct|right) \w+)(?: is)?) \(?{its}\b(?! [a-z])|\({its}\)"
+        rf"|(?i:\b(?:option|choice) ){its}\b|\b{its} is (?:the )?(?:correct|right|true)\b"
+    )
     if len(label.findall(rewrite)) > len(label.findall(question)):
         return True
     # To name every option gives nothing away.
@@ -58,13 +65,28 @@ def _reveals(gold: str, question: str, rewrite: str) -> bool:
     if (magnitude := as_magnitude(gold)) is None:
         return gold.lower() not in _NO_SECRET and _count(gold, rewrite) > _count(gold, question)
     # "One" is mostly a pronoun.
-    before, after = numbers_in(question)[magnitude], numbers_in(rewrite, words=magnitude != 1)[magnitude]
+    before, after = _uses(magnitude, question, True), _uses(magnitude, rewrite, magnitude != 1)
     if after <= before:
         return False
-    if not before and not (magnitude <= _LARGEST_IMPLIED and magnitude % 1 == 0):
+    if not before and not _is_implied(magnitude, question):
         return True
     asked = _asked(question) | _asked(rewrite)
     return _statements(magnitude, asked, rewrite) > _statements(magnitude, asked, question)
+
+
+def _uses(magnitude: Decimal, text: str, words: bool) -> int:
+    fractions = re.findall(r"(?<![\d.])(\d{1,20}) ?/ ?([1-9]\d{0,20})(?!\.?\d)", _plain_maths(text))
+    as_fraction = sum(
+        Decimal(top) / Decimal(bottom) == magnitude for top, bottom in fractions if int(top) % int(bottom)
+    )
+    return numbers_in(text, words=words)[magnitude] + as_fraction
+
+
+def _is_implied(magnitude: Decimal, question: str) -> bool:
+    """Spelling a problem out brings small numbers: "positive" is above 0, and a rectangle has four corners."""
+    if any(magnitude in values and re.search(words, question, re.IGNORECASE) for words, values in _NUMERALS.items()):
+        return True
+    return magnitude in range(5 if re.search(r"[\\^=]|\$[A-Za-z(]", question) else 2)
 
 
 def _asked(text: str) -> set[str]:

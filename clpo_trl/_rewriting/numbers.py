@@ -4,8 +4,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
+from fractions import Fraction
 from itertools import takewhile
 
+from clpo_trl._grading.normalisation import normalise
+from clpo_trl._grading.numerals import read_number
+from clpo_trl._grading.units import split_unit
 from clpo_trl._rewriting.words import is_content, stem, tokens
 from clpo_trl._text import without_thousands
 
@@ -64,8 +68,10 @@ def _counters(text: str) -> defaultdict[str, set[Decimal]]:
     return counters
 
 
-def as_magnitude(text: str) -> Decimal | None:
-    """The magnitude of a text that is one plain number, with or without a sign, currency or unit."""
-    text = without_thousands(text.strip())
-    match = re.fullmatch(rf"[-−+\\$ ]*({_DIGITS})(?:\\?%|\^\{{?\\circ\}}?|°| ?\\text\{{[^{{}}]*\}}|\$)?", text)
-    return Decimal(match[1]) if match else None
+def as_magnitude(gold: str) -> Decimal | None:
+    """The magnitude of a gold that the verifier reads as one number, whatever its markup, unit or name."""
+    name, _, value = normalise(without_thousands(gold)).rpartition("=")
+    number = read_number(split_unit(value.strip()).value) if len(name.strip()) <= 1 else None
+    if isinstance(number, Fraction):
+        number = Decimal(number.numerator) / number.denominator
+    return None if number is None else number.copy_abs()

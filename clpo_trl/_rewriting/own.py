@@ -63,7 +63,9 @@ class OwnFunctions:
         def failed(error: Exception) -> object:
             import openai
 
-            if not isinstance(error, TimeoutError | ConnectionError | openai.APIError):
+            # Each HTTP client has classes of its own for these.
+            kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
+            if not ("Timeout" in kinds or "Connect" in kinds or isinstance(error, openai.APIError)):
                 raise error
             failures.append(type(error).__name__)
             return _NO_REPLY

@@ -5,14 +5,25 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from string import ascii_uppercase
+from itertools import chain, takewhile
+from string import ascii_lowercase, ascii_uppercase, digits
+from textwrap import dedent
+
+from clpo_trl._grading.normalisation import normalise
+from clpo_trl._grading.wording import read_option
+from clpo_trl._rewriting.asking import asks
 
 _MARK = re.compile(r"<code (\d{1,3})>")
 _FENCED = r"(?s:```.*?```|\[asy\].*?\[/asy\]|\\begin\{asy\}.*?\\end\{asy\})|^[ \t]*>>> .*(?:\n[ \t]*\S.*)*"
-_STATEMENT = r"^(?=(?:def|class|import|from|assert|for|while|if|with) |@?[A-Za-z_][\w.]*(?:\(| ?= ?))"
+_STATEMENT = r"^(?=[ \t]*(?:(?:def|class|import|from|assert|for|while|if|with) |@?[A-Za-z_][\w.]*(?:\(| ?= ?)))"
 _CODE_START = re.compile(rf"({_FENCED})|{_STATEMENT}", re.MULTILINE)
-# `A.`, `A)`, `A:` or `(A)`, perhaps as AMC sets it: `$\textbf{(A)}`.
-_LABEL = r"(?:\${1,2} ?|\\[\[(] ?)?(?:\\(?:textbf|text|mathrm|mathbf) ?\{ ?|\*\*)?[(（]?%s(?: ?[)）]|[.:．、])"
+# `A.`, `A)`, `A:`, `A -`, `(A)` or `[A]`, perhaps after a bullet or "Option", or as AMC sets it: `$\textbf{(A)}`.
+_LABEL = (
+    r"(?:[-*•] )?(?:(?:Option|Choice) )?(?:\${1,2} ?|\\[\[(] ?)?(?:\\(?:textbf|text|mathrm|mathbf) ?\{ ?|\*\*)?"
+    r"(?:\[%(key)s\]|[(（]?%(key)s(?: ?[)）]|[:．、]|\.(?!\d)|(?<=\n.) - ))"
+)
+_INLINE = re.compile(r"(?<!`)`([^`\n$]{1,200})`(?!`)")
+_DOCTEST = re.compile(r"^[ \t]*>>> .*(?:\n[ \t]*(?![\"']{3})\S.*)?", re.MULTILINE)
 _BULLETS = re.compile(r"(?:\n[ \t]*[-*•] .*){2,}\Z")
 
 
@@ -64,6 +75,13 @@ def parts_of(question: str, gold: str | None) -> Parts:
     return Parts(wording.strip(), code, len(_MARK.findall(leading[0])), ending, options, gold)
 
 
+def loses_code(question: str, rewrite: str) -> bool:
+    """Of the code that the rewriter did see: expressions in backticks, and the doctests of a bare function."""
+    inline = [code for code in _INLINE.findall(question) if re.search(r"\d.*[)\]]|[(\[].*\d", code)]
+    kept = "".join(rewrite.split())
+    return any("".join(code.split()) not in kept for code in (*inline, *_DOCTEST.findall(question)))
+
+
 def _mark(number: int) -> str:
     return f"<code {number}>"
 
@@ -81,26 +99,44 @@ def _filled(text: str, pieces: dict[str, str]) -> str:
     return re.sub(rf"(?P<before>\s{{0,2}})(?P<mark>{_MARK.pattern})(?P<after>\s*)", fill, text) if pieces else text
 
 
-def _without_options(text: str, gold: str | None) -> tuple[str, str, dict[str, str]]:
-    """The text before the options, the rest, and the options. Small letters and bullets may also list conditions."""
-    text = text.rstrip()
-    flags = re.IGNORECASE if gold and re.fullmatch("[A-Za-z]", gold) else re.NOFLAG
-    for first in re.finditer(rf"(?<=[\n.?!:。？：$\]_])[ \t]*{_LABEL % 'A'}", text, flags):
+def right_option(options: dict[str, str], gold: str | None) -> str | None:
+    """The key of the option that the gold names, by its label or by its text."""
+    plain = normalise(gold or "")
+    option = read_option(plain)
+    name = (option.letter if option else plain).casefold()
+    by_label = (key for key in options if key.casefold() == name or key == gold)
+    return next(chain(by_label, (key for key, text in options.items() if gold and text == gold)), None)
+
+
+def _lists(text: str, keys: str) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each list with these labels, after the text that comes before it."""
+    opening = rf"(?:(?<=[\n.?!:。？：$\]_])[ \t]*|(?<=\w) (?=\({keys[0]}\) )){_LABEL % {'key': keys[0]}}"
+    for first in re.finditer(opening, text):
         labels = [first]
-        for letter in ascii_uppercase[1:]:
-            if not (
-                label := re.compile(rf"(?:(?<![\w(])|(?=\\)){_LABEL % letter}", flags).search(text, labels[-1].end())
-            ):
+        for key in keys[1:]:
+            pattern = re.compile(rf"(?:(?<![\w(])|(?=\\)){_LABEL % {'key': key}}")
+            if not (label := pattern.search(text, labels[-1].end())):
                 break
             labels.append(label)
         on_lines = all(text[label.start() - 1] == "\n" for label in labels[:2])
         stem = text[: first.start()].rstrip()
-        if stem and len(labels) >= (2 if on_lines or flags else 3) and not _is_inside_code(text, first.start()):
+        # Within a line, "(1)" and "2." are more often part of a formula.
+        is_list = len(labels) >= 2 if on_lines else len(labels) >= 3 and keys.isalpha()
+        if stem and is_list and not _is_inside_code(text, first.start()):
             ends = [label.start() for label in labels[1:]] + [len(text)]
-            texts = [
-                text[label.end() : end].strip().partition("\n")[0] for label, end in zip(labels, ends, strict=True)
-            ]
-            return stem, text[len(stem) :], dict(zip(ascii_uppercase, texts, strict=False))
+            texts = [text[one.end() : end].strip().partition("\n")[0] for one, end in zip(labels, ends, strict=True)]
+            yield stem, dict(zip(keys, texts, strict=False))
+
+
+def _without_options(text: str, gold: str | None) -> tuple[str, str, dict[str, str]]:
+    """The text before the options, the rest, and the options. Any list but one in capitals may also give conditions."""
+    text = text.rstrip()
+    for keys in (ascii_uppercase, ascii_lowercase, digits[1:]):
+        for stem, options in _lists(text, keys):
+            follows_question = asks(stem) or not asks(text[len(stem) :])
+            is_named = right_option(options, gold) is not None
+            if (is_named and (follows_question or keys.isalpha())) or (follows_question and keys.isupper()):
+                return stem, text[len(stem) :], options
     if gold and (bullets := _BULLETS.search(text)) and (stem := text[: bullets.start()].rstrip()):
         items = [line.strip()[2:].strip() for line in bullets[0].splitlines()[1:]]
         if gold in items:
@@ -125,10 +161,12 @@ def _code_spans(text: str) -> Iterator[tuple[int, int]]:
 def _python_at_start(text: str) -> str:
     """The most lines that parse, unless they could as well be mathematics, as `x = 3` and `f(2)` could."""
     lines = text.split("\n")
+    if lines[0][:1].isspace():  # an indented block
+        lines = list(takewhile(lambda line: not line[:1].strip(), lines))
     while lines:
         try:
             with warnings.catch_warnings(action="ignore"):
-                statements = ast.parse("\n".join(lines)).body
+                statements = ast.parse(dedent("\n".join(lines))).body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             del lines[min(getattr(error, "lineno", None) or 1, len(lines)) - 1 :]
             continue

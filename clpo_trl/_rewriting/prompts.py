@@ -72,7 +72,7 @@ class RewritePrompts:
 
     def read(self, request: RewriteRequest, reply: str, *, truncated: bool) -> Draft:
         template, (shown, kept) = self._template(request.difficulty), self._shown_and_kept(request)
-        tag = "text" if kept and template is None else "problem"
+        tag = "text" if kept else "problem"
         start, end = f"<{tag}>", f"</{tag}>"
         delimited = template is None or start in template
         begun = self.begin_reply and template is None and start not in reply.partition(end)[0]
@@ -89,13 +89,14 @@ class RewritePrompts:
         if not (text := text.strip()):
             return Draft("")
         if kept:
-            stop = shown[-1] * text[-1].isalnum()
+            stop = shown.rstrip('"”')[-1] * text[-1].isalnum()
             return Draft(text + stop + kept, "parts_changed" if re.search("[?？]", text) else None)
         return Draft(text, "no_question" if delimited and stops_asking(shown, text) else None)
 
     def _shown_and_kept(self, request: RewriteRequest) -> tuple[str, str]:
         wording = request_parts(request).wording
-        return story_and_question(wording) if self.keep_question else (wording, "")
+        keeps = self.keep_question and self._template(request.difficulty) is None
+        return story_and_question(wording) if keeps else (wording, "")
 
     def _template(self, difficulty: Difficulty) -> str | None:
         return self.simplify_template if difficulty is Difficulty.HARD else self.diversify_template

@@ -84,3 +84,9 @@ def test_the_advice_follows_the_interval_and_names_the_first_obstacle(gain, shar
     found = {"problems": {name: {"share": share} for name, share in shares.items()}, "rewrites": {}, "rescued": {}}
     said = advice(found | {"gain": gain and {"interval": gain}}, judged=True)
     assert words in said and said.count(". ") <= 1
+
+
+@pytest.mark.parametrize(("reason", "words"), [("request_failed", "no reply"), ("not_judged", "no verdict")])
+def test_a_broken_teacher_or_judge_is_not_taken_for_a_finding(reason, words):
+    found = {"problems": {"unscorable": {"share": 0}}, "rewrites": {reason: {"share": 0.9}}}
+    assert f"90% of rewrites got {words}" in advice(found | {"gain": {"interval": [-0.2, -0.1]}}, judged=True)

@@ -59,6 +59,16 @@ def test_a_check_of_a_batch_gets_what_the_checks_before_it_accepted(rewrites):
     assert calls == [(list("bcfh"), True)]
 
 
+def test_an_http_clients_time_out_costs_one_rewrite(rewrites):
+    def remote(topic):
+        if topic == "c":
+            raise type("ReadTimeout", (Exception,), {})
+        return True
+
+    with pytest.warns(UserWarning, match="ended in ReadTimeout"):
+        assert verdicts(rewrites(rewrite_checks=[remote])).count("not_judged") == 1
+
+
 def test_a_time_out_costs_one_rewrite(rewrites):
     async def slow(topic):
         await asyncio.wait_for(asyncio.sleep(60 * (topic == "c")), 0.2)

@@ -13,6 +13,14 @@ OPTIONS = [
     (" (A) Iron (B) Mercury (C) Zinc", "B"),
     ("\n(a) Iron\n(b) Mercury\n(c) Zinc", "b"),
     (r" $\textbf{(A)}\ \text{Iron}\qquad\textbf{(B)}\ \text{Mercury}\qquad\textbf{(C)}\ \text{Zinc}$", "B"),
+    ("\na) Iron\nb) Mercury\nc) Zinc", "(b)"),
+    ("\na) Iron\nb) Mercury\nc) Zinc", "Mercury"),
+    ("\n1. Iron\n2. Mercury\n3. Zinc", "2"),
+    ("\n(1) Iron\n(2) Mercury", "2"),
+    ("\n[A] Iron\n[B] Mercury", "B"),
+    ("\nA - Iron\nB - Mercury", "B"),
+    ("\n- A. Iron\n- B. Mercury", "B. Mercury"),
+    ("\nOption A: Iron\nOption B: Mercury", r"\text{(B)}"),
     ("\n- Iron\n- Mercury\n- Zinc", "Mercury"),
     ("\nA. Iron\nB. Mercury\nC. Zinc\n\nReply with a letter.", "B"),
 ]
@@ -20,6 +28,7 @@ CODE = [
     "```python\nprint(sum(range(4)))\n```",
     "[asy]\ndraw((0,0)--(1,1));\n[/asy]",
     ">>> total([1, 2])\n3",
+    "    x = 3\n    print(x * 2)",
     "def total(items):\n    return sum(items)",
     "assert total([1, 2]) == 3\nassert total([]) == 0",
 ]
@@ -39,6 +48,26 @@ def test_options_are_kept_from_the_rewriter_and_put_back(options, gold):
     assert (draft.text, draft.rejection) == (REWORDED + options, None)
     assert verdict(f"{REWORDED} Think of mercury.", STEM + options, gold) == "leak"
     assert verdict(STEM, STEM + options, gold) == "unchanged"
+
+
+def test_options_may_end_a_sentence():
+    options = " (A) Iron (B) Mercury (C) Zinc"
+    draft = checked(
+        "One metal is liquid, and it is (A) Mercury (B) Iron (C) Zinc", f"The liquid metal is{options}", "B"
+    )
+    assert draft.text == f"One metal is liquid, and it is{options}"
+
+
+@pytest.mark.parametrize("hint", ["B is correct.", "The right one is B.", "Pick option B if in doubt."])
+def test_naming_the_right_option_is_a_leak(hint):
+    assert verdict(f"{REWORDED} {hint}", STEM + OPTIONS[0][0], "B") == "leak"
+
+
+def test_a_bare_function_keeps_its_doctests():
+    function = 'def total(items):\n    """{}\n    >>> total([1, 2])\n    {}\n    """'
+    question = function.format("Sum the items.", 3)
+    assert verdict(function.format("Add up the items.", 3), question, None) == "accepted"
+    assert verdict(function.format("Add up the items.", 4), question, None) == "parts_changed"
 
 
 def test_a_rewriters_own_version_of_the_options_gives_way_to_the_questions():
@@ -73,6 +102,8 @@ def test_a_rewriters_own_version_of_the_code_gives_way_to_the_questions():
     [
         "Let\nx = 3\nf(2)\nFind x.",
         "Points A, B and C lie on a line. A) is a label. Find AB.",
+        "Three boxes.\nA: holds 4 figs\nB: holds 9 figs\nHow many figs are there?",
+        "Know this:\n1. x is odd\n2. x is under 4\nHow many such x are there?",
         "Given:\n- x > 1\n- x < 3",
     ],
 )
@@ -90,6 +121,15 @@ def test_mathematics_and_conditions_are_wording(question):
         ("Store the list's sum in `total`.", "Store the list's sum in `result`.", {}, "parts_changed"),
         ("Write is_odd for a number.", "Test if a number is odd.", {"tests": ["assert is_odd(3)"]}, "parts_changed"),
         ("Write is_odd for a number.", "is_odd tests a number.", {"tests": ["assert is_odd(3)"]}, "accepted"),
+        ("Write add(a, b), which sums two numbers.", "Write plus(a, b) to sum two numbers.", {}, "parts_changed"),
+        ("Implement is_prime for a number.", "Implement check_prime for a number.", {}, "parts_changed"),
+        ("Sum two numbers. Name it add.", "Sum two numbers in plus.", {"tests": "add(1, 2)"}, "parts_changed"),
+        ("Give `Stack` the method push.", "`Stack` needs the method put.", {"tests": "s.push(1)"}, "parts_changed"),
+        ("Write `power(x, n=2)` for powers.", "For powers, write `power(x, n=3)`.", {}, "parts_changed"),
+        ("What is `max([3, 1])`?", "Give the value of `max([3, 5])`.", {}, "parts_changed"),
+        ("What is `max([3, 1])`?", "Give the value of `max([3,1])`.", {}, "accepted"),
+        ("Make `odd` give `True` for odd numbers.", "`odd` must tell odd numbers.", {}, "accepted"),
+        ("Find the period of the function sin(x).", "What period has the sine of x?", {}, "accepted"),
         ("The function f(x) doubles x. Find f(3).", "The function g(x) doubles x. Find g(3).", {}, "accepted"),
     ],
 )

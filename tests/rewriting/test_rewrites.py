@@ -70,6 +70,8 @@ def test_a_template_takes_braces_and_backslashes_as_text():
         ("<problem>Ann has 7 figs to give away, and a list of friends.</problem>", False, "no_question"),
         ("<problem>Ann has 7 figs and 5 figs. Give their number.</problem>", False, "accepted"),
         ("<problem>Add Ann's 7 and 5 figs and write the sum.</problem>", False, "accepted"),
+        ("<problem>Ann has 7 and 5 figs. We need to find their number.</problem>", False, "accepted"),
+        ("<problem>Ann has 7 and 5 figs. Find out their number.</problem>", False, "accepted"),
         ("<problem>She wants to find out how many she has.</problem>", False, "no_question"),
         ("", False, Draft("")),
     ],
@@ -111,6 +113,7 @@ def test_the_policy_goes_on_from_the_opening_tag(tiny_model, tmp_path):
     [
         ("Ann has 7.5 figs. She buys 5 .", " How many has she ? Round it."),
         ("Mrs. Hilt has 7 figs.", " If Mr. J. Lee takes 2, how many has Dr. Ann?"),
+        ("Ann gave 7 figs to Al.", " How many has he?"),
         ("Let $x = 3$.", "\nFind $x^2$."),
         ("安有7个。又买5个。", "共有多少？"),
     ],
@@ -128,6 +131,10 @@ def test_a_kept_question_is_hidden_and_put_back(story, question):
 @pytest.mark.parametrize("question", ["How many figs are 7 and 5?", "Find x. It is 7 + 5.", "Sort a list. Be quick."])
 def test_a_problem_with_no_story_before_its_question_is_rewritten_whole(question):
     assert prompts(keep_question=True).ask(request(question)) == prompts().ask(request(question))
+
+
+def test_a_template_gets_the_question_too():
+    assert QUESTION in prompts("Reword {question}", chat=False, keep_question=True).ask(request())
 
 
 def test_a_template_without_the_tag_takes_the_whole_reply():
@@ -174,6 +181,15 @@ def test_verdicts(text, expected):
         ("Halve three quarters.", r"\frac{3}{8}", "Halve 3/4 to get 3/8.", "leak"),
         ("Halve three quarters.", r"\frac{3}{8}", "Halve 3/4, not 13/8.", "accepted"),
         ("Root of 45?", r"3\sqrt{5}", r"Is $3 \sqrt 5$ the root of 45?", "leak"),
+        *(
+            ("8 carts have 3 wheels each. How many wheels?", gold, "8 carts have 24 wheels. How many wheels?", "leak")
+            for gold in (r"\boxed{\textbf{24}}", r"\boxed{24\,\mathrm{cm}}", "24 cm^2", "x=24", "24 wheels")
+        ),
+        ("A coin is tossed. What chance of heads?", r"\frac12", "A coin shows heads at 0.5. What chance?", "leak"),
+        ("A coin is tossed. What chance of heads?", "0.5", "A coin shows heads at 1/2. What chance?", "leak"),
+        ("Tom has 9 pens and loses 7. How many now?", "2", "Tom loses 7 of 9 pens, leaving 2. How many now?", "leak"),
+        ("A dozen eggs cost $1 each. What price?", "12", "12 eggs cost $1 each. What price?", "accepted"),
+        ("50 g of brine is 10% salt. How much salt?", "5", "Take this solution: 50 g, 10% salt. How much?", "accepted"),
         ("Which option?", "A", "Pick a letter.", "accepted"),
         ("If the answer is p/q, find p+q.", "9", "The answer is p/q. Find p+q.", "accepted"),
         ("What is 2 + 2?", None, "Add two to 2.", "accepted"),

@@ -119,6 +119,7 @@ def test_the_key_is_sent_and_written_nowhere(capsys, tiny_model, tmp_path, monke
         ({"rewriter": "teacher"}, "needs teacher_model and teacher_base_url"),
         ({"rewrite_judge": "teacher", "teacher_model": "big"}, "needs teacher_model and teacher_base_url"),
         ({"teacher_base_url": "localhost:8000"}, "must look like"),
+        ({"teacher_base_url": "http://localhost:80a/v1"}, "must look like"),
         ({"teacher_base_url": "http://me:secret@localhost/v1"}, "may hold no key"),
         ({"teacher_concurrency": 0}, "teacher_concurrency must be above 0"),
         ({"rewrite_judge": "oracle"}, "rewrite_judge"),
