@@ -113,7 +113,7 @@ def _count(gold: str, text: str) -> int:
     pieces = re.findall(r"\w+|\S", _plain_maths(gold))
     if not pieces:
         return 0
-    pattern = r"(?<![A-Za-z0-9])" + r"\s*".join(map(re.escape, pieces)) + r"(?![A-Za-z0-9])"
+    pattern = r"(?<![A-Za-z0-9^_])" + r"\s*".join(map(re.escape, pieces)) + r"(?![A-Za-z0-9])"
     # Case tells the option "A" from the article.
     return len(re.findall(pattern, _plain_maths(text), re.IGNORECASE if len(gold) > 1 else 0))
 

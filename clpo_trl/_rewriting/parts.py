@@ -133,7 +133,7 @@ def _without_options(text: str, gold: str | None) -> tuple[str, str, dict[str, s
     text = text.rstrip()
     for keys in (ascii_uppercase, ascii_lowercase, digits[1:]):
         for stem, options in _lists(text, keys):
-            follows_question = asks(stem) or not asks(text[len(stem) :])
+            follows_question = asks(stem) or not asks(text[len(stem) :].replace(r"\qquad", ""))
             is_named = right_option(options, gold) is not None
             if (is_named and (follows_question or keys.isalpha())) or (follows_question and keys.isupper()):
                 return stem, text[len(stem) :], options

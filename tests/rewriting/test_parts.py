@@ -58,6 +58,11 @@ def test_options_may_end_a_sentence():
     assert draft.text == f"One metal is liquid, and it is{options}"
 
 
+def test_spacing_between_options_is_no_blank_to_fill():
+    options = "\n" + r"$\textbf{(A)}\ 1\qquad \textbf{(B)}\ 2\qquad \textbf{(C)}\ 4$"
+    assert checked("What is half of 8?", f"Half of 8 is{options}", "4").text == f"What is half of 8?{options}"
+
+
 @pytest.mark.parametrize("hint", ["B is correct.", "The right one is B.", "Pick option B if in doubt."])
 def test_naming_the_right_option_is_a_leak(hint):
     assert verdict(f"{REWORDED} {hint}", STEM + OPTIONS[0][0], "B") == "leak"
