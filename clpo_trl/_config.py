@@ -73,6 +73,7 @@ class CLPOConfig(GRPOConfig):
     rewrite_keep_question: bool = _keyword(
         False, "Rewrite only the story, and keep the question that ends it. Suits a small model on word problems."
     )
+    rewrite_attempts: int = _keyword(1, "How often a rewrite is asked for, until one is accepted.")
     rewriter: str = _keyword("policy", "Who writes the rewrites: policy or teacher.")
     rewrite_judge: str | None = _keyword(
         None, "Who decides whether a rewrite is still the same problem: entailment, policy or teacher. Nobody if unset."
@@ -185,7 +186,7 @@ _NOT_NEGATIVE = (
 )
 _POSITIVE = (
     *("temperature", "rewrite_temperature", "rewrite_max_completion_length", "per_device_eval_batch_size"),
-    *("teacher_max_completion_length", "teacher_concurrency", "teacher_timeout"),
+    *("rewrite_attempts", "teacher_max_completion_length", "teacher_concurrency", "teacher_timeout"),
 )
 _POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens")
 

@@ -32,7 +32,8 @@ def main(argv: list[str]) -> None:
             batch = requests[start : start + _BATCH]
             for request, draft in zip(batch, trainer._rewriter.rewrite(batch, str(start)), strict=True):
                 line = {"question": request.question, "solution": request.solution, "rewrite": draft.text}
-                print(json.dumps(line | {"verdict": draft.rejection or ACCEPTED}), file=file, flush=True)
+                line |= {"verdict": draft.rejection or ACCEPTED, "tokens": draft.generated_tokens}
+                print(json.dumps(line), file=file, flush=True)
 
 
 if __name__ == "__main__":

@@ -79,6 +79,22 @@ class CheckedRewriter:
             self._judge = AskedJudge(authors[args.rewrite_judge])
 
     def rewrite(self, requests: Sequence[RewriteRequest], seed: str) -> list[Draft]:
+        """A rewrite's last attempt gives its text and verdict, and bears the tokens of all."""
+        drafts = self._attempt(requests, seed)
+        for attempt in range(1, self._args.rewrite_attempts):
+            if not (rejected := [i for i, draft in enumerate(drafts) if draft.rejection]):
+                break
+            for i, new in zip(
+                rejected, self._attempt([requests[i] for i in rejected], f"{seed}/{attempt}"), strict=True
+            ):
+                drafts[i] = replace(
+                    new,
+                    generated_tokens=drafts[i].generated_tokens + new.generated_tokens,
+                    judge_tokens=drafts[i].judge_tokens + new.judge_tokens,
+                )
+        return drafts
+
+    def _attempt(self, requests: Sequence[RewriteRequest], seed: str) -> list[Draft]:
         if self._function:
             drafts = map_shares(partial(self._own.rewrite, self._function), requests)
         else:

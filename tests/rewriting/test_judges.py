@@ -85,3 +85,22 @@ def test_the_policys_verdicts_count_towards_its_token_budget(capsys, tiny_model,
     (metrics,) = [record["metrics"] for record in read_records(tmp_path / FILE_NAME) if "rewrites" in record]
     assert metrics["tokens/judge"] > 0
     assert metrics["generated_tokens"] == metrics["tokens/solve"] + metrics["tokens/judge"]
+
+
+def test_only_a_rejected_rewrite_is_asked_for_again(tiny_model, tmp_path):
+    calls = []
+
+    def rewrite(questions):
+        calls.append(questions)
+        return [MIXED[question] if i == 0 else question for i, question in enumerate(questions)]
+
+    trainer = scripted_trainer(tiny_model, tmp_path, rewrite_attempts=2, trainer={"rewrite_func": rewrite})
+    verdicts = [rewrite["verdict"] for rewrite in rollout_of(trainer)["rewrites"]]
+    assert calls[1:] == [calls[0][1:]] and verdicts == ["accepted"] * 2 + ["unchanged"] * (len(verdicts) - 2)
+
+
+def test_every_attempt_counts_towards_the_token_budget(capsys, tiny_model, tmp_path):
+    options = {"rewrite_func": None, "rewrite_attempts": 3, "rewrite_max_completion_length": 1, "max_steps": 1}
+    assert clpo(capsys, "train", *small_run(tiny_model, tmp_path, **options))[0] == 0
+    (metrics,) = [record["metrics"] for record in read_records(tmp_path / FILE_NAME) if "rewrites" in record]
+    assert metrics["tokens/rewrite"] == 3 * metrics["rewrites/rejected"] > 0
