@@ -1,5 +1,6 @@
 """The checks that need no model. They reject a bad rewrite before completions are spent on it."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,7 @@ REASONS = (
     *("leak", "unrelated", "numbers_changed", "roles_changed", "meaning_changed", "not_judged"),
 )
 _LEAST_IN_COMMON = 0.18
+_TAG = re.compile(r"</?[a-z]{4,}>")
 
 
 def request_parts(request: RewriteRequest) -> Parts:
@@ -42,7 +44,7 @@ class Checks:
 
     def _rejection(self, request: RewriteRequest, parts: Parts, text: str) -> str | None:
         question = request.question
-        if any(token in text and token not in question for token in (*self.reserved, "<think>", "</think>")):
+        if any(token in text and token not in question for token in (*self.reserved, *_TAG.findall(text))):
             return "unparseable"
         old, new = parts.wording, parts_of(text, parts.gold).wording
         if _squashed(new) == _squashed(old):
@@ -68,4 +70,4 @@ def is_unrelated(question: str, rewrite: str) -> bool:
 
 
 def _squashed(text: str) -> str:
-    return problem_key(text.casefold().replace(",", "")).rstrip(".?。？")
+    return problem_key(re.sub("[,'’\"“”]", "", text.casefold())).rstrip(".?。？")

@@ -2,5 +2,6 @@
 extends: clpo.yaml
 rewrite_judge: entailment
 entailment_model: MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli  # stricter than the default
+entailment_threshold: 0.95
 rewrite_attempts: 2  # this model often just copies the problem
 output_dir: runs/demo-judged

@@ -150,6 +150,8 @@ def test_a_template_without_the_tag_takes_the_whole_reply():
         ("ann has 7 figs and  buys 5 more.\nHow many has she", "unchanged"),
         ("Ann has 7 figs, and buys 5 more. How many has she?", "unchanged"),
         ("Ann has 7 figs.<|im_end|> How many?", "unparseable"),
+        ("Ann has 7 figs and gets 5. <question>How many?", "unparseable"),
+        ("Ann has 7 “figs” and buys 5 more. How many has she?", "unchanged"),
         ("</think>Ann has 7 figs. How many?", "unparseable"),
         ("How many? " * 30, "too_long"),
         ("Ann has 7 and 5, so 12 figs. How many?", "leak"),
