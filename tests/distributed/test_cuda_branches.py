@@ -16,7 +16,7 @@ from tests.cli import clpo, small_run
 from tests.oracle import expected_groups, train_by_hand
 from tests.rig import ROOT, accelerate, requires_deepspeed, run
 from tests.scripted import MIXED, move_off_reference, relative_error, scripted_trainer, weights
-from tests.tiny import save_tiny_model
+from tests.tiny import save_tiny_judge, save_tiny_model
 
 RECIPES = {
     path.relative_to(ROOT / "recipes").with_suffix("").as_posix(): read_recipe(str(path))
@@ -55,6 +55,8 @@ def command_case(name, launcher, model, folder):
     }
     if launcher == "fsdp2" and recipe.get("optim") == "adafactor":  # which the command refuses
         options["optim"] = "adamw_torch"
+    if "entailment_model" in recipe:
+        options["entailment_model"] = folder / "entailment"
     words = [str(word) for key, value in options.items() for word in (f"--{key}", value)]
     return {"launcher": launcher, "processes": processes, "words": words}
 
@@ -65,6 +67,7 @@ def started(bf16_model, tmp_path_factory):
     folder, results = tmp_path_factory.mktemp("cuda"), {}
     rows = [json.dumps({"problem": f"What is {n} plus 1000?", "answer": n + 1000}) for n in range(70)]
     (folder / "data.jsonl").write_text("\n".join(rows))
+    save_tiny_judge(folder / "entailment")
     judge = save_tiny_model(folder / "judge")
     AutoModelForSequenceClassification.from_pretrained(judge, num_labels=1).save_pretrained(judge)
     python = {"launcher": "fsdp2", "processes": 8, "model": bf16_model, "reward_models": [judge]}
@@ -104,7 +107,8 @@ def test_what_each_recipe_asks_of_its_gpu(started, launcher, name):
     lora = recipe.get("use_peft", False)
     models = 1 if lora or recipe.get("beta") == 0 else 2
     dtype = "bfloat16" if launcher == "fsdp2" and not lora else recipe.get("dtype", "float32")
-    assert asked["loads"] == [[None if launcher else "auto", dtype]] * models
+    judges = [[None, "float16"]] * ("entailment_model" in recipe)
+    assert asked["loads"] == [[None if launcher else "auto", dtype]] * models + judges
     assert asked["sharded"] == [launcher in ("fsdp2", "zero3")] * models
     assert asked["trained"] == ["bfloat16" if launcher == "zero3" else "float32"]  # DeepSpeed has its own fp32 copy
     assert asked["padding"] in (128, None), "TRL's 'auto' must have been resolved"
