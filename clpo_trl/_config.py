@@ -14,6 +14,7 @@ from transformers.utils import is_torch_xla_available
 from trl import GRPOConfig
 
 from clpo_trl import _compat  # noqa: F401 (checks the version of TRL)
+from clpo_trl._compat.members import add_mapping
 from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
 from clpo_trl._statistics import ks_up_to
@@ -33,8 +34,6 @@ def _keyword(default: Any, help: str) -> Any:
 @dataclass
 class CLPOConfig(GRPOConfig):
     """Options of `CLPOTrainer`. Takes every argument of `trl.GRPOConfig`; `docs/options.md` describes the rest."""
-
-    _VALID_DICT_FIELDS = (*GRPOConfig._VALID_DICT_FIELDS, "teacher_generation_kwargs")
 
     hard_threshold: float = _option(0.3, "A problem is hard when its accuracy is at most this.")
     medium_threshold: float = _option(0.7, "A problem that is not hard is medium up to this accuracy, and then easy.")
@@ -189,6 +188,9 @@ _POSITIVE = (
     *("rewrite_attempts", "teacher_max_completion_length", "teacher_concurrency", "teacher_timeout"),
 )
 _POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens")
+
+
+add_mapping(CLPOConfig, "teacher_generation_kwargs")
 
 
 def _check(config: CLPOConfig) -> None:

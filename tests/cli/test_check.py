@@ -49,7 +49,8 @@ def test_what_it_prints_for_the_papers_run(check, tmp_path):
     assert code == 0
     assert "100 problems kept" in out and "2 held out for validation, 98 to train on" in out
     assert "Answer: <answer><|im_end|>\n<|im_start|>assistant\n\n---" in out, "thinking is on for solving"
-    assert "<|im_start|>assistant\n<think>\n\n</think>\n\n\n---" in out, "and off for rewriting"
+    assert "<|im_start|>assistant\n<think>\n\n</think>\n\nHere is" in out, "and off for rewriting"
+    assert "its question:\n\n<problem>\n---" in out
     assert "200 rollouts of 64 problems x 4 completions; 8 update(s) a rollout, 1,600 in all" in out
     assert "at most 64 completions, in at most 8 passes" in out
     assert f"{200 * (512 * 8192 + 64 * 512):,} in all" in out and "21 validations" in out
