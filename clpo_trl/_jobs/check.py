@@ -11,7 +11,7 @@ from clpo_trl._jobs.plan import Plan, hours_report
 from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight, teacher_faults
 from clpo_trl._methods.questions import question_of
 from clpo_trl._methods.records import Difficulty, RewriteRequest
-from clpo_trl._prompts import render, request_kwargs
+from clpo_trl._prompts import plain_text, render, request_kwargs
 from clpo_trl._rewriting.rewriter import rewrite_prompts
 
 
@@ -48,7 +48,7 @@ def _examples(options: Options, checked: Preflight) -> list[str]:
         level = Difficulty.MEDIUM if config.restructure == "medium" else Difficulty.HARD
         request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, question_of(row), level))
         if config.rewriter == "teacher" and not isinstance(request, str):
-            request = "\n\n".join(message["content"] for message in request)
+            request = plain_text(request)
         kwargs = request_kwargs(request, config.chat_template_kwargs)
         shown[f"Its rewrite request, were it {level}"] = render(tokenizer, request, kwargs)
     return [f"{title}:\n{'-' * 60}\n{text}\n{'-' * 60}" for title, text in shown.items()]

@@ -11,10 +11,12 @@ from clpo_trl._methods.rounds import Rounds
 
 def resampled(groups: Sequence[Group], budget: int, rounds: Rounds, at_once: int) -> list[list[Completion]]:
     """Further completions for each group's problem, drawn in turn, whose tokens come as near the budget as they can."""
+    if not groups:
+        return []
+    usual = fmean(c.sample.length for group in groups for c in group.completions)
     further: list[list[Completion]] = [[] for _ in groups]
     turns, left = cycle(range(len(groups))), budget
-    while groups and left > 0:
-        usual = fmean(c.sample.length for group in groups for c in group.completions)
+    while left > 0:
         drawn = list(islice(turns, min(at_once, math.ceil(left / max(usual, 1)))))
         for i, group in zip(drawn, rounds.solve([groups[i].problem for i in drawn], "resample", size=1), strict=True):
             (completion,) = group.completions

@@ -29,7 +29,7 @@ def story_and_question(wording: str) -> tuple[str, str]:
 
 def stops_asking(question: str, rewrite: str) -> bool:
     """A small model's commonest fault is to stop before the question, or to answer it."""
-    if not _ASKS.search(question) or _ASKS.search(rewrite):
+    if not asks(question) or asks(rewrite):
         return False
     # Any verb can give an order. It opens a clause, and unlike a story's subject it is new, or has an object.
     known = set(tokens(question))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from clpo_trl._grading import strip_thinking
 from clpo_trl._methods.records import Difficulty, Draft, Prompt, RewriteRequest
+from clpo_trl._prompts import plain_text
 from clpo_trl._rewriting.asking import stops_asking, story_and_question
 from clpo_trl._rewriting.checks import request_parts
 
@@ -49,8 +50,9 @@ class RewritePrompts:
     """Write the reply up to its opening tag. With no example, a small or a base model keeps the form no other way."""
 
     def ask(self, request: RewriteRequest) -> Prompt:
-        parts, (shown, kept) = request_parts(request), self._shown_and_kept(request)
-        if (template := self._template(request.difficulty)) is not None:
+        parts, template = request_parts(request), self._template(request.difficulty)
+        shown, kept = self._shown_and_kept(parts.wording, template)
+        if template is not None:
             # One pass and no str.format: questions are full of braces.
             values = {"question": shown, "answer": parts.gold or ""}
             text = re.sub(r"\{(question|answer)\}", lambda match: values[match[1]], template)
@@ -64,14 +66,14 @@ class RewritePrompts:
         values = {"secret": f"Secret answer: {parts.gold}\n" * secret, "shown": shown, "marks": marks}
         values |= {"manner": form.simpler if hard else form.varied, "limit": str(self.limit)}
         values |= {"aim": "Spell out what it only implies." if hard else "Change the order where you can."}
-        turns = [("user", form.request.format(**values)), ("assistant", form.opening.format(**values))]
-        del turns[1 + self.begin_reply :]
-        if self.chat:
-            return [{"role": role, "content": content} for role, content in turns]
-        return "\n\n".join(content for _, content in turns)
+        turns = [{"role": "user", "content": form.request.format(**values)}]
+        if self.begin_reply:
+            turns.append({"role": "assistant", "content": form.opening.format(**values)})
+        return turns if self.chat else plain_text(turns)
 
     def read(self, request: RewriteRequest, reply: str, *, truncated: bool) -> Draft:
-        template, (shown, kept) = self._template(request.difficulty), self._shown_and_kept(request)
+        template = self._template(request.difficulty)
+        shown, kept = self._shown_and_kept(request_parts(request).wording, template)
         tag = "text" if kept else "problem"
         start, end = f"<{tag}>", f"</{tag}>"
         delimited = template is None or start in template
@@ -93,10 +95,8 @@ class RewritePrompts:
             return Draft(text + stop + kept, "parts_changed" if re.search("[?？]", text) else None)
         return Draft(text, "no_question" if delimited and stops_asking(shown, text) else None)
 
-    def _shown_and_kept(self, request: RewriteRequest) -> tuple[str, str]:
-        wording = request_parts(request).wording
-        keeps = self.keep_question and self._template(request.difficulty) is None
-        return story_and_question(wording) if keeps else (wording, "")
+    def _shown_and_kept(self, wording: str, template: str | None) -> tuple[str, str]:
+        return story_and_question(wording) if self.keep_question and template is None else (wording, "")
 
     def _template(self, difficulty: Difficulty) -> str | None:
         return self.simplify_template if difficulty is Difficulty.HARD else self.diversify_template
