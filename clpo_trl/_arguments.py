@@ -1,7 +1,7 @@
 """Check the trainer's arguments before any model loads."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any
 
@@ -42,7 +42,9 @@ def check_rewriting(args: CLPOConfig, rewrite_func: Any) -> None:
         raise InputError(f"rewrite_func must be a function, not {rewrite_func!r}.")
     if rewrite_func is not None and args.rewriter == "teacher":
         raise InputError("rewrite_func and rewriter=teacher each name a rewriter. Remove one.")
-    if args.rewrite_judge == "entailment" and args.restructure != "none":
+    if rewrite_func is not None and args.train_rewriter:
+        raise InputError("train_rewriter needs rewrites by the policy, and rewrite_func writes them. Remove one.")
+    if args.rewrite_judge == "entailment" and args._rewrites:
         entailment_label(args.entailment_model)
 
 
@@ -71,7 +73,9 @@ def check_dataset(dataset: Any, args: CLPOConfig, reward_funcs: Sequence[Any]) -
             "(generation_batch_size / num_generations). Add problems, or lower generation_batch_size."
         )
     _check_columns("train_dataset", rows[0], reward_funcs)
-    if "solution" not in rows[0] and args.restructure != "none":
+    if args._reads_traces:
+        _check_traces(dataset["trace"] if isinstance(dataset, Dataset) and "trace" in rows[0] else [], rows)
+    if "solution" not in rows[0] and args._rewrites:
         warnings.warn(
             "train_dataset has no `solution` column, so the rewriter is not shown the answer, and a rewrite that "
             "gives it away may pass the checks.",
@@ -79,6 +83,16 @@ def check_dataset(dataset: Any, args: CLPOConfig, reward_funcs: Sequence[Any]) -
         )
     if _uses_math_reward(reward_funcs):
         self_check()
+
+
+def _check_traces(column: Iterable[Any], first_rows: list[dict[str, Any]]) -> None:
+    """A stream has no whole `column`."""
+    kinds = {type(trace) for trace in (*column, *(row.get("trace") for row in first_rows)) if trace}
+    if kinds != {str}:
+        raise InputError(
+            "method=luffy needs a `trace` column in train_dataset, with an expert's solution as text. Add it, or set "
+            "trace_source=teacher."
+        )
 
 
 def check_validation(dataset: Any, args: CLPOConfig, reward_funcs: Sequence[Any]) -> None:

@@ -17,6 +17,7 @@ from clpo_trl import _compat  # noqa: F401 (checks the version of TRL)
 from clpo_trl._compat.members import add_mapping
 from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
+from clpo_trl._methods.table import METHODS, REFINING
 from clpo_trl._statistics import ks_up_to
 
 ENTAILMENT_MODEL = "facebook/bart-large-mnli"
@@ -35,6 +36,7 @@ def _keyword(default: Any, help: str) -> Any:
 class CLPOConfig(GRPOConfig):
     """Options of `CLPOTrainer`. Takes every argument of `trl.GRPOConfig`; `docs/options.md` describes the rest."""
 
+    method: str = _keyword("clpo", f"What is trained on: {', '.join(METHODS)}. GRPO and DAPO are settings of clpo.")
     hard_threshold: float = _option(0.3, "A problem is hard when its accuracy is at most this.")
     medium_threshold: float = _option(0.7, "A problem that is not hard is medium up to this accuracy, and then easy.")
     hard_kl_scale: float = _option(0.3, "Factor on beta for hard problems and their rewrites.")
@@ -46,6 +48,9 @@ class CLPOConfig(GRPOConfig):
     carry_back: bool = _option(
         False, "Train an unsolved problem on a right completion of its rewrite. Not the paper's."
     )
+    right_only: bool = _keyword(False, "Train by cross-entropy on the right completions, and on no wrong one.")
+    resample: bool = _keyword(False, "The control for rewriting: sample each chosen problem again, unchanged.")
+    train_rewriter: bool = _keyword(False, "Also train on the text of each rewrite, for the accuracy that it gains.")
     max_refills: int = _option(
         0, "DAPO's dynamic sampling: how often a rollout may draw further problems to fill its batch with mixed groups."
     )
@@ -80,6 +85,11 @@ class CLPOConfig(GRPOConfig):
     entailment_model: str = _keyword(ENTAILMENT_MODEL, "The entailment judge: a Hub id or a folder.")
     entailment_threshold: float = _keyword(0.6, "The least probability with which each text must entail the other.")
     log_rewrite_completions: bool = _keyword(False, "Store the completions of each accepted rewrite in the run log.")
+
+    critic: str = _keyword("policy", "Who criticises a wrong sample: policy, teacher, or fixed for a set sentence.")
+    critique_show_answer: bool = _keyword(True, "Tell the critic the gold answer, or state it in the fixed sentence.")
+    critique_max_completion_length: int = _keyword(1024, "Most tokens of a critique, and of the attempt that it reads.")
+    trace_source: str = _keyword("column", "Where LUFFY's traces come from: the `trace` column, or the teacher.")
 
     teacher_model: str | None = _keyword(None, "The name of a model behind an OpenAI-style endpoint.")
     teacher_base_url: str | None = _keyword(
@@ -138,9 +148,27 @@ class CLPOConfig(GRPOConfig):
 
     @property
     def _teacher_roles(self) -> list[str]:
-        """The options that give the teacher work in this run."""
-        names = ("rewriter", "rewrite_judge") if self.restructure != "none" else ()
-        return [name for name in names if getattr(self, name) == "teacher"]
+        """The settings that give the teacher work in this run."""
+        in_use = dict.fromkeys(("rewriter", "rewrite_judge"), self._rewrites)
+        in_use |= {"critic": self.method in REFINING, "trace_source": self.method == "luffy"}
+        roles = [f"{name}=teacher" for name, used in in_use.items() if used and getattr(self, name) == "teacher"]
+        return ["method=critique_ft"] if self.method == "critique_ft" else roles
+
+    @property
+    def _rewrites(self) -> bool:
+        return self.method == "clpo" and self.restructure != "none" and not self.resample
+
+    @property
+    def _criticises(self) -> bool:
+        return self.method in (*REFINING, "critique_ft")
+
+    @property
+    def _has_guests(self) -> bool:
+        return self._criticises or self.method == "luffy"
+
+    @property
+    def _reads_traces(self) -> bool:
+        return self.method == "luffy" and self.trace_source == "column"
 
     @property
     def _updates_per_rollout(self) -> int:
@@ -168,6 +196,9 @@ def _cpu_has_bf16() -> bool:
 
 _CHOICES = {
     "restructure": ("both", "hard", "medium", "none"),
+    "method": tuple(METHODS),
+    "critic": ("policy", "teacher", "fixed"),
+    "trace_source": ("column", "teacher"),
     "rewriter": ("policy", "teacher"),
     "rewrite_judge": (None, "entailment", "policy", "teacher"),
     "save_dtype": (None, "bfloat16", "float16", "float32"),
@@ -186,6 +217,7 @@ _NOT_NEGATIVE = (
 _POSITIVE = (
     *("temperature", "rewrite_temperature", "rewrite_max_completion_length", "per_device_eval_batch_size"),
     *("rewrite_attempts", "teacher_max_completion_length", "teacher_concurrency", "teacher_timeout"),
+    "critique_max_completion_length",
 )
 _POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens")
 
@@ -195,7 +227,7 @@ add_mapping(CLPOConfig, "teacher_generation_kwargs")
 
 def _check(config: CLPOConfig) -> None:
     """Refuse, by name and with the fix, the settings under which CLPO would be silently wrong."""
-    for faults in (_bad_values, _bad_templates, _bad_teacher, _bad_arithmetic, _unsupported):
+    for faults in (_bad_values, _bad_method, _bad_templates, _bad_teacher, _bad_arithmetic, _unsupported):
         for message in faults(config):
             raise InputError(message)
     if config.beta == 0 and config.hard_kl_scale != config.non_hard_kl_scale:
@@ -240,6 +272,28 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
         yield f"metric_for_best_model is {metric}, but validation gives {', '.join(offered)}. See num_generations_eval."
 
 
+def _bad_method(config: CLPOConfig) -> Iterator[str]:
+    for name in ("carry_back", "right_only", "resample", "train_rewriter"):
+        if getattr(config, name) and config.method != "clpo":
+            yield f"{name} changes method=clpo, and would do nothing under method={config.method}. Remove one."
+    if config.resample and config.restructure == "none":
+        yield "resample samples again the problems that restructure chooses, and restructure is none."
+    if config.carry_back and not (config._rewrites and config.restructure != "medium" and config.restructure_unsolved):
+        yield (
+            "carry_back needs rewrites of unsolved problems: restructure both or hard, restructure_unsolved, and no "
+            "resample."
+        )
+    if config.train_rewriter and not (config._rewrites and config.rewriter == "policy"):
+        yield "train_rewriter needs rewrites by the policy: rewriter=policy, no resample, and restructure not none."
+    filtered = config.top_p < 1 or (config.top_k or 0) > 0 or config.min_p
+    inviter = "carry_back" if config.carry_back else f"method={config.method}" if config._has_guests else None
+    if inviter and filtered and config.use_vllm and config.vllm_importance_sampling_correction:
+        yield (
+            f"{inviter} does not work with top_p, top_k or min_p under vLLM's correction, which scores each token "
+            "among the candidates that it was sampled from. A guest has none. Sample from the whole vocabulary."
+        )
+
+
 def _bad_templates(config: CLPOConfig) -> Iterator[str]:
     for name in ("simplify_template", "diversify_template"):
         template = getattr(config, name)
@@ -247,11 +301,13 @@ def _bad_templates(config: CLPOConfig) -> Iterator[str]:
             yield f"{name} must contain {{question}}, where the problem goes."
         if template is not None and "{answer}" in template and not config.rewrite_show_answer:
             yield f"{name} contains {{answer}}, but rewrite_show_answer is false. Remove one of the two."
+        if template is not None and "{answer}" in template and config.train_rewriter:
+            yield f"{name} contains {{answer}}, and under train_rewriter the policy would learn to leak it. Remove it."
 
 
 def _bad_teacher(config: CLPOConfig) -> Iterator[str]:
     if config._teacher_roles and not (config.teacher_model and config.teacher_base_url):
-        yield f"{config._teacher_roles[0]}=teacher needs teacher_model and teacher_base_url. Set both."
+        yield f"{config._teacher_roles[0]} needs a teacher, named by teacher_model and teacher_base_url. Set both."
     address = urlsplit(config.teacher_base_url or "http://unset")
     if "@" in address.netloc or address.query:
         yield "teacher_base_url is written to the run's log, so it may hold no key or query. Set OPENAI_API_KEY."
@@ -290,14 +346,6 @@ def _bad_arithmetic(config: CLPOConfig) -> Iterator[str]:
 
 
 def _unsupported(config: CLPOConfig) -> Iterator[str]:
-    if config.carry_back and not (config.restructure in ("both", "hard") and config.restructure_unsolved):
-        yield "carry_back needs rewrites of unsolved problems: restructure both or hard, and restructure_unsolved."
-    filtered = config.top_p < 1 or (config.top_k or 0) > 0 or config.min_p
-    if config.carry_back and config.use_vllm and config.vllm_importance_sampling_correction and filtered:
-        yield (
-            "carry_back does not work with top_p, top_k or min_p under vLLM's correction, which would score a carried "
-            "token among the candidates of another prompt. Sample from the whole vocabulary."
-        )
     if config.use_transformers_continuous_batching and (config.bf16 or config.fp16):
         yield (
             "use_transformers_continuous_batching with bf16 or fp16 casts the training weights to 16 bits for good, "

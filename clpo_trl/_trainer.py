@@ -16,12 +16,15 @@ from clpo_trl._compat.hooks import TAGS, Hooks, check_upstream
 from clpo_trl._compat.members import log_metrics
 from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
+from clpo_trl._guests.critic import Critic
+from clpo_trl._guests.traces import Tracer
 from clpo_trl._methods.advantages import scaled_together
-from clpo_trl._methods.clpo import run_rollout
-from clpo_trl._methods.metrics import curriculum_metrics
+from clpo_trl._methods.metrics import curriculum_metrics, guest_metrics
 from clpo_trl._methods.records import Problem
 from clpo_trl._methods.refill import further_problems, with_refills
-from clpo_trl._methods.rounds import Rounds
+from clpo_trl._methods.rewriter_rows import rewriter_rows
+from clpo_trl._methods.rounds import Rounds, Sources
+from clpo_trl._methods.table import METHODS
 from clpo_trl._ranks import slowly_on_main
 from clpo_trl._rewriting.rewriter import CheckedRewriter, RewriteFunc
 from clpo_trl._runs.checkpoints import Checkpointer
@@ -34,6 +37,7 @@ from clpo_trl._sampling.scorer import RewardScorer
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._training.loading import leave_placement_to_backend
 from clpo_trl._training.passes import Pass
+from clpo_trl._training.rewriter_head import add_rewriter_head
 from clpo_trl._training.updates import Course, Updater
 from clpo_trl._training.validation import Validation
 
@@ -108,6 +112,10 @@ class CLPOTrainer(Hooks):
         self._sampler = PolicySampler(self)
         self._scorer = RewardScorer(self, verifier)
         self._rewriter = CheckedRewriter(self, self._sampler, self._teacher, rewrite_func, checks)
+        critic, tracer = Critic(args, self._sampler, self._teacher), Tracer(args, self._sampler, self._teacher)
+        self._sources = Sources(self._sampler, self._scorer, self._rewriter, critic, tracer)
+        if args.train_rewriter:
+            add_rewriter_head(self.model, args)
         self._course = Course()
         self._recorder = Recorder(self)
         self._updater: Updater = Updater(self, self._recorder.updated)
@@ -146,19 +154,23 @@ class CLPOTrainer(Hooks):
 
     def _roll_out(self, problems: Sequence[Problem]) -> None:
         done = self.state.global_step // self.args._steps_per_rollout
-        rounds = Rounds(self._sampler, self._scorer, self._rewriter, self.num_generations)
-        method = partial(run_rollout, rounds=rounds, settings=self.args)
+        rounds = Rounds(self._sources, self.num_generations)
+        method = partial(METHODS[self.args.method], rounds=rounds, settings=self.args)
         further = further_problems(self.train_dataset, problems, seed=f"refill/{self.args.seed}/{done}")
         with self._sampler.awake():
             rollout = with_refills(method, problems, lambda n: list(islice(further, n)), self.args.max_refills)
 
         start = time.perf_counter()
-        updates = self._updater.schedule(scaled_together(rollout.batch, self.args))
+        rewrites = rewriter_rows(rollout.rewrites) if self.args.train_rewriter else []
+        updates = self._updater.schedule(scaled_together(rollout.batch, self.args), rewrites)
         seconds = rounds.seconds | {"train": time.perf_counter() - start}
 
         metrics = curriculum_metrics(rollout, self._rewriter.reasons)
+        metrics |= guest_metrics(rollout.guests) if self.args._has_guests else {}
+        metrics |= {"rewrites/credited": len(rewrites)} if self.args.train_rewriter else {}
         metrics |= self._teacher.take_metrics() if self.args._teacher_roles else {}
-        self._course.generated += int(sum(count for name, count in metrics.items() if name.startswith("tokens/")))
+        metrics |= {f"tokens/{name}": count for name, count in rounds.tokens.items()}
+        self._course.generated += rounds.tokens.total()
         metrics |= {f"seconds/{name}": value for name, value in seconds.items()}
         metrics |= {"generated_tokens": self._course.generated, "batch/tokens": sum(u.tokens for u in updates)}
         if slots := sum(update.slots for update in updates):

@@ -138,6 +138,7 @@ class Cleaner:
         )
         skipped = _RESERVED | {"prompt", "problem", "solution"}
         others = {name: cell for name, cell in row.values.items() if name not in skipped} if self._other_columns else {}
+        others |= {"trace": row.values["trace"]} if self._options.trace_column else {}
         return _Parsed(bare, gold, mended, row.location, others)
 
     def _lenient(self, read: Callable[[], Any], otherwise: Any) -> Any:

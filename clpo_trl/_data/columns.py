@@ -149,6 +149,15 @@ def _find(
     )
 
 
+def cell_of(row: SourceRow, name: str) -> Any:
+    """The value under a column's name or a dotted path. None if the row has none there."""
+    path = _find(tuple(row.values), name, (), "", "")
+    try:
+        return None if isinstance(path, str) else _follow(row, path)
+    except _Missing:
+        return None
+
+
 class _Missing(InputError, LookupError):
     pass
 

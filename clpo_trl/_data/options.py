@@ -25,6 +25,9 @@ class DataOptions:
     solution_column: str | None = _option(
         None, "The column with the gold answer, if it is not recognised: reward_model.ground_truth, say."
     )
+    trace_column: str | None = _option(
+        None, "The column with an expert's solution for LUFFY, as a text or a chat. By default it is `trace`."
+    )
     instruction: str = _option(DEFAULT_INSTRUCTION, "Put after each problem, following a blank line. '' for none.")
     system_prompt: str | None = _option(None, "A system message for every prompt.")
     max_prompt_length: int = _option(

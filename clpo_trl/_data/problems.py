@@ -15,7 +15,9 @@ from clpo_trl._data.options import DataOptions
 from clpo_trl._data.rows import SourceRow
 from clpo_trl._data.sources import read_rows
 from clpo_trl._data.splits import ALL, RowsOfSplit
+from clpo_trl._data.traces import with_trace
 from clpo_trl._errors import InputError
+from clpo_trl._text import excerpt
 
 logger = logging.getLogger(__name__)
 
@@ -59,6 +61,7 @@ class ProblemSet:
     """Where the first row is."""
     without_gold: list[str] = field(default_factory=list)
     """The first few such rows, each with its place and its fault."""
+    with_traces: bool = False
 
     def summary(self, title: str = "Data") -> str:
         counts, rebuilt = self.counts, not self.as_is
@@ -73,6 +76,8 @@ class ProblemSet:
             (counts.repaired, "had broken LaTeX repaired", rebuilt),
             (counts.kept, "problems kept" + ("" if rebuilt else " as they are (dataset_as_is)"), True),
         ]
+        if traced := sum(bool(row.get("trace")) for row in self.rows) * self.with_traces:
+            lines.append((traced, "of them have a trace", True))
         width = len(f"{counts.read:,}")
         shown = (f"  {count:>{width},} {label}" for count, label, always in lines if count or always)
         return "\n".join([f"{title}: {self.source}", *shown])
@@ -93,7 +98,13 @@ def load_problems(
     chosen = islice(of_split, most_rows)
     first = next(chosen, first)
     reader = Keeper(needs.check_gold) if as_is else Cleaner(options, needs.check_gold, needs.other_columns)
-    rows = reader.clean(chain([first], chosen), source)
+    read = chain([first], chosen)
+    rows = reader.clean((with_trace(row, column) for row in read) if (column := options.trace_column) else read, source)
+    if column and rows and not any(row["trace"] for row in rows):
+        raise InputError(
+            f"{source}: no row has a trace under '{column}'. Set --trace_column to one of the columns here "
+            f"({', '.join(map(excerpt, list(first.values)[:40]))}), or pass --trace_source teacher."
+        )
     if needs.in_dollars and not (as_is and "solution" in first.values):
         for row in rows:
             if isinstance(gold := row.get("solution"), str) and "$" not in gold.replace("\\$", ""):
@@ -113,7 +124,7 @@ def load_problems(
         )
     accounted = sum(count for name, count in counts.items() if name not in ("read", "repaired"))
     total = Counts(**counts, kept=len(rows), repeats=counts["read"] - accounted - len(rows))
-    return ProblemSet(rows, total, source, as_is, first.location, reader.without_gold.shown)
+    return ProblemSet(rows, total, source, as_is, first.location, reader.without_gold.shown, bool(column))
 
 
 def source_name(options: DataOptions) -> str:

@@ -23,6 +23,8 @@ def run_check(argv: list[str]) -> str:
     config, problems = options.config, checked.problems
     completion_length = config.max_completion_length or checked.engine_length - problems.longest_prompt
     plan, row_length = Plan(config, problems), problems.longest_prompt + completion_length
+    if config.method == "critique_ft":  # a row is an attempt and its critique
+        row_length = problems.longest_prompt + 2 * config.critique_max_completion_length
     sections = [
         problems.summary,
         *_examples(options, checked),
@@ -44,7 +46,7 @@ def _examples(options: Options, checked: Preflight) -> list[str]:
     config, tokenizer, row = options.config, checked.model.tokenizer, checked.problems.train[0]
     gold = f", whose gold is {shorten(str(row['solution']), 200)}" if row.get("solution") is not None else ""
     shown = {f"A prompt{gold}": render(tokenizer, row["prompt"], config.chat_template_kwargs)}
-    if config.restructure != "none" and not options.run.rewrite_func:
+    if config._rewrites and not options.run.rewrite_func:
         level = Difficulty.MEDIUM if config.restructure == "medium" else Difficulty.HARD
         request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, question_of(row), level))
         if config.rewriter == "teacher" and not isinstance(request, str):

@@ -164,6 +164,7 @@ def command_settings(options: Options, problems: Problems) -> dict[str, Any]:
     derived = {
         "steps_per_rollout": config._steps_per_rollout,
         "problems": f"{len(problems.train)} ({_digest(problems)})",
+        "traces": _traces_digest(problems) if config._reads_traces else None,
         "dataset_as_is": problems.as_is,
         "processes": config.world_size,
         "back_end": next(iter(sharding), "unsharded"),
@@ -184,6 +185,10 @@ def _digest(problems: Problems) -> str:
             json.dumps([(row["problem"], row.get("solution")) for row in problems.train], default=str).encode()
         )
     return digest.hexdigest()[:12]
+
+
+def _traces_digest(problems: Problems) -> str:
+    return hashlib.sha256(json.dumps([row["trace"] for row in problems.train]).encode()).hexdigest()[:12]
 
 
 def as_the_run_began(options: Options) -> Options:

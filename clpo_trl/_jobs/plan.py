@@ -11,6 +11,7 @@ from clpo_trl._jobs.memory import cache_tokens, kv_bytes
 from clpo_trl._jobs.options import Options
 from clpo_trl._jobs.preflight import ModelFacts
 from clpo_trl._jobs.problems import Problems
+from clpo_trl._jobs.workload import Round, workload
 
 BANDWIDTH = 2.7e12
 """Bytes a second from the GPU's memory, which is what limits decoding."""
@@ -20,10 +21,8 @@ DISK = 1e9
 STEP, TENSOR_PARALLEL_STEP, TRANSFORMERS_LAYER = 1e-3, 0.7e-3, 0.8e-3
 """Seconds that a decoding step takes beyond its reading."""
 START = 180
-PROMPT, REWRITE = 150, 300
+PROMPT, REPLY = 150, 300
 THINKING_MEDIAN, PLAIN_MEDIAN, SIGMA = 8192, 800, 0.8
-MIXED = 1 / 3
-REWRITTEN = {"both": 0.6, "hard": 0.45, "medium": 0.15, "none": 0.0}
 
 
 @dataclass(frozen=True)
@@ -68,12 +67,12 @@ class Plan:
     def details(self, completion_length: int) -> str:
         config = self.config
         problems, size = config._problems_per_rollout, config.num_generations
-        rewriting = config.restructure != "none"
-        groups = problems * (2 if rewriting else 1)
+        work = workload(config)
+        groups = problems * (2 if work.chosen else 1)
         kept = groups + (problems - 1 if config.max_refills else 0)  # a refill may add to a batch that is nearly full
         rows = math.ceil(kept / config._updates_per_rollout) * size
         passes = math.ceil(rows / (config.world_size * config.per_device_train_batch_size))
-        per_draw = groups * size * completion_length + rewriting * problems * config.rewrite_max_completion_length
+        per_draw = problems * sum(r.most * r.samples * (r.limit or completion_length) for r in work.rounds.values())
         per_rollout = per_draw * (1 + config.max_refills)
         total = per_rollout * self.rollouts
         if config.max_generated_tokens:
@@ -153,22 +152,21 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
     lengths = _Lengths(THINKING_MEDIAN if _thinks(options, model) else PLAIN_MEDIAN, completion_length)
     engines, gpus, generation = _engines(options, model)
 
-    problems, share = config._problems_per_rollout, REWRITTEN[config.restructure]
-    rewrites, kept_share = problems * share, MIXED if config.filter_groups else 1
-    draws = min(1 + config.max_refills, math.ceil(1 / (kept_share * (1 + share))))
-    reply = _Lengths(REWRITE, config.rewrite_max_completion_length)
-    written = 0 if options.run.rewrite_func or config.rewriter == "teacher" else rewrites
-    completions = draws * (problems + rewrites) * size
+    problems, work = config._problems_per_rollout, workload(config, bool(options.run.rewrite_func))
+    draws = min(1 + config.max_refills, math.ceil(1 / (work.kept * (1 + work.chosen))))
+
+    def of(its: Round) -> _Lengths:
+        return _Lengths(REPLY, its.limit) if its.limit else lengths
+
+    trained = draws * problems * work.rows * work.kept
     phases = {
-        "solve": draws * engines.seconds(problems, size, lengths),
-        "rewrite": draws * engines.seconds(written, 1, reply),
-        "solve rewrites": draws * engines.seconds(rewrites, size, lengths),
-        "passes": completions * kept_share * _flops_per_row(options, model, lengths) / (FLOPS * config.world_size),
+        **{name: draws * engines.seconds(problems * r.usual, r.samples, of(r)) for name, r in work.rounds.items()},
+        "passes": trained * _flops_per_row(options, model, lengths) / (FLOPS * config.world_size),
         "the rest": model.parameters / 1e9,  # mostly the weights' way to vLLM
     }
     rollout, rollouts = sum(phases.values()), plan.rollouts
     if config.max_generated_tokens:
-        tokens = completions * fmean(lengths.spread(64)) + draws * written * fmean(reply.spread(64))
+        tokens = draws * problems * sum(r.usual * r.samples * fmean(of(r).spread(64)) for r in work.rounds.values())
         rollouts = min(rollouts, math.ceil(config.max_generated_tokens / tokens))
 
     samples = config.num_generations_eval or size
@@ -187,8 +185,8 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
         *([f"  {checkpoints} checkpoints of {checkpoint:,.0f} s, at {DISK / 1e9:.0f} GB/s"] if checkpoints else []),
         f"  Assumes a median completion of {lengths.median:,} tokens, so that {lengths.cut_off:.0%} reach the limit, "
         f"and {generation}.",
-        f"  Assumes {draws} draw(s) a rollout, {share:.0%} of problems rewritten, and {kept_share:.0%} of groups "
-        "trained on.",
+        f"  Assumes {draws} draw(s) a rollout, {work.chosen:.0%} of problems rewritten, and {work.kept:.0%} of groups "
+        f"trained on.{' The wait for the teacher is not counted.' * bool(config._teacher_roles)}",
         f"  Assumes decoding at {BANDWIDTH / 1e12} TB/s and passes at {FLOPS / 1e12:.0f} TFLOP/s. The estimate has not "
         "been compared with a GPU.",
     ]

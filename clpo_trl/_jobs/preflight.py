@@ -20,6 +20,7 @@ from clpo_trl._arguments import check_rewriting, verifier_index
 from clpo_trl._compat.hooks import check_upstream
 from clpo_trl._compat.members import outside_zero3
 from clpo_trl._errors import InputError
+from clpo_trl._guests.critic import room_for_critiques
 from clpo_trl._jobs.functions import accuracy_function, trainer_functions
 from clpo_trl._jobs.options import Options
 from clpo_trl._jobs.problems import Problems, prepare_problems
@@ -214,9 +215,11 @@ def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> i
             f"but {owner} {limit:,} tokens. Lower max_completion_length or max_prompt_length."
         )
     beyond_prompt = [completion]
-    if config.restructure != "none" and config.rewriter == "policy" and not options.run.rewrite_func:
+    if config._rewrites and config.rewriter == "policy" and not options.run.rewrite_func:
         beyond_prompt.append(room_for_rewriting(config, model.tokenizer, limit))
-    if config.restructure != "none" and config.rewrite_judge == "policy":
+    if config._criticises:
+        beyond_prompt.append(room_for_critiques(config, model.tokenizer, limit))
+    if config._rewrites and config.rewrite_judge == "policy":
         blank = judge_request(("", ""), model.tokenizer.chat_template is not None)
         (request,) = count_tokens(model.tokenizer, [blank], request_kwargs(blank, config.chat_template_kwargs))
         beyond_prompt.append(request + config.rewrite_max_completion_length + REPLY_LENGTH)

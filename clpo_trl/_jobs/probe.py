@@ -30,7 +30,7 @@ WITHOUT_TRAINING = {
     **{"push_to_hub": False, "report_to": "none", "log_completions": False, "deepspeed": None, "fsdp": None},
     **{"save_strategy": "no", "eval_strategy": "no", "eval_on_start": False, "load_best_model_at_end": False},
     # The question is what rewriting would do, also for a recipe that has it switched off.
-    **{"restructure": "both", "restructure_unsolved": True},
+    **{"method": "clpo", "restructure": "both", "restructure_unsolved": True, "resample": False},
 }
 
 
@@ -77,7 +77,7 @@ def _prepare(options: Options) -> Preflight:
 def _measure(trainer: CLPOTrainer, problems: list[Problem]) -> dict[str, Any]:
     """In batches of a rollout's size, for which the recipe has room."""
     args, size = trainer.args, trainer.args._problems_per_rollout
-    rounds = Rounds(trainer._sampler, trainer._scorer, trainer._rewriter, args.num_generations)
+    rounds = Rounds(trainer._sources, args.num_generations)
     trainer.model.eval()
     hidden = True if args.disable_tqdm or not trainer.is_world_process_zero() else None
     with trainer._sampler.awake():

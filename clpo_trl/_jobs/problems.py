@@ -99,7 +99,8 @@ def _tokenizer(model: str | os.PathLike[str]) -> Any:
 
 
 def prepare_problems(options: Options, tokenizer: Any, report_overlap: bool) -> Problems:
-    run, data, config = options.run, options.data, options.config
+    run, config = options.run, options.config
+    data = replace(options.data, trace_column=(options.data.trace_column or "trace") if config._reads_traces else None)
     loader = _Loader(data, run, tokenizer, config.chat_template_kwargs)
     loaded = loader.load(most_rows=_rows_of_a_stream(options) if data.streamed else None)
     train, validation, lines = _select(loaded, run, report_overlap)
@@ -140,7 +141,7 @@ class _Loader:
         split = self._data.dataset_test_split
         fix = "Set validation_size to hold some problems out, or name a split with --dataset_test_split."
         try:
-            test = self.load(dataset_train_split=split, dataset_as_is=train.as_is)
+            test = self.load(dataset_train_split=split, dataset_as_is=train.as_is, trace_column=None)
         except InputError as error:
             cause = str(error).replace("--dataset_train_split", "--dataset_test_split")
             raise InputError(f"Validation needs the split '{split}': {cause}\n{fix}") from None

@@ -86,6 +86,8 @@ def _rollout_line(metrics: dict[str, float], seconds_left: float) -> str:
     ]
     if asked := metrics["rewrites/asked"]:
         parts.append(f"rewrites {metrics['rewrites/accepted']}/{asked} accepted")
+    if guests := metrics.get("guests/asked"):
+        parts.append(f"guests {metrics['guests/trained']}/{guests} trained on")
     if metrics["refills"]:
         parts.append(f"refilled to {metrics['problems']} problems")
     trained = f"trained {metrics['batch/originals']} original + {metrics['batch/rewrites']} rewritten"
@@ -117,6 +119,9 @@ def closing_summary(log: Path) -> str:
     ]
     if accuracy < 0.05:
         lines.append("The model solves almost nothing here, so it has little to learn from. Use easier problems.")
+    if guests := totals.pop("guests/asked", 0):
+        fates = [f"{n} {name.rpartition('/')[2]}" for name, n in totals.most_common() if n and "guests/" in name]
+        lines.append(f"Of {guests} guests: {', '.join(fates)}.")
     if verdicts:
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.most_common())
         lines.append(f"Of {verdicts.total()} rewrites: {counts}. Some of the last:")

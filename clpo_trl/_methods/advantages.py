@@ -26,7 +26,7 @@ def rows_of(
 def scaled_together(batch: Sequence[BatchGroup], settings: CLPOConfig) -> Sequence[BatchGroup]:
     """The second step. The batch must be complete: rewrites and refills in, and dropped groups out."""
     deviation = batch_deviation([entry.group for entry in batch], settings)
-    if deviation is None:
+    if deviation is None or any(entry.is_imitated for entry in batch):
         return batch
 
     def scaled(row: Row) -> Row:

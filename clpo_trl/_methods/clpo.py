@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from clpo_trl._methods.advantages import rows_of
+from clpo_trl._methods.batches import classify, imitated, reinforced, rollout_of
 from clpo_trl._methods.carry_back import carried_back
 from clpo_trl._methods.questions import question_of, with_question
 from clpo_trl._methods.records import BatchGroup, Difficulty, Group, Problem, Rewrite, RewriteRequest, Rollout
@@ -17,50 +18,39 @@ if TYPE_CHECKING:  # it imports torch
 
 def run_rollout(problems: Sequence[Problem], rounds: Rounds, settings: CLPOConfig) -> Rollout:
     originals = rounds.solve(problems)
-    difficulties = [classify(group.accuracy, settings) for group in originals]
+    chosen = {i: level for i, group in enumerate(originals) if (level := _to_restructure(group, settings))}
+    train = imitated if settings.right_only else reinforced
+    if settings.resample:
+        further = dict(zip(chosen, rounds.solve([problems[i] for i in chosen], "resample"), strict=True))
+        pooled = [
+            Group(group.problem, group.completions + further[i].completions) if i in further else group
+            for i, group in enumerate(originals)
+        ]
+        return rollout_of(originals, [train(*pair, settings) for pair in zip(pooled, originals, strict=True)], settings)
 
-    requests = {
-        i: RewriteRequest(group.problem, question_of(group.problem), difficulty)
-        for i, (group, difficulty) in enumerate(zip(originals, difficulties, strict=True))
-        if difficulty is not None and _wants_rewrite(group, difficulty, settings)
-    }
+    requests = {i: RewriteRequest(problems[i], question_of(problems[i]), level) for i, level in chosen.items()}
     drafts = dict(zip(requests, rounds.rewrite(list(requests.values())), strict=True))  # Eq. 6
     accepted = {i: with_question(problems[i], draft.text) for i, draft in drafts.items() if not draft.rejection}
     solved = dict(zip(accepted, rounds.solve(list(accepted.values()), "solve_rewrites"), strict=True))
     carried = {i: group for i in solved if settings.carry_back and (group := carried_back(originals[i], solved[i]))}
 
-    def kept(group: Group) -> bool:  # Eq. 7 and 8
-        return group.mixed or not settings.filter_groups
-
-    batch = []
-    for i, (original, difficulty) in enumerate(zip(originals, difficulties, strict=True)):
-        if i in carried or (kept(original) and (settings.keep_originals or i not in solved)):
-            batch.append(_trained(carried.get(i, original), difficulty, settings, is_rewrite=False))
-        if i in solved and kept(solved[i]):
-            batch.append(_trained(solved[i], difficulty, settings, is_rewrite=True))
+    kept = {i: train(group, originals[i], settings, is_rewrite=True) for i, group in solved.items()}
+    batch: list[BatchGroup | None] = []
+    for i, original in enumerate(originals):
+        if i in carried or settings.keep_originals or i not in solved:
+            batch.append(train(carried.get(i, original), original, settings))
+        batch.append(kept.get(i))
 
     rewrites = tuple(
-        Rewrite(request, drafts[i], originals[i], solved.get(i), i in solved and kept(solved[i]), i in carried)
+        Rewrite(request, drafts[i], originals[i], solved.get(i), kept.get(i) is not None, i in carried)
         for i, request in requests.items()
     )
-    return Rollout(tuple(originals), tuple(difficulties), rewrites, tuple(batch))
+    return replace(rollout_of(originals, batch, settings), rewrites=rewrites)
 
 
-def classify(accuracy: float | None, settings: CLPOConfig) -> Difficulty | None:
-    """Eq. 4 and 5."""
-    if accuracy is None:
-        return None
-    if accuracy <= settings.hard_threshold:
-        return Difficulty.HARD
-    return Difficulty.MEDIUM if accuracy <= settings.medium_threshold else Difficulty.EASY
-
-
-def _wants_rewrite(group: Group, difficulty: Difficulty, settings: CLPOConfig) -> bool:
+def _to_restructure(group: Group, settings: CLPOConfig) -> Difficulty | None:
+    """The problem's difficulty, if the settings choose it."""
+    difficulty = classify(group.accuracy, settings)
     if difficulty is Difficulty.EASY or (group.accuracy == 0 and not settings.restructure_unsolved):
-        return False
-    return settings.restructure in ("both", difficulty)
-
-
-def _trained(group: Group, difficulty: Difficulty | None, settings: CLPOConfig, is_rewrite: bool) -> BatchGroup:
-    kl_scale = settings.hard_kl_scale if difficulty is Difficulty.HARD else settings.non_hard_kl_scale
-    return BatchGroup(group, rows_of(group, settings, kl_scale, difficulty), difficulty, is_rewrite)
+        return None
+    return difficulty if settings.restructure in ("both", difficulty) else None

@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from statistics import fmean
 
-from clpo_trl._methods.records import ACCEPTED, Difficulty, Group, Rollout
+from clpo_trl._methods.carry_back import is_outvoted
+from clpo_trl._methods.records import ACCEPTED, Difficulty, Group, Guest, Rollout
 
 PATIENCE = 3
 """Rollouts in a row without a mixed group before we warn."""
+_DRIFT = ("unrelated", "parts_changed", "numbers_changed", "roles_changed", "meaning_changed")
+GUEST_REJECTIONS = ("request_failed", "empty", "cut_off", "too_long", "mentions_critique", "copies_gold")
 
 
 def curriculum_metrics(rollout: Rollout, reasons: Iterable[str]) -> dict[str, float]:
@@ -32,14 +35,13 @@ def curriculum_metrics(rollout: Rollout, reasons: Iterable[str]) -> dict[str, fl
         "batch/originals": sum(not entry.is_rewrite for entry in batch),
         "batch/rewrites": sum(entry.is_rewrite for entry in batch),
         **{f"batch/{level}": sum(entry.difficulty is level for entry in batch) for level in Difficulty},
-        "tokens/solve": _tokens(originals),
-        "tokens/rewrite": sum(rewrite.draft.generated_tokens for rewrite in rewrites),
-        "tokens/solve_rewrites": _tokens(solved),
         "length": fmean(c.sample.length for group in originals for c in group.completions),
         "truncated": _truncated(originals),
     }
-    if judging := sum(rewrite.draft.judge_tokens for rewrite in rewrites):
-        metrics["tokens/judge"] = judging
+    if drafts := [draft for rewrite in rewrites for draft in (*rewrite.draft.earlier, rewrite.draft)]:
+        drifted = sum(draft.rejection in _DRIFT for draft in drafts) + sum(map(is_outvoted, solved))
+        metrics["rewrites/leak_rate"] = fmean(draft.rejection == "leak" for draft in drafts)
+        metrics["rewrites/drift_rate"] = drifted / len(drafts)
     for name, groups in (("accuracy", originals), ("rewrites/accuracy", solved)):
         if scored := [group.accuracy for group in groups if group.accuracy is not None]:
             metrics[name] = fmean(scored)
@@ -47,6 +49,12 @@ def curriculum_metrics(rollout: Rollout, reasons: Iterable[str]) -> dict[str, fl
         if members := [group for group, its in zip(originals, rollout.difficulties, strict=True) if its is level]:
             metrics[f"truncated/{level}"] = _truncated(members)
     return metrics
+
+
+def guest_metrics(guests: Sequence[Guest]) -> dict[str, float]:
+    fates = Counter(guest.fate for guest in guests)
+    names = ("trained", "spare", "wrong", *(f"rejected/{reason}" for reason in GUEST_REJECTIONS))
+    return {"guests/asked": len(guests)} | {f"guests/{name}": fates[name] for name in names}
 
 
 class Watchdog:
@@ -66,7 +74,7 @@ class Watchdog:
                     f"{truncated:.0%} of this rollout's completions were cut off, which makes problems look hard. "
                     "Raise max_completion_length, or check that the model writes its end token."
                 )
-        if any(entry.group.ranked for entry in rollout.batch):
+        if any(entry.group.ranked or entry.is_imitated for entry in rollout.batch):
             self._unmixed.clear()
             return found
         scored = [group.accuracy for group in rollout.originals if group.accuracy is not None]
@@ -106,10 +114,6 @@ def _dropped_credit(rollout: Rollout) -> str:
         " The filter also dropped groups whose rewards differ: to learn from partial credit, set accuracy_threshold "
         "among those rewards, or turn filter_groups off."
     )
-
-
-def _tokens(groups: Sequence[Group]) -> int:
-    return sum(c.sample.length for group in groups for c in group.completions)
 
 
 def _truncated(groups: Sequence[Group]) -> float:

@@ -21,6 +21,8 @@ class Difficulty(StrEnum):
 class Objective(StrEnum):
     CLIPPED = "clipped"
     """The run's `loss_type`, for what the policy sampled."""
+    UNCLIPPED = "unclipped"
+    """The advantage times the ratio, for what the policy sampled (LUFFY)."""
     SHAPED = "shaped"
     """The advantage times p / (p + 0.1), which stresses the tokens that the policy finds unlikely (LUFFY)."""
     CROSS_ENTROPY = "cross_entropy"
@@ -76,6 +78,8 @@ class Completion:
     """The verifier's own reward."""
     terms: tuple[Term, ...] = ()
     """One for each reward function."""
+    is_guest: bool = False
+    """Whether it was written under another prompt, or by someone else."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +141,10 @@ class Draft:
     generated_tokens: int = 0
     judge_tokens: int = 0
     """What the policy wrote to judge it."""
+    sample: Sample | None = None
+    """The policy's reply, if the policy wrote it."""
+    earlier: tuple["Draft", ...] = ()
+    """The attempts before this one, which were all rejected."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +163,43 @@ class Rewrite:
 
 
 @dataclass(frozen=True)
+class Attempt:
+    problem: Problem
+    sample: Sample
+
+
+@dataclass(frozen=True)
+class Critique:
+    text: str
+    tokens: int = 0
+    """Of the policy."""
+    follow_up: Prompt | None = None
+    """The request to solve the problem again."""
+    fault: str | None = None
+    """Why there is no such request."""
+
+
+@dataclass(frozen=True)
+class Guest:
+    """What came of asking for a trace, a refinement or a critique to train on."""
+
+    problem: Problem
+    text: str = ""
+    completion: Completion | None = None
+    """None if it was rejected."""
+    rejection: str | None = None
+    critique: str = ""
+    """What a refinement was written after."""
+    trained: bool = False
+
+    @property
+    def fate(self) -> str:
+        if self.completion is None:
+            return f"rejected/{self.rejection}"
+        return "trained" if self.trained else "spare" if self.completion.correct else "wrong"
+
+
+@dataclass(frozen=True)
 class BatchGroup:
     """A group that is trained on. A rewrite has the difficulty of its original."""
 
@@ -162,6 +207,11 @@ class BatchGroup:
     rows: tuple[Row, ...]
     difficulty: Difficulty | None
     is_rewrite: bool
+
+    @property
+    def is_imitated(self) -> bool:
+        """Such rows have no advantages, only a weight of 1. A batch holds either them alone, or none."""
+        return self.rows[0].objective is Objective.CROSS_ENTROPY
 
 
 @dataclass(frozen=True)
@@ -173,3 +223,5 @@ class Rollout:
     batch: tuple[BatchGroup, ...]
     refills: int = 0
     """How often further problems were drawn. They are among the originals."""
+    guests: tuple[Guest, ...] = ()
+    """A completion that was carried back is told of by its rewrite."""

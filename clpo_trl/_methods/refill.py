@@ -27,6 +27,7 @@ def with_refills(
             rollout.rewrites + more.rewrites,
             rollout.batch + more.batch,
             rollout.refills + 1,
+            rollout.guests + more.guests,
         )
     return rollout
 

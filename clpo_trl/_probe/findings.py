@@ -23,7 +23,8 @@ def tokens_of(completions: Sequence[Completion]) -> int:
 def cost(rewrite: Rewrite) -> int:
     """The policy's tokens for writing, judging and solving it. One that was rejected has been paid for too."""
     solving = tokens_of(rewrite.group.completions) if rewrite.group else 0
-    return rewrite.draft.generated_tokens + rewrite.draft.judge_tokens + solving
+    attempts = (*rewrite.draft.earlier, rewrite.draft)
+    return sum(attempt.generated_tokens + attempt.judge_tokens for attempt in attempts) + solving
 
 
 def findings(rollouts: Sequence[Rollout], unsolved: Sequence[Rewrite], further: Sequence[Sequence[Completion]]) -> Json:

@@ -136,7 +136,7 @@ def _contents(
     probes: Mapping[Key, Probe],
     blocks: list[tuple[str, str]],
 ) -> Json:
-    sections = {name: draw(runs) for name, draw in training_charts.SECTIONS.items() if runs}
+    sections = {name: drawn for name, draw in training_charts.SECTIONS.items() if runs and (drawn := draw(runs))}
     curves = pass_at_k_charts(evaluations)
     previews = probe_charts(probes) if probes else []
     charts = chain(*sections.values(), curves, previews)

@@ -16,7 +16,18 @@ _PHASES = {
     "rewrite": "Writing rewrites",
     "judge": "Judging rewrites",
     "solve_rewrites": "Solving rewrites",
+    "resample": "Sampling again",
+    "traces": "Getting traces",
+    "critique": "Writing critiques",
+    "refine": "Solving after critiques",
     "train": "Training",
+}
+_GUEST_FATES = {
+    "trained": "Trained on",
+    "spare": "Right, but not needed",
+    "wrong": "Wrong",
+    "rejected/copies_gold": "Rejected: only copies the gold",
+    "rejected/mentions_critique": "Rejected: speaks of its critique",
 }
 _NOT_LOGGED = "Not in the log."
 _NO_REWRITE = "No problem was rewritten."
@@ -75,6 +86,29 @@ def rewrites(runs: Runs) -> list[Chart]:
         _bar_chart(runs, fates, _fate_bars, percent_axis("Share of rewrites"), _NO_REWRITE, ACCEPTED_FATES),
         _bar_chart(runs, change, _accuracy_bars, percent_axis("Mean accuracy"), "No rewrite was scored.", levels),
         _over_rollouts(runs, "accepted", "Accepted rewrites", "Those that passed every check.", share, _NO_REWRITE),
+        *(_rewriter_rates(runs) if any(run.settings.get("train_rewriter") for run in runs.values()) else ()),
+    ]
+
+
+def _rewriter_rates(runs: Runs) -> list[Chart]:
+    share = percent_axis("Share of rewrites", rangemode="tozero")
+    leaks = "Caught giving the answer away. A trained rewriter may learn leaks that the check misses."
+    drift = "Rejected as another problem, or with completions that agree on another answer."
+    return [
+        _over_rollouts(runs, "rewrites/leak_rate", "Rewrites that leak", leaks, share, _NO_REWRITE),
+        _over_rollouts(runs, "rewrites/drift_rate", "Rewrites that drift", drift, share, _NO_REWRITE),
+    ]
+
+
+def guests(runs: Runs) -> list[Chart]:
+    """No chart, and so no section, unless a run has guests."""
+    if not any(run.totals("guests/") for run in runs.values()):
+        return []
+    fates = Chart("guest-fates", "What became of the guests", "The label is the number of guests.")
+    share, number, absent = percent_axis("Share of guests"), axis("Guests", rangemode="tozero"), "None was asked for."
+    return [
+        _bar_chart(runs, fates, _guest_bars, share, absent, list(_GUEST_FATES.values())),
+        _over_rollouts(runs, "guests/trained", "Guests trained on", "In each rollout.", number, absent),
     ]
 
 
@@ -94,7 +128,7 @@ def stability(runs: Runs) -> list[Chart]:
     ]
 
 
-SECTIONS = {"curriculum": curriculum, "accuracy": accuracy, "cost": cost, "rewrites": rewrites, "stability": stability}
+SECTIONS = {section.__name__: section for section in (curriculum, accuracy, cost, rewrites, guests, stability)}
 
 
 def positions(run: Run, validations: Sequence[Measurement]) -> tuple[list[float], list[float]]:
@@ -180,6 +214,13 @@ def _bar_chart(
 
 def _fate_bars(run: Run) -> Bars:
     return {fate: (n / run.fates.total(), f"{n:,}") for fate, n in run.fates.most_common()}
+
+
+def _guest_bars(run: Run) -> Bars:
+    fates = run.totals("guests/")
+    asked = fates.pop("asked", 0)
+    names = {fate: _GUEST_FATES.get(fate, fate.replace("rejected/", "Rejected: ").replace("_", " ")) for fate in fates}
+    return {names[fate]: (n / asked, count(n)) for fate, n in fates.items() if n and asked}
 
 
 def _accuracy_bars(run: Run) -> Bars:

@@ -7,8 +7,8 @@ from typing import NamedTuple, Protocol
 from clpo_trl._grading import strip_thinking
 from clpo_trl._methods.records import Prompt
 from clpo_trl._ranks import map_shares
-from clpo_trl._rewriting.authors import Answer, Author
 from clpo_trl._rewriting.entailment import Entailment
+from clpo_trl._sampling.authors import Answer, Author
 
 Pair = tuple[str, str]
 """A question and its rewrite."""

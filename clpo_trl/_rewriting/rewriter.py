@@ -12,13 +12,13 @@ from clpo_trl._methods.questions import with_question
 from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
 from clpo_trl._prompts import count_tokens, request_kwargs
 from clpo_trl._ranks import map_shares
-from clpo_trl._rewriting.authors import Author, PolicyAuthor, TeacherAuthor
 from clpo_trl._rewriting.checks import REASONS, Checks, request_parts
 from clpo_trl._rewriting.entailment import Entailment
 from clpo_trl._rewriting.judges import AskedJudge, EntailmentJudge, Judge
 from clpo_trl._rewriting.own import OwnFunctions
 from clpo_trl._rewriting.parts import parts_of
 from clpo_trl._rewriting.prompts import RewritePrompts
+from clpo_trl._sampling.authors import Author, PolicyAuthor, TeacherAuthor
 from clpo_trl._sampling.sampler import PolicySampler
 from clpo_trl._sampling.teacher import Teacher
 
@@ -29,7 +29,7 @@ def rewrite_prompts(args: Any, tokenizer: Any) -> RewritePrompts:
     return RewritePrompts(
         args.simplify_template,
         args.diversify_template,
-        args.rewrite_show_answer,
+        args.rewrite_show_answer and not args.train_rewriter,
         args.rewrite_max_completion_length,
         chat=args.rewriter == "teacher" or tokenizer.chat_template is not None,
         keep_question=args.rewrite_keep_question,
@@ -68,7 +68,7 @@ class CheckedRewriter:
         authors: dict[str, Author] = {"policy": PolicyAuthor(sampler), "teacher": TeacherAuthor(teacher)}
         self._author, self._prompts = authors[args.rewriter], rewrite_prompts(args, sampler.tokenizer)
         self._judge: Judge | None = None
-        if args.restructure == "none":
+        if not args._rewrites:
             return
         if function is None and args.rewriter == "policy":
             room_for_rewriting(args, sampler.tokenizer, sampler.max_length)
@@ -79,7 +79,7 @@ class CheckedRewriter:
             self._judge = AskedJudge(authors[args.rewrite_judge])
 
     def rewrite(self, requests: Sequence[RewriteRequest], seed: str) -> list[Draft]:
-        """A rewrite's last attempt gives its text and verdict, and bears the tokens of all."""
+        """A rewrite's last attempt gives its text and verdict."""
         drafts = self._attempt(requests, seed)
         for attempt in range(1, self._args.rewrite_attempts):
             if not (rejected := [i for i, draft in enumerate(drafts) if draft.rejection]):
@@ -87,11 +87,7 @@ class CheckedRewriter:
             for i, new in zip(
                 rejected, self._attempt([requests[i] for i in rejected], f"{seed}/{attempt}"), strict=True
             ):
-                drafts[i] = replace(
-                    new,
-                    generated_tokens=drafts[i].generated_tokens + new.generated_tokens,
-                    judge_tokens=drafts[i].judge_tokens + new.judge_tokens,
-                )
+                drafts[i] = replace(new, earlier=(*drafts[i].earlier, replace(drafts[i], earlier=())))
         return drafts
 
     def _attempt(self, requests: Sequence[RewriteRequest], seed: str) -> list[Draft]:
@@ -121,7 +117,9 @@ class CheckedRewriter:
             Draft("", answer.fault)
             if answer.fault
             else replace(
-                self._prompts.read(request, answer.text, truncated=answer.truncated), generated_tokens=answer.tokens
+                self._prompts.read(request, answer.text, truncated=answer.truncated),
+                generated_tokens=answer.tokens,
+                sample=answer.sample,
             )
             for request, answer in zip(requests, answers, strict=True)
         ]

@@ -11,7 +11,8 @@ from typing import Any
 
 from clpo_trl._errors import InputError
 from clpo_trl._files import flush, replacing, require_known_version, writing
-from clpo_trl._methods.records import Rewrite
+from clpo_trl._methods.questions import question_of
+from clpo_trl._methods.records import Guest, Rewrite
 
 FILE_NAME = "_run_log.jsonl"
 FORMAT = "clpo-run-log"
@@ -110,6 +111,10 @@ def rewrite_record(rewrite: Rewrite, with_completions: bool = False) -> dict[str
             for c in rewrite.group.completions
         ]
     return record
+
+
+def guest_record(guest: Guest) -> dict[str, Any]:
+    return {"question": question_of(guest.problem), "critique": guest.critique, "text": guest.text, "fate": guest.fate}
 
 
 def _line(record: Mapping[str, Any]) -> bytes:

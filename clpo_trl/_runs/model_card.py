@@ -9,6 +9,7 @@ from typing import Any
 from huggingface_hub import ModelCard, ModelCardData
 
 from clpo_trl._data.hub import is_hub_id
+from clpo_trl._methods.table import REFINING
 from clpo_trl._prompts import PLAIN_ENDING, make_prompt, plain_text
 from clpo_trl._runs.model_settings import ModelSettings
 
@@ -19,8 +20,9 @@ _CITATION = """\
     year   = 2025,
     eprint = {arXiv:2509.25004v1},
 }"""
+_OF_CLPO = "restructure restructure_unsolved keep_originals carry_back right_only resample train_rewriter"
 _SHOWN = (
-    "restructure restructure_unsolved keep_originals filter_groups carry_back max_refills hard_threshold "
+    "filter_groups max_refills hard_threshold "
     "medium_threshold beta hard_kl_scale non_hard_kl_scale loss_type epsilon num_generations generation_batch_size "
     "max_completion_length temperature learning_rate seed"
 )
@@ -49,7 +51,9 @@ def model_card(
         tags=sorted({"generated_from_trainer", *tags}),
     )
     rows = {"rollouts": steps // args._steps_per_rollout, "updates": steps}
-    rows |= {key: getattr(args, key) for key in _SHOWN.split()}
+    own = _OF_CLPO if args.method == "clpo" else "trace_source" if args.method == "luffy" else ""
+    own += " critic critique_show_answer" * (args.method in REFINING)
+    rows |= {key: getattr(args, key) for key in f"method {own} {_SHOWN}".split()}
     rows |= {package: version(package) for package in ("clpo-trl", "trl", "transformers", "torch")}
     base = _link(base_id, "") if base_id else _code(os.path.basename(base_model))
     data = _link(data_id, "datasets/") if data_id else _code(settings.dataset_name)
@@ -60,7 +64,7 @@ def model_card(
         f"{f' on {data}' if settings.dataset_name else ''} with clpo-trl, which implements "
         "[CLPO](https://huggingface.co/papers/2509.25004) on [TRL](https://github.com/huggingface/trl). In CLPO "
         "the model measures which problems it finds hard, rewrites them, and trains on those it sometimes gets right."
-        + (" This run had rewriting switched off." if args.restructure == "none" else ""),
+        + _other_method(args),
         "## Use",
         _fenced("python", _usage(location, settings)),
     ]
@@ -68,6 +72,12 @@ def model_card(
         sections += ["## Validation", "These weights, on the run's own validation problems.", _table(validation)]
     sections += ["## Training", _table(rows), "## Citation", _fenced("bibtex", _CITATION)]
     return ModelCard("\n\n".join(sections) + "\n")
+
+
+def _other_method(args: Any) -> str:
+    if args.method != "clpo":
+        return f" This run used the method {_code(args.method)} in its place."
+    return "" if args._rewrites else " This run had rewriting switched off."
 
 
 def _usage(location: str, settings: ModelSettings) -> str:

@@ -14,7 +14,7 @@ from clpo_trl._compat.members import log_metrics
 from clpo_trl._methods.metrics import Watchdog
 from clpo_trl._methods.records import Rollout
 from clpo_trl._ranks import on_main
-from clpo_trl._runs.log import RunLog, rewrite_record
+from clpo_trl._runs.log import RunLog, guest_record, rewrite_record
 from clpo_trl._runs.trackers import send_table
 from clpo_trl._training.loss import Parts, combined
 
@@ -24,6 +24,7 @@ class _OpenRollout:
     number: int
     metrics: dict[str, float]
     rewrites: list[dict[str, Any]]
+    guests: list[dict[str, Any]]
     updates: Counter[str] = field(default_factory=Counter)
     statistics: Parts = field(default_factory=lambda: defaultdict(list))
 
@@ -43,8 +44,10 @@ class Recorder(TrainerCallback):
         """All the settings of a run that was started from a recipe, which a resume compares."""
 
     def rolled_out(self, number: int, rollout: Rollout, metrics: dict[str, float]) -> None:
-        whole = self._trainer.args.log_rewrite_completions
-        self._open = _OpenRollout(number, metrics, [rewrite_record(rewrite, whole) for rewrite in rollout.rewrites])
+        args = self._trainer.args
+        rewrites = [rewrite_record(rewrite, args.log_rewrite_completions) for rewrite in rollout.rewrites]
+        guests = list(map(guest_record, rollout.guests)) if args.log_completions else []
+        self._open = _OpenRollout(number, metrics, rewrites, guests)
         for message in self._watchdog.warnings(rollout):
             self._warn(f"Rollout {number}: {message}")
 
@@ -97,7 +100,8 @@ class Recorder(TrainerCallback):
         log_metrics(self._trainer, {f"clpo/{name}": value for name, value in metrics.items()})
         counters = {"clpo/rollout": rollout.number, "clpo/generated_tokens": metrics["generated_tokens"]}
         log_metrics(self._trainer, counters, averaged=False)
-        self._write("rollout", rollout=rollout.number, metrics=metrics, rewrites=rollout.rewrites)
+        texts = {"rewrites": rollout.rewrites} | ({"guests": rollout.guests} if rollout.guests else {})
+        self._write("rollout", rollout=rollout.number, metrics=metrics, **texts)
         if self._trainer.args.log_completions and self._trainer.accelerator.is_main_process and rollout.rewrites:
             send_table(self._trainer.args.report_to, rollout.number, rollout.rewrites)
 

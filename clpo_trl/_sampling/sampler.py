@@ -4,7 +4,8 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import torch
 from accelerate.utils import gather_object, set_seed
 from transformers import GenerationConfig, ProcessorMixin
 from trl import GRPOTrainer
+from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 from trl.data_utils import prepare_multimodal_messages
 
 from clpo_trl._compat.members import generate, put_to_sleep, send_weights, swapped, tokenizer_of
@@ -82,6 +84,22 @@ class PolicySampler:
         if is_solution:
             return list(apply(list(prompts), **({"add_generation_prompt": True} | kwargs))["input_ids"])
         return [apply([prompt], **request_kwargs(prompt, kwargs))["input_ids"][0] for prompt in prompts]
+
+    def as_sample(self, prompt_ids: Sequence[int], text: str, limit: int | None) -> Sample | str:
+        """Someone else's text as if the policy had written it and ended its turn. Or else why it cannot be."""
+        ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
+        ids = list(takewhile(lambda token: token not in self._trainer.eos_token_ids, ids))
+        if not (text := self.tokenizer.decode(ids, skip_special_tokens=True)).strip():
+            return "empty"
+        if len(ids) + 1 > min(limit or math.inf, self.max_length - len(prompt_ids)):
+            return "too_long"
+        return Sample(np.array(prompt_ids, np.int32), np.array([*ids, self._end_token], np.int32), text, False)
+
+    @cached_property
+    def _end_token(self) -> int:
+        """Some chat templates end a turn with another token than the tokenizer's own."""
+        end = self.tokenizer.chat_template and get_chat_template_end_of_turn_token_id(self._trainer.processing_class)
+        return int(end if end in self._trainer.eos_token_ids else self.tokenizer.eos_token_id)
 
     def _is_truncated(self, token_ids: Sequence[int], params: SamplingParams) -> bool:
         trainer = self._trainer

@@ -1,6 +1,7 @@
 """A model behind an OpenAI-style endpoint."""
 
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ class Reply(NamedTuple):
     failure: str | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    thinking: str = ""
 
 
 class Teacher:
@@ -89,11 +91,19 @@ class Teacher:
                 extra_body={name: value for name, value in fields.items() if value is not None},
             )
             choice, usage = response.choices[0], response.usage
-            text = strip_thinking(choice.message.content or "")
+            text = strip_thinking(whole := choice.message.content or "")
+            thinking = _thinking(choice.message, whole.removesuffix(text or ""))
             counts = [int(getattr(usage, name, None) or 0) for name in ("prompt_tokens", "completion_tokens")]
         except Exception as error:  # the client passes a malformed response on as it is
             return Reply(failure=_without_key(f"{type(error).__name__}: {error}")[:300])
-        return Reply(_without_key(text or ""), text is None or choice.finish_reason == "length", None, *counts)
+        truncated = text is None or choice.finish_reason == "length"
+        return Reply(_without_key(text or ""), truncated, None, counts[0], counts[1], _without_key(thinking))
+
+
+def _thinking(message: Any, inline: str) -> str:
+    """A server that parses the thinking out has one of two names for it."""
+    parsed = getattr(message, "reasoning", None) or getattr(message, "reasoning_content", None)
+    return str(parsed or re.sub(r"</?think(?:ing)?>", "", inline)).strip()
 
 
 def _without_key(text: str) -> str:

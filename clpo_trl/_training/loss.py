@@ -65,10 +65,13 @@ def combined(parts: Parts) -> dict[str, float]:
 def pass_loss(batch: Pass, output: Any, trainer: GRPOTrainer, tally: Tally) -> Tensor:
     """This pass's part of its update's loss. Options are read from the trainer, where a callback may change them."""
     log_probs, mask = output.log_probs, batch.mask
+    old = log_probs.detach() if batch.old_log_probs is None else batch.old_log_probs
+    if batch.rewriting:  # the other terms, and the statistics, are about solutions
+        gain = _gain(batch, log_probs, old, trainer, Tally())
+        return -(gain.where(mask, 0.0) * _token_weight(batch, trainer)).sum()
     selected = mask  # the tokens that get an objective and an entropy bonus
     if trainer.top_entropy_quantile < 1:
         selected = trainer.get_high_entropy_mask(output.entropy, mask, 1 - trainer.top_entropy_quantile)
-    old = log_probs.detach() if batch.old_log_probs is None else batch.old_log_probs
     gain = _gain(batch, log_probs, old, trainer, tally) * selected
     if batch.reference_log_probs is not None:
         gain = gain - _kl_penalty(batch, log_probs, old, trainer, tally)
@@ -91,9 +94,10 @@ def _gain(batch: Pass, log_probs: Tensor, old: Tensor, trainer: GRPOTrainer, tal
     """What each token's objective would have the policy maximise."""
     advantages = batch.column([row.advantage for row in batch.rows])
     uses = {kind: batch.column([row.objective is kind for row in batch.rows], torch.bool) for kind in Objective}
-    mask = batch.mask & uses[Objective.CLIPPED]
-    correction = _sampler_correction(batch, old, mask, trainer, tally)
-    gain = _policy_gain(log_probs, (log_probs - old) * mask, advantages, correction, mask, trainer, tally)
+    mask = batch.mask & (uses[Objective.CLIPPED] | uses[Objective.UNCLIPPED])
+    correction, log_ratio = _sampler_correction(batch, old, mask, trainer, tally), (log_probs - old) * mask
+    gain = _policy_gain(log_probs, log_ratio, advantages, correction, mask & uses[Objective.CLIPPED], trainer, tally)
+    gain = torch.where(uses[Objective.UNCLIPPED], correction * advantages * log_ratio.exp(), gain)
     if (threshold := trainer.off_policy_mask_threshold) is not None:
         sampler = old if batch.sampler_log_probs is None else batch.sampler_log_probs
         gain = gain * GRPOTrainer.get_off_policy_mask(advantages, log_probs, sampler, mask, threshold)
@@ -183,7 +187,7 @@ def _token_weight(batch: Pass, trainer: GRPOTrainer) -> Tensor | float:
     if trainer.loss_type == "bnpo":
         return 1 / (rows * batch.column([row.peer_length for row in batch.rows]).masked_fill(~_live(batch.mask), 1.0))
     if trainer.loss_type == "dr_grpo":
-        return 1 / (rows * trainer.max_completion_length)
+        return 1 / (rows * batch.update.limit)
     return 1 / (rows if trainer.loss_type == "luspo" else batch.update.tokens)
 
 

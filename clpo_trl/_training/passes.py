@@ -35,6 +35,8 @@ class UpdateSize:
     tokens: float
     passes: int
     """If all were full."""
+    limit: int
+    """The most tokens that a row may have."""
 
 
 @dataclass
@@ -53,6 +55,8 @@ class Pass:
     old_log_probs: torch.Tensor | None = None
     """Of the policy that sampled. None if it has not been updated since."""
     reference_log_probs: torch.Tensor | None = None
+    rewriting: bool = False
+    """Its rows are rewrites, and not solutions."""
 
     def column(self, values: Sequence[Any], dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """A value for each row, shaped to combine with the tokens."""
@@ -60,6 +64,7 @@ class Pass:
 
     def through(self, model: Any, accelerator: Any, **options: Any) -> Any:
         """The output of TRL's fused head: `log_probs`, and for the policy `entropy`. Both are 0 outside the mask."""
+        options |= {"rewriting": True} if self.rewriting else {}
         with accelerator.autocast():
             output = model(**self.inputs, fused_lm_head=True, **options)
         for name in output.keys() & {"log_probs", "entropy"}:  # virtual tokens add columns in front
@@ -75,15 +80,21 @@ class Update:
     slots: int
     """Those and the padding."""
 
+    def __add__(self, other: "Update") -> "Update":
+        return Update(self.passes + other.passes, self.tokens + other.tokens, self.slots + other.slots)
 
-def build_update(trainer: GRPOTrainer, rows: Sequence[Row]) -> Update:
+
+def build_update(trainer: GRPOTrainer, rows: Sequence[Row], rewriting: bool = False) -> Update:
     ranks, per_rank = trainer.accelerator.num_processes, trainer.args.per_device_train_batch_size
     # A masked row takes no place in a pass, but still counts as a row in the mean.
-    live = [r for r in rows if r.sample.length and not (trainer.mask_truncated_completions and r.sample.truncated)]
+    masks = trainer.mask_truncated_completions and not rewriting
+    live = [row for row in rows if row.sample.length and not (masks and row.sample.truncated)]
     if trainer.loss_type == "bnpo":
         peers = per_rank if trainer.model.training else trainer.args.per_device_eval_batch_size
         live = with_peer_lengths(live, len(rows), peers)
-    size = UpdateSize(len(rows) / ranks, sum(r.sample.length for r in live) / ranks, -(-len(rows) // ranks // per_rank))
+    limit = trainer.args.rewrite_max_completion_length if rewriting else trainer.max_completion_length
+    tokens = sum(row.sample.length for row in live)
+    size = UpdateSize(len(rows) / ranks, tokens / ranks, -(-len(rows) // ranks // per_rank), limit)
     # A row's last token is only predicted, so the model need not read it. But TRL counts it in the load of experts, and
     # PEFT makes room for virtual tokens only in labels that are not yet shifted.
     virtual_tokens = getattr(getattr(trainer.model, "active_peft_config", None), "is_prompt_learning", False)
@@ -104,6 +115,7 @@ def build_update(trainer: GRPOTrainer, rows: Sequence[Row]) -> Update:
         dealt = deal_passes(live, width, ranks, per_rank, cost)
     shares = [[row for row in shares[trainer.accelerator.process_index] if row] for shares in dealt]
     passes = [_collate(trainer, mine, max(map(width, mine), default=2), whole, size) for mine in shares]
+    passes = [replace(batch, rewriting=rewriting) for batch in passes]
     return Update(passes, sum(map(length, live)), token_slots(dealt, width))
 
 

@@ -25,15 +25,23 @@ class Updater:
         self.waiting: deque[Update] = deque()
         self.has_gradient = False
 
-    def schedule(self, batch: Sequence[BatchGroup]) -> list[Update]:
-        """Deal a rollout's rows to its updates, and run the passes that need the weights that sampled them."""
+    def schedule(self, batch: Sequence[BatchGroup], rewrites: Sequence[Row] = ()) -> list[Update]:
+        """Deal a rollout's rows to its updates, and run the passes that need the weights that sampled them.
+
+        The rows of `rewrites` get passes of their own, and a mean of their own in each update.
+        """
         trainer, args = self._trainer, self._trainer.args
         rollouts_done, steps_done = divmod(trainer.state.global_step, args._steps_per_rollout)
         lots, size = [group.rows for group in batch], args.num_generations
         if args._updates_per_rollout > args._problems_per_rollout:  # an update is smaller than a group
             lots, size = [(row,) for rows in lots for row in rows], 1
-        dealt = deal_updates(lots, args._updates_per_rollout, size, f"{args.seed}/{rollouts_done}")
-        updates = [build_update(trainer, [row for rows in share for row in rows]) for share in dealt]
+        count, seed = args._updates_per_rollout, f"{args.seed}/{rollouts_done}"
+        updates = [
+            build_update(trainer, [row for rows in share for row in rows]) + build_update(trainer, its, rewriting=True)
+            for share, its in zip(
+                deal_updates(lots, count, size, seed), deal_updates(rewrites, count, 1, seed), strict=True
+            )
+        ]
         remaining = (updates * args.num_iterations)[steps_done:]  # a resume may enter a rollout part-way
         distinct = remaining[: len(updates)]
         # The first update starts from the sampling policy, so its training pass gives those log-probabilities.
@@ -94,7 +102,7 @@ class Updater:
                 peft_model = accelerator.unwrap_model(reference := trainer.model)
                 context = use_adapter(peft_model, "ref" if "ref" in peft_model.peft_config else None)
             with context:
-                for batch in (batch for update in updates for batch in update.passes):
+                for batch in (batch for update in updates for batch in update.passes if not batch.rewriting):
                     batch.reference_log_probs = batch.through(reference, accelerator).log_probs
 
     def _log_statistics(self) -> Parts:

@@ -4,6 +4,8 @@ import warnings
 
 from clpo_trl._cli.main import main
 
+TEACHER = ["--teacher_model", "big", "--teacher_base_url", "http://127.0.0.1:9/v1"]
+"""For commands that only parse."""
 SAVING = {"save_strategy": "steps", "save_steps": 1}
 
 

@@ -10,6 +10,7 @@ from transformers import Qwen3Config
 
 from tests.cli import clpo
 from tests.rig import ROOT
+from tests.rig.chat_server import chat_server, completion
 from tests.shared_data import shared_file
 from tests.tiny import tiny_tokenizer
 
@@ -128,8 +129,18 @@ def test_the_hours_follow_the_method_the_engine_and_the_budget(timed):
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "recipes" / "qwen3-8b").rglob("*.yaml")), ids=lambda path: path.stem)
-def test_each_recipe_takes_between_half_a_day_and_two_days(timed, path):
-    assert 10 < timed("--num_processes", 1 if path.stem == "lora" else 8, recipe=path).hours < 48
+def test_each_recipe_takes_between_a_few_hours_and_two_days(timed, path):
+    with chat_server(lambda text: completion("Hello")) as (teacher, _):
+        flags = [word for name, value in teacher.items() for word in (f"--{name}", value)]
+        assert 8 < timed("--num_processes", 1 if path.stem == "lora" else 8, *flags, recipe=path).hours < 48
+
+
+@pytest.mark.parametrize(
+    ("recipe", "most"),
+    [("raft", 4 * 8192), ("critique-grpo-simple", 8 * 8192), ("citl-ft", 8 * 8192 + 4 * 1024)],
+)
+def test_the_plan_counts_the_rounds_of_each_method(check, recipe, most):
+    assert f"at most {64 * most:,} a rollout" in check(recipe=f"qwen3-8b/{recipe}")[1]
 
 
 def test_the_guess_about_length_needs_thinking(check):

@@ -10,7 +10,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._jobs.functions import trainer_functions
 from clpo_trl._jobs.options import parse_options
 from clpo_trl._jobs.recipes import BUNDLED
-from tests.cli import clpo
+from tests.cli import TEACHER, clpo
 
 RECIPES = sorted(
     p.relative_to(BUNDLED).as_posix() for p in BUNDLED.rglob("*.yaml") if "accelerate" not in p.parent.name
@@ -41,7 +41,7 @@ def test_each_commands_help_prints(capsys):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_recipe_parses_on_its_number_of_gpus(recipe):
-    options = parse("--config", recipe, processes=1 if "lora" in recipe or "demo" in recipe else 8)
+    options = parse("--config", recipe, *TEACHER, processes=1 if "lora" in recipe or "demo" in recipe else 8)
     if recipe.startswith("qwen3-8b"):
         assert options.config.max_steps / options.config._steps_per_rollout == 200
         assert options.config.warmup_steps / options.config._steps_per_rollout == 10

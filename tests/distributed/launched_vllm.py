@@ -150,7 +150,7 @@ def main():
         for rewrite in rollout.rewrites:
             prompt, reply, _ = next(entry for entry in written if rewrite.request.question in decode(entry[0]))
             assert decode(prompt).endswith("<think>\n\n</think>\n\n") and len(reply) <= 4
-            assert replace(rewrite.draft, generated_tokens=0) == RewritePrompts.read(
+            assert replace(rewrite.draft, generated_tokens=0, sample=None) == RewritePrompts.read(
                 None, rewrite.request, decode(reply, skip_special_tokens=True), False
             )
             assert rewrite.group.problem["prompt"][0]["content"] == rewrite.draft.text

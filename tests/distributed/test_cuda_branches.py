@@ -15,6 +15,7 @@ from clpo_trl._training.loading import loads_in_bf16
 from tests.cli import clpo, small_run
 from tests.oracle import expected_groups, train_by_hand
 from tests.rig import ROOT, accelerate, requires_deepspeed, run
+from tests.rig.chat_server import chat_server, completion
 from tests.scripted import MIXED, move_off_reference, relative_error, scripted_trainer, weights
 from tests.tiny import save_tiny_judge, save_tiny_model
 
@@ -39,7 +40,7 @@ def bf16_model(tmp_path_factory):
     return folder
 
 
-def command_case(name, launcher, model, folder):
+def command_case(name, launcher, model, folder, teacher):
     recipe = RECIPES[name]
     passes = recipe["generation_batch_size"] // recipe["per_device_train_batch_size"]
     processes = min(8, passes) if launcher else 1
@@ -57,7 +58,7 @@ def command_case(name, launcher, model, folder):
         options["optim"] = "adamw_torch"
     if "entailment_model" in recipe:
         options["entailment_model"] = folder / "entailment"
-    words = [str(word) for key, value in options.items() for word in (f"--{key}", value)]
+    words = [str(word) for key, value in (options | teacher).items() for word in (f"--{key}", value)]
     return {"launcher": launcher, "processes": processes, "words": words}
 
 
@@ -65,7 +66,7 @@ def command_case(name, launcher, model, folder):
 def started(bf16_model, tmp_path_factory):
     """What each case asked of the device. One process starts all that need no DeepSpeed, and another the rest."""
     folder, results = tmp_path_factory.mktemp("cuda"), {}
-    rows = [json.dumps({"problem": f"What is {n} plus 1000?", "answer": n + 1000}) for n in range(70)]
+    rows = [json.dumps({"problem": f"What is {n} plus 1000?", "answer": n + 1000, "trace": "Add."}) for n in range(70)]
     (folder / "data.jsonl").write_text("\n".join(rows))
     save_tiny_judge(folder / "entailment")
     judge = save_tiny_model(folder / "judge")
@@ -76,7 +77,7 @@ def started(bf16_model, tmp_path_factory):
     def result(launcher, name):
         if f"{launcher} {name}" not in results:
             launchers = ["zero3"] if launcher == "zero3" else ["", "ddp", "fsdp2"]
-            cases = {f"{each} {r}": command_case(r, each, bf16_model, folder) for each in launchers for r in RECIPES}
+            cases = {f"{by} {r}": command_case(r, by, bf16_model, folder, teacher) for by in launchers for r in RECIPES}
             cases |= {f"fsdp2 {key}": python | case for key, case in PYTHON.items() if launcher != "zero3"}
             results.update({key: {"error": "the process failed: see the first test"} for key in cases})
             (folder / "cases.json").write_text(json.dumps(cases))
@@ -87,7 +88,8 @@ def started(bf16_model, tmp_path_factory):
         assert "error" not in asked, asked["error"]
         return asked
 
-    return result
+    with chat_server(lambda text: completion("Hello")) as (teacher, _):
+        yield result
 
 
 @pytest.mark.slow
@@ -120,7 +122,8 @@ def test_what_each_recipe_asks_of_its_gpu(started, launcher, name):
         engine = asked["engine"]
         assert engine["local_rank"] == gpu[-1] and engine["distributed_executor_backend"] == "external_launcher"
         assert engine["gpu_memory_utilization"] == recipe["vllm_gpu_memory_utilization"]
-        assert engine["max_model_len"] == recipe["max_prompt_length"] + recipe["max_completion_length"]
+        further = engine["max_model_len"] - recipe["max_prompt_length"] - recipe["max_completion_length"]
+        assert 1024 < further < 3072 if "critic" in recipe else further == 0
         assert engine["enable_sleep_mode"] and asked["sleeps"] == [2], "asleep before the policy reaches the GPU"
 
 

@@ -4,10 +4,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from clpo_trl._methods.clpo import classify, run_rollout
+from clpo_trl._methods.batches import classify
+from clpo_trl._methods.clpo import run_rollout
 from clpo_trl._methods.metrics import Watchdog, curriculum_metrics
 from clpo_trl._methods.records import Completion, Draft, Group, Sample
-from clpo_trl._methods.rounds import Rounds
+from clpo_trl._methods.rounds import Rounds, Sources
 from tests.scripted import MIXED
 
 PAPER = {
@@ -20,6 +21,8 @@ PAPER = {
     "keep_originals": True,
     "filter_groups": True,
     "carry_back": False,
+    "right_only": False,
+    "resample": False,
     "scale_rewards": "group",
     "multi_objective_aggregation": "sum_then_normalize",
 }
@@ -49,7 +52,7 @@ class Script:
         return [Draft(text, generated_tokens=3) if text else Draft("", "empty", 1) for text in texts]
 
     def rounds(self):
-        return Rounds(self, self, self, group_size=4)
+        return Rounds(Sources(*[self] * 5), group_size=4)
 
 
 def roll(script=MIXED, **changes):
@@ -127,9 +130,6 @@ def test_metrics():
         "batch/originals": 5,
         "batch/rewrites": 4,
         "batch/hard": 5,
-        "tokens/solve": 320,
-        "tokens/rewrite": 16,
-        "tokens/solve_rewrites": 200,
     }
     assert {name: metrics[name] for name in expected} == pytest.approx(expected)
 
@@ -149,6 +149,19 @@ def test_the_watchdog_names_the_likely_cause_without_nagging(patterns, cause):
     said = {n: [w for w in watchdog.warnings(rollout) if "No group" in w] for n in range(1, 14)}
     assert [n for n, warnings in said.items() if warnings] == [3, 6, 12]
     assert cause in said[3][0]
+
+
+@pytest.mark.parametrize(
+    ("changes", "tokens"),
+    [
+        ({}, {"solve": 320, "rewrite": 16, "solve_rewrites": 200}),
+        ({"resample": True}, {"solve": 320, "rewrite": 0, "solve_rewrites": 0, "resample": 240}),
+    ],
+)
+def test_each_round_counts_its_tokens(changes, tokens):
+    rounds = Script(MIXED).rounds()
+    run_rollout([{"prompt": question} for question in MIXED], rounds, SimpleNamespace(**PAPER | changes))
+    assert dict(rounds.tokens) == tokens
 
 
 def test_a_mixed_group_resets_the_watchdog():

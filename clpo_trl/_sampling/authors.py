@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from clpo_trl._methods.records import Prompt, SamplingParams
+from clpo_trl._methods.records import Prompt, Sample, SamplingParams
 from clpo_trl._sampling.sampler import PolicySampler
 from clpo_trl._sampling.teacher import Teacher
 
@@ -15,6 +15,8 @@ class Answer(NamedTuple):
     """Of the policy. The teacher's are counted apart."""
     fault: str | None = None
     """Why there is no text."""
+    sample: Sample | None = None
+    """Only the policy gives one."""
 
 
 class Author(Protocol):
@@ -34,7 +36,7 @@ class PolicyAuthor:
         if asked := [i for i, length in enumerate(lengths) if length + limit <= self._sampler.max_length]:
             params = SamplingParams(1, seed, temperature, limit, is_solution=False)
             for i, (sample,) in zip(asked, self._sampler.sample([prompts[i] for i in asked], params), strict=True):
-                answers[i] = Answer(sample.text, sample.truncated, sample.length)
+                answers[i] = Answer(sample.text, sample.truncated, sample.length, sample=sample)
         return answers
 
 

@@ -1,0 +1,1 @@
+"""Where guests come from: critiques that lead to refinements, and experts' traces."""

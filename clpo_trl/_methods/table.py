@@ -1,0 +1,11 @@
+"""Each value of the option `method`."""
+
+from clpo_trl._methods.clpo import run_rollout
+from clpo_trl._methods.critique_grpo import critique_grpo
+from clpo_trl._methods.luffy import luffy
+from clpo_trl._methods.supervised import citl_ft, critique_ft, raft, refinement_ft
+
+METHODS = {"clpo": run_rollout} | {
+    method.__name__: method for method in (raft, refinement_ft, critique_ft, citl_ft, luffy, critique_grpo)
+}
+REFINING = ("refinement_ft", "citl_ft", "critique_grpo")

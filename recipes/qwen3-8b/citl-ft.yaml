@@ -1,0 +1,4 @@
+# CITL-FT: cross-entropy on both the right samples and the right refinements.
+extends: refinement-ft.yaml
+method: citl_ft
+output_dir: runs/Qwen3-8B-CITL-FT

@@ -1,0 +1,5 @@
+# RAFT: cross-entropy on the policy's right samples.
+extends: grpo.yaml
+method: raft
+beta: 0
+output_dir: runs/Qwen3-8B-RAFT

@@ -1,0 +1,6 @@
+# Refinement FT: cross-entropy on the right solutions that the policy writes after its own critique of a wrong one.
+extends: grpo.yaml
+method: refinement_ft
+critic: policy
+beta: 0
+output_dir: runs/Qwen3-8B-Refinement-FT

@@ -1,0 +1,68 @@
+"""Each method's demo recipe through the command, with real sampling and a reward of the user's."""
+
+import json
+
+import pytest
+
+from clpo_trl import report
+from clpo_trl._runs.log import FILE_NAME, read_records
+from tests.by_hand import RECIPES
+from tests.cli import SAVING, clpo, small_run
+from tests.report.logs import figures_of
+from tests.rig.chat_server import chat_server, completion
+
+TEMPLATES = {"simplify_template": "Reword {question}", "diversify_template": "Vary {question}"}
+RUNS = {name: {"config": f"demo/{name}"} for name in RECIPES} | {
+    "resample": {"resample": True},
+    "train_rewriter": {"train_rewriter": True, "rewrite_max_completion_length": 6, **TEMPLATES},
+}
+
+
+def history(folder):
+    records = [record for record in read_records(folder / FILE_NAME) if record["type"] == "rollout"]
+    return [{name: n for name, n in record["metrics"].items() if not name.startswith("seconds/")} for record in records]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_it_resumes_exactly_and_shows_in_the_report(capsys, terse_model, tmp_path, name):
+    def train(folder, **changes):
+        options = {"rewrite_func": None, "max_steps": 3, "critique_max_completion_length": 8, "learning_rate": 1e-2}
+        options |= {"max_completion_length": 72 if name == "luffy" else 8}
+        options |= SAVING | RUNS[name] | (teacher if name == "critique-ft" else {}) | changes
+        code, out, err = clpo(capsys, "train", *small_run(terse_model, tmp_path / folder, **options))
+        assert code == 0, err
+        return out
+
+    with chat_server(lambda text: completion(f"No {len(text)}")) as (teacher, _):
+        out = train("unbroken")
+        train("resumed", max_steps=1)
+        train("resumed", resume_from_checkpoint=True)
+    unbroken, resumed = (tmp_path / folder for folder in ("unbroken", "resumed"))
+    assert history(resumed) == history(unbroken) and any(m["updates/applied"] for m in history(resumed)[1:])
+    assert (resumed / "model.safetensors").read_bytes() == (unbroken / "model.safetensors").read_bytes()
+
+    figures, has_guests = figures_of(report(unbroken).path.read_text()), name in RECIPES and name != "raft"
+    assert ("chart-guest-fates" in figures) == (" guests: " in out) == has_guests
+    assert not has_guests or "Trained on" in json.dumps(figures["chart-guest-fates"])
+    assert ("chart-rewrites-leak_rate" in figures) == (name == "train_rewriter")
+    phase = {"resample": "Sampling again", "citl-ft": "Writing critiques", "critique-grpo-simple": "after critiques"}
+    assert phase.get(name, "Solving problems") in json.dumps(figures["chart-tokens"])
+
+
+@pytest.mark.parametrize("recipe", ["demo/critique-ft", "qwen3-8b/critique-ft", "qwen3-8b/luffy"])
+def test_a_recipe_that_needs_a_teacher_says_so_first(capsys, tmp_path, recipe):
+    code, out, err = clpo(capsys, "train", "--config", recipe, "--model_name_or_path", tmp_path, "--bf16", False)
+    assert (code, out) == (2, "") and "needs a teacher, named by teacher_model and teacher_base_url" in err
+
+
+def test_a_resume_notices_other_traces(capsys, terse_model, tmp_path):
+    data = tmp_path / "data.jsonl"
+    words = small_run(terse_model, tmp_path / "run", config="demo/luffy", dataset_name=data, max_steps=1, **SAVING)
+    for trace, expected in (("A", 0), ("B", 2)):
+        data.write_text(
+            "\n".join(json.dumps({"problem": f"{n}+1?", "answer": n + 1, "trace": trace}) for n in range(4))
+        )
+        code, _, err = clpo(capsys, "train", *words)
+        assert code == expected
+        (tmp_path / "run" / "_finished").unlink(missing_ok=True)
+    assert "traces was" in err

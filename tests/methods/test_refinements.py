@@ -1,0 +1,63 @@
+"""Which refinements are unfit to train on, and how a trace is fitted to its prompt."""
+
+import pytest
+
+from clpo_trl._guests.traces import going_on_from
+from clpo_trl._methods.refinements import only_copies, speaks_of_the_critique
+
+KETTLE = "A kettle holds 9 cups. Nadia pours out four. How many are left?"
+
+
+@pytest.mark.parametrize(
+    ("question", "refinement", "gold", "copies"),
+    [
+        (KETTLE, "5", "5", True),
+        (KETTLE, "Answer: \\boxed{5}", "5", True),
+        (KETTLE, "Step 1: after careful thought about the kettle, it is clear that five cups must remain.", "5", True),
+        (KETTLE, "9 - 4 = 5", "5", False),
+        (KETTLE, "Nine less four leaves 5.", "5", False),
+        (KETTLE, "It passes the tests.", "5", False),
+        (KETTLE, "5", None, False),
+        ("Share 1 cake among 2 people.", "\\boxed{\\frac{1}{2}}", "\\frac{1}{2}", True),
+        ("Ann has 5 pens and buys none. How many has she?", "She has 5.", "5", True),
+        ("How many legs have a cat and a hen?", "4 + 2 = 6", "6", False),
+        ("Which gas do plants take in?", "The answer is carbon dioxide.", "carbon dioxide", True),
+        (
+            "Which gas do plants take in?",
+            "Leaves build sugar from light, water and a gas that enters through small pores: carbon dioxide.",
+            "carbon dioxide",
+            False,
+        ),
+    ],
+)
+def test_a_copy_of_the_gold(question, refinement, gold, copies):
+    assert only_copies(question, refinement, gold) == copies
+
+
+@pytest.mark.parametrize(
+    ("question", "refinement", "speaks"),
+    [
+        (KETTLE, "As the Critique notes, 9 - 4 = 5.", True),
+        (KETTLE, "I apologize for the error. 9 - 4 = 5.", True),
+        (KETTLE, "<think>My previous attempt added them.</think>9 - 4 = 5", True),
+        (KETTLE, "The attempt is wrong, since 9 - 4 = 5.", True),
+        (KETTLE, "The given answer is 5, and 9 - 4 agrees.", True),
+        (KETTLE, "Wait, I made a mistake. Let me attempt it again, at the critical point: 9 - 4 = 5.", False),
+        (KETTLE, "Of the given answer choices, the correct answer is 5.", False),
+        ("A feedback loop doubles 2. What comes out?", "The feedback gives 2 * 2 = 4.", False),
+    ],
+)
+def test_a_word_of_the_critique(question, refinement, speaks):
+    assert speaks_of_the_critique(question, refinement) == speaks
+
+
+@pytest.mark.parametrize(
+    ("prompt", "trace"),
+    [
+        ("assistant\n", "<think>\nHm.\n</think>\n\nFive."),
+        ("assistant\n<think>\n", "Hm.\n</think>\n\nFive."),
+        ("assistant\n<think>\n\n</think>\n\n", "Five."),
+    ],
+)
+def test_a_trace_goes_on_from_where_its_prompt_ends(prompt, trace):
+    assert going_on_from(prompt, "<think>\nHm.\n</think>\n\nFive.") == trace
