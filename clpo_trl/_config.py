@@ -49,7 +49,9 @@ class CLPOConfig(GRPOConfig):
         False, "Train an unsolved problem on a right completion of its rewrite. Not the paper's."
     )
     right_only: bool = _keyword(False, "Train by cross-entropy on the right completions, and on no wrong one.")
-    resample: bool = _keyword(False, "The control for rewriting: sample each chosen problem again, unchanged.")
+    rescue: str = _keyword(
+        "rewrite", "What a chosen problem gets: rewrite, resample for more samples of it, or adaptive for the better."
+    )
     train_rewriter: bool = _keyword(False, "Also train on the text of each rewrite, for the accuracy that it gains.")
     max_refills: int = _option(
         0, "DAPO's dynamic sampling: how often a rollout may draw further problems to fill its batch with mixed groups."
@@ -156,7 +158,7 @@ class CLPOConfig(GRPOConfig):
 
     @property
     def _rewrites(self) -> bool:
-        return self.method == "clpo" and self.restructure != "none" and not self.resample
+        return self.method == "clpo" and self.restructure != "none" and self.rescue != "resample"
 
     @property
     def _criticises(self) -> bool:
@@ -197,6 +199,7 @@ def _cpu_has_bf16() -> bool:
 _CHOICES = {
     "restructure": ("both", "hard", "medium", "none"),
     "method": tuple(METHODS),
+    "rescue": ("rewrite", "resample", "adaptive"),
     "critic": ("policy", "teacher", "fixed"),
     "trace_source": ("column", "teacher"),
     "rewriter": ("policy", "teacher"),
@@ -209,6 +212,10 @@ _CHOICES = {
     "importance_sampling_level": ("token", "sequence"),
     "vllm_mode": ("colocate", "server"),
     "vllm_importance_sampling_mode": ("token_truncate", "token_mask", "sequence_truncate", "sequence_mask"),
+}
+OF_SOME_METHODS = dict.fromkeys(("carry_back", "right_only", "rescue", "train_rewriter"), ("clpo",)) | {
+    "critic": (*REFINING, "critique_ft"),
+    "trace_source": ("luffy",),
 }
 _NOT_NEGATIVE = (
     *("beta", "hard_kl_scale", "non_hard_kl_scale", "max_refills", "teacher_max_retries"),
@@ -273,20 +280,21 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
 
 
 def _bad_method(config: CLPOConfig) -> Iterator[str]:
-    for name in ("carry_back", "right_only", "resample", "train_rewriter"):
-        if getattr(config, name) and config.method != "clpo":
-            yield f"{name} changes method=clpo, and would do nothing under method={config.method}. Remove one."
-    if config.resample and config.restructure == "none":
-        yield "resample samples again the problems that restructure chooses, and restructure is none."
+    for name, methods in OF_SOME_METHODS.items():
+        if (value := getattr(config, name)) != getattr(CLPOConfig, name) and config.method not in methods:
+            yield f"{name}={value} would do nothing under method={config.method}. It is for {', '.join(methods)}."
+    if config.rescue != "rewrite" and config.restructure == "none":
+        yield f"rescue={config.rescue} acts on the problems that restructure chooses, and restructure is none."
     if config.carry_back and not (config._rewrites and config.restructure != "medium" and config.restructure_unsolved):
         yield (
-            "carry_back needs rewrites of unsolved problems: restructure both or hard, restructure_unsolved, and no "
-            "resample."
+            "carry_back needs rewrites of unsolved problems: restructure both or hard, restructure_unsolved, and not "
+            "rescue=resample."
         )
     if config.train_rewriter and not (config._rewrites and config.rewriter == "policy"):
-        yield "train_rewriter needs rewrites by the policy: rewriter=policy, no resample, and restructure not none."
+        yield "train_rewriter needs rewrites by the policy: rewriter=policy, and a run that rewrites."
     filtered = config.top_p < 1 or (config.top_k or 0) > 0 or config.min_p
-    inviter = "carry_back" if config.carry_back else f"method={config.method}" if config._has_guests else None
+    inviter = f"method={config.method}" if config.method in ("luffy", "critique_grpo") else None
+    inviter = "carry_back" if config.carry_back and not config.right_only else inviter
     if inviter and filtered and config.use_vllm and config.vllm_importance_sampling_correction:
         yield (
             f"{inviter} does not work with top_p, top_k or min_p under vLLM's correction, which scores each token "

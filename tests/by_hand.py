@@ -25,6 +25,8 @@ REFINED = {
     "f/WNWW": "G-MG",
 }
 TRACES = dict(zip(REFINED, ["Right so", "Right, at length", "Wrong", "Right", None, None], strict=True))
+# How the further samples of each hard or medium question fare.
+AGAIN = {"a/RWWW": "a/RRRW", "b/WWWW": "b/WWRW", "c/RRWW": "c/WWWW", "e/WWWW": "e2/WWWW", "f/WNWW": "f/RRRR"}
 # Both attempts at each question's rewrite.
 REWRITES = {
     "a/RWWW": ["ra/RRRW"],
@@ -45,7 +47,7 @@ CASES = {
 CASES |= {
     "luffy by the teacher": CASES["luffy"] | {"trace_source": "teacher"},
     "critique-grpo by the teacher": CASES["critique-grpo-cot"] | {"critic": "teacher"},
-    "resample": {"resample": True, "beta": 0.0, "hard_kl_scale": 1.0},
+    "resample": {"rescue": "resample", "beta": 0.0, "hard_kl_scale": 1.0},
     "right only": _UNSOLVED | _WRITING | {"right_only": True, "carry_back": True, "beta": 0.0, "hard_kl_scale": 1.0},
     "train the rewriter": _WRITING | {"train_rewriter": True, "beta": 0.0, "hard_kl_scale": 1.0},
 }
@@ -83,7 +85,8 @@ class Scripted(CLPOTrainer):
             if "Write " in request and k is None:
                 texts.append(REWRITES[question][sum(request in earlier for earlier in self.requests)])
             elif k is None:
-                texts.append(completion_text(question, (first + i) % copies))
+                again = any(request in earlier for earlier in self.requests)
+                texts.append(completion_text(AGAIN[question] if again else question, (first + i) % copies))
             else:
                 texts.append(refinement_text(question, k) if "<critique>" in request else f"Step {k} is bad.")
         mine = list(map(self._tokenizer.decode, prompt_ids))
@@ -91,7 +94,7 @@ class Scripted(CLPOTrainer):
         return [[*self._tokenizer.encode(text), self._tokenizer.eos_token_id] for text in texts], None, None
 
 
-def train(case, model, folder, processes=1, **changes):
+def train(case, model, folder, processes=1, kind=Scripted, **changes):
     """Two updates on the same rows, so that the second has ratios other than 1. Returns the teacher's requests too."""
     sizes = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": G * len(REFINED) // processes}
     sizes |= {"max_completion_length": LIMIT, "critique_max_completion_length": LIMIT, "num_iterations": 2}
@@ -99,7 +102,7 @@ def train(case, model, folder, processes=1, **changes):
     problems = dataset(REFINED).add_column("trace", list(TRACES.values()))
     with chat_server(teacher) as (address, requests):
         options = settings(folder, len(REFINED), max_steps=2, **sizes, **address) | CASES[case] | changes
-        trainer = Scripted(model, verdict, CLPOConfig(**options), problems)
+        trainer = kind(model, verdict, CLPOConfig(**options), problems)
         trainer.train()
     return trainer, [request["messages"] for request in requests[1:]]
 
@@ -156,9 +159,10 @@ def _critique_ft(question):
     ]
 
 
-def _clipped(question, copies=1):
-    is_mixed = {"R", "W"} <= set(question.split("/")[1])
-    return _reinforce(question, _samples(question) * copies, gain="clipped", divide=True) if is_mixed else []
+def _clipped(question, again=None):
+    texts = _samples(question) + (_samples(again) if again else [])
+    is_mixed = {"R", "W"} <= {text[0] for text in texts}
+    return _reinforce(question, texts, gain="clipped", divide=True) if is_mixed else []
 
 
 def _rewriter_lines():
@@ -181,7 +185,7 @@ _LINES = {
     "critique-ft": _critique_ft,
     "luffy": lambda q: _reinforce(q, _samples(q, G - 1), list(filter(None, [TRACES[q]]))),
     "critique-grpo": _critique_grpo,
-    "resample": lambda q: _clipped(q, copies=2),
+    "resample": lambda q: _clipped(q, again=AGAIN.get(q)),
     "right only": lambda q: (
         _imitate(q, _samples(q))
         + (_imitate(q, _samples("rb/WRWW")) + _imitate("rb/WRWW", _samples("rb/WRWW")) if q == "b/WWWW" else [])

@@ -32,7 +32,10 @@ def main(argv: list[str]) -> None:
             batch = requests[start : start + _BATCH]
             for request, draft in zip(batch, trainer._rewriter.rewrite(batch, str(start)), strict=True):
                 line = {"question": request.question, "solution": request.solution, "rewrite": draft.text}
-                line |= {"verdict": draft.rejection or ACCEPTED, "tokens": draft.generated_tokens}
+                line |= {
+                    "verdict": draft.rejection or ACCEPTED,
+                    "tokens": sum(a.generated_tokens for a in draft.attempts),
+                }
                 print(json.dumps(line), file=file, flush=True)
 
 

@@ -26,9 +26,10 @@ class Hooks(GRPOTrainer):
         return super()._prepare_inputs(inputs) if isinstance(inputs, list | dict) else inputs
 
     def _set_signature_columns_if_needed(self) -> None:
-        """What `remove_unused_columns` keeps. The rewriter reads two more than TRL does."""
+        """What `remove_unused_columns` keeps. The methods read three more than TRL does."""
         super()._set_signature_columns_if_needed()
-        self._signature_columns: list[str] = list(dict.fromkeys([*self._signature_columns, "problem", "solution"]))
+        ours = ("problem", "solution", "trace")
+        self._signature_columns: list[str] = list(dict.fromkeys([*self._signature_columns, *ours]))
 
     def _get_train_sampler(self, dataset: Any = None) -> Any:
         self._course.order = super()._get_train_sampler(dataset)

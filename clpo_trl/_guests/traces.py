@@ -33,7 +33,10 @@ class Tracer:
 
 
 def going_on_from(prompt: str, trace: str) -> str:
-    """The trace without what the prompt has done for it: opened the thinking, or closed it as well."""
+    """The trace as it must go on, if the prompt has opened the thinking, or closed it as well."""
     if prompt.rstrip().endswith(_CLOSING):
         return (strip_thinking(trace) or "").lstrip()
-    return re.sub(rf"\A\s*{_OPENING}\s*", "", trace) if prompt.rstrip().endswith(_OPENING) else trace
+    if not prompt.rstrip().endswith(_OPENING) or not trace.strip():
+        return trace
+    has_thinking = _OPENING in trace or _CLOSING in trace
+    return re.sub(rf"\A\s*{_OPENING}\s*", "", trace) if has_thinking else f"\n{_CLOSING}\n\n{trace}"

@@ -15,6 +15,7 @@ from typing import Any
 from transformers import TrainerCallback
 
 from clpo_trl._compat.members import refresh_last_rates
+from clpo_trl._config import OF_SOME_METHODS, CLPOConfig
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import samples
 from clpo_trl._jobs.options import Options
@@ -219,7 +220,8 @@ def changed_settings(now: dict[str, Any], folder: Path, checkpoint: Path | None)
         return {}
     if "processes" not in before:
         before = {key: value for key, value in before.items() if not _among(key, _FILLED_IN)}
-    # An option that the run does not know came with a later release.
+    # An option that the run does not know came with a later release. Those that choose the method had their defaults.
+    before = {name: getattr(CLPOConfig, name) for name in ("method", *OF_SOME_METHODS)} | before
     changes = {
         key: f"{key} was {before[key]!r:.60}, now {value!r:.60}"
         for key, value in now.items()

@@ -1,11 +1,14 @@
 """Find what would end a run, before any weights load. `clpo check` and `clpo train` share it."""
 
+import math
 import os
 import tempfile
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -60,6 +63,8 @@ def preflight(options: Options, report_overlap: bool = False) -> Preflight:
     _check_trainer_parts(config)
     model = _model_facts(options)
     problems = prepare_problems(options, model.tokenizer, report_overlap)
+    if config._reads_traces:
+        _check_traces(config, model.tokenizer, problems)
     return Preflight(model, problems, _check_lengths(options, model, problems))
 
 
@@ -197,6 +202,20 @@ def _model_facts(options: Options) -> ModelFacts:
                 raise InputError(f"The LoRA options do not fit {name}: {error}") from None
     trainable = sum(parameter.numel() for parameter in skeleton.parameters() if parameter.requires_grad)
     return ModelFacts(tokenizer, config, parameters, trainable, stored_dtype)
+
+
+def _check_traces(config: Any, tokenizer: Any, problems: Problems) -> None:
+    traces = [row["trace"] for row in problems.train if row["trace"]]
+    sampled = traces[:: len(traces) // 200 + 1]
+    if not sampled:
+        raise InputError("None of the problems that are left to train on has a trace.")
+    lengths = map(len, tokenizer(sampled, add_special_tokens=False, verbose=False)["input_ids"])
+    if (share := fmean(length >= (config.max_completion_length or math.inf) for length in lengths)) > 0.25:
+        warnings.warn(
+            f"About {share:.0%} of the traces are longer than max_completion_length, {config.max_completion_length} "
+            "tokens, and would be left out. Raise it.",
+            stacklevel=1,
+        )
 
 
 def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> int:

@@ -15,7 +15,7 @@ from clpo_trl._methods.clpo import run_rollout
 from clpo_trl._methods.records import Problem
 from clpo_trl._methods.resampling import resampled
 from clpo_trl._methods.rounds import Rounds
-from clpo_trl._probe.findings import advice, cost, findings
+from clpo_trl._probe.findings import advice, findings
 from clpo_trl._probe.results import FILE_NAME, as_text, write_probe
 from clpo_trl._ranks import on_main, raise_together
 from clpo_trl._runs import log
@@ -30,7 +30,7 @@ WITHOUT_TRAINING = {
     **{"push_to_hub": False, "report_to": "none", "log_completions": False, "deepspeed": None, "fsdp": None},
     **{"save_strategy": "no", "eval_strategy": "no", "eval_on_start": False, "load_best_model_at_end": False},
     # The question is what rewriting would do, also for a recipe that has it switched off.
-    **{"method": "clpo", "restructure": "both", "restructure_unsolved": True, "resample": False},
+    **{"method": "clpo", "restructure": "both", "restructure_unsolved": True, "rescue": "rewrite"},
 }
 
 
@@ -85,7 +85,7 @@ def _measure(trainer: CLPOTrainer, problems: list[Problem]) -> dict[str, Any]:
         rollouts = [run_rollout(problems[start : start + size], rounds, args) for start in starts]
         unsolved = [rewrite for rollout in rollouts for rewrite in rollout.rewrites if rewrite.original.accuracy == 0]
         originals = [rewrite.original for rewrite in unsolved]
-        further = resampled(originals, sum(map(cost, unsolved)), rounds, args.generation_batch_size)
+        further = resampled(originals, sum(rewrite.tokens for rewrite in unsolved), rounds, args.generation_batch_size)
     found = findings(rollouts, unsolved, further)
     spent = trainer._teacher.take_metrics() if args._teacher_roles else {}
     return {

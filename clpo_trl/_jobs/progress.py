@@ -86,6 +86,8 @@ def _rollout_line(metrics: dict[str, float], seconds_left: float) -> str:
     ]
     if asked := metrics["rewrites/asked"]:
         parts.append(f"rewrites {metrics['rewrites/accepted']}/{asked} accepted")
+    if again := metrics.get("resampled/asked"):
+        parts.append(f"{again} sampled again")
     if guests := metrics.get("guests/asked"):
         parts.append(f"guests {metrics['guests/trained']}/{guests} trained on")
     if metrics["refills"]:

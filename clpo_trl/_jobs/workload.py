@@ -38,7 +38,7 @@ def workload(config: Any, own_rewriter: bool = False) -> Workload:
     if config._rewrites and config.rewriter == "policy" and not own_rewriter:
         rounds["rewrite"] = Round(config.rewrite_attempts, chosen, 1, config.rewrite_max_completion_length)
     if chosen:
-        rounds["resample" if config.resample else "solve rewrites"] = Round(1, chosen, size)
+        rounds["solve rewrites" if config._rewrites else "resample"] = Round(1, chosen, size)
     if method in REFINING:
         wrong = size * (UNSOLVED if method == "critique_grpo" else 1 - RIGHT)
         if config.critic == "policy":

@@ -46,8 +46,11 @@ def reinforced(
 def imitated(group: Group, original: Group, settings: CLPOConfig, is_rewrite: bool = False) -> BatchGroup | None:
     """The group's right completions under cross-entropy, if it has any."""
     difficulty = classify(original.accuracy, settings)
-    scale, right = kl_scale(difficulty, settings), [c.sample for c in group.completions if c.correct]
-    rows = tuple(Row(sample, 1.0, scale, Objective.CROSS_ENTROPY, difficulty) for sample in right)
+    # The loss is over the whole vocabulary. Among the sampler's candidates alone, a sure token would have no gradient.
+    right = [replace(c.sample, log_probs=None, candidates=None) for c in group.completions if c.correct]
+    rows = tuple(
+        Row(sample, 1.0, kl_scale(difficulty, settings), Objective.CROSS_ENTROPY, difficulty) for sample in right
+    )
     return BatchGroup(group, rows, difficulty, is_rewrite) if rows else None
 
 

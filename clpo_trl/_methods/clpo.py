@@ -16,17 +16,24 @@ if TYPE_CHECKING:  # it imports torch
     from clpo_trl._config import CLPOConfig
 
 
-def run_rollout(problems: Sequence[Problem], rounds: Rounds, settings: CLPOConfig) -> Rollout:
+def run_rollout(
+    problems: Sequence[Problem], rounds: Rounds, settings: CLPOConfig, rescue: str | None = None
+) -> Rollout:
+    """`rescue` is this rollout's way, if the settings leave that open."""
     originals = rounds.solve(problems)
     chosen = {i: level for i, group in enumerate(originals) if (level := _to_restructure(group, settings))}
     train = imitated if settings.right_only else reinforced
-    if settings.resample:
-        further = dict(zip(chosen, rounds.solve([problems[i] for i in chosen], "resample"), strict=True))
+    if (rescue or settings.rescue) == "resample":
+        again = dict(zip(chosen, rounds.solve([problems[i] for i in chosen], "resample"), strict=True))
         pooled = [
-            Group(group.problem, group.completions + further[i].completions) if i in further else group
+            train(
+                Group(group.problem, group.completions + again[i].completions) if i in again else group, group, settings
+            )
             for i, group in enumerate(originals)
         ]
-        return rollout_of(originals, [train(*pair, settings) for pair in zip(pooled, originals, strict=True)], settings)
+        return replace(
+            rollout_of(originals, pooled, settings), resampled=tuple((originals[i], again[i]) for i in again)
+        )
 
     requests = {i: RewriteRequest(problems[i], question_of(problems[i]), level) for i, level in chosen.items()}
     drafts = dict(zip(requests, rounds.rewrite(list(requests.values())), strict=True))  # Eq. 6

@@ -9,6 +9,7 @@ from clpo_trl._methods.records import ACCEPTED, Difficulty, Group, Guest, Rollou
 
 PATIENCE = 3
 """Rollouts in a row without a mixed group before we warn."""
+_FEW = 0.02
 _DRIFT = ("unrelated", "parts_changed", "numbers_changed", "roles_changed", "meaning_changed")
 GUEST_REJECTIONS = ("request_failed", "empty", "cut_off", "too_long", "mentions_critique", "copies_gold")
 
@@ -38,7 +39,7 @@ def curriculum_metrics(rollout: Rollout, reasons: Iterable[str]) -> dict[str, fl
         "length": fmean(c.sample.length for group in originals for c in group.completions),
         "truncated": _truncated(originals),
     }
-    if drafts := [draft for rewrite in rewrites for draft in (*rewrite.draft.earlier, rewrite.draft)]:
+    if drafts := [draft for rewrite in rewrites for draft in rewrite.draft.attempts]:
         drifted = sum(draft.rejection in _DRIFT for draft in drafts) + sum(map(is_outvoted, solved))
         metrics["rewrites/leak_rate"] = fmean(draft.rejection == "leak" for draft in drafts)
         metrics["rewrites/drift_rate"] = drifted / len(drafts)
@@ -49,6 +50,11 @@ def curriculum_metrics(rollout: Rollout, reasons: Iterable[str]) -> dict[str, fl
         if members := [group for group, its in zip(originals, rollout.difficulties, strict=True) if its is level]:
             metrics[f"truncated/{level}"] = _truncated(members)
     return metrics
+
+
+def resampling_metrics(rollout: Rollout) -> dict[str, float]:
+    rescued = sum(first.accuracy == 0 and bool(again.accuracy) for first, again in rollout.resampled)
+    return {"resampled/asked": len(rollout.resampled), "resampled/rescued": rescued}
 
 
 def guest_metrics(guests: Sequence[Guest]) -> dict[str, float]:
@@ -63,9 +69,10 @@ class Watchdog:
     def __init__(self) -> None:
         self._unmixed: list[tuple[float | None, float]] = []
         self._truncating = 0
+        self._unwelcome: list[Counter[str]] = []
 
     def warnings(self, rollout: Rollout) -> list[str]:
-        found = []
+        found = self._about_guests(rollout)
         truncated = _truncated(rollout.originals)
         if truncated > 0.5:
             self._truncating += 1
@@ -77,15 +84,31 @@ class Watchdog:
         if any(entry.group.ranked or entry.is_imitated for entry in rollout.batch):
             self._unmixed.clear()
             return found
+        if rollout.guests and any(group.mixed for group in rollout.originals):  # only the guests are to blame
+            return found
         scored = [group.accuracy for group in rollout.originals if group.accuracy is not None]
         self._unmixed.append((fmean(scored) if scored else None, truncated))
-        times, remainder = divmod(len(self._unmixed), PATIENCE)
-        if not remainder and times.bit_count() == 1:
+        if _is_due(len(self._unmixed)):
             found.append(
                 f"No group had both right and wrong completions in the last {len(self._unmixed)} rollouts, so the "
                 f"verifier has taught the model nothing. {self._likely_cause()}{_dropped_credit(rollout)}"
             )
         return found
+
+    def _about_guests(self, rollout: Rollout) -> list[str]:
+        fates = Counter(guest.fate for guest in rollout.guests)
+        if not fates:
+            return []
+        self._unwelcome = [] if fates["trained"] >= _FEW * fates.total() else [*self._unwelcome, fates]
+        if not _is_due(len(self._unwelcome)):
+            return []
+        total = sum(self._unwelcome, Counter[str]())
+        ((fate, count),) = total.most_common(1)
+        return [
+            f"In the last {len(self._unwelcome)} rollouts, {total['trained']} of {total.total()} guests were right and "
+            f"trained on, so the method adds little for its cost. {count} were {fate.replace('/', ' as ')}. Set "
+            "log_completions to read them."
+        ]
 
     def _likely_cause(self) -> str:
         scored = [accuracy for accuracy, _ in self._unmixed if accuracy is not None]
@@ -105,6 +128,11 @@ class Watchdog:
             f"The model solves almost nothing ({accuracy:.0%}): use easier problems or a stronger model, and check "
             "that the verifier reads the answer format that the prompt asks for."
         )
+
+
+def _is_due(rollouts: int) -> bool:
+    times, remainder = divmod(rollouts, PATIENCE)
+    return not remainder and times.bit_count() == 1
 
 
 def _dropped_credit(rollout: Rollout) -> str:

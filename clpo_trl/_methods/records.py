@@ -96,6 +96,10 @@ class Group:
         return sum(judged) / len(judged) if judged else None
 
     @property
+    def tokens(self) -> int:
+        return sum(completion.sample.length for completion in self.completions)
+
+    @property
     def mixed(self) -> bool:
         return self.accuracy is not None and 0 < self.accuracy < 1
 
@@ -146,6 +150,10 @@ class Draft:
     earlier: tuple["Draft", ...] = ()
     """The attempts before this one, which were all rejected."""
 
+    @property
+    def attempts(self) -> tuple["Draft", ...]:
+        return *self.earlier, self
+
 
 @dataclass(frozen=True)
 class Rewrite:
@@ -160,6 +168,12 @@ class Rewrite:
     @property
     def verdict(self) -> str:
         return self.draft.rejection or ACCEPTED
+
+    @property
+    def tokens(self) -> int:
+        """The policy's, for writing, judging and solving it. One that was rejected has been paid for too."""
+        written = sum(attempt.generated_tokens + attempt.judge_tokens for attempt in self.draft.attempts)
+        return written + (self.group.tokens if self.group else 0)
 
 
 @dataclass(frozen=True)
@@ -196,7 +210,7 @@ class Guest:
     def fate(self) -> str:
         if self.completion is None:
             return f"rejected/{self.rejection}"
-        return "trained" if self.trained else "spare" if self.completion.correct else "wrong"
+        return "wrong" if not self.completion.correct else "trained" if self.trained else "spare"
 
 
 @dataclass(frozen=True)
@@ -225,3 +239,5 @@ class Rollout:
     """How often further problems were drawn. They are among the originals."""
     guests: tuple[Guest, ...] = ()
     """A completion that was carried back is told of by its rewrite."""
+    resampled: tuple[tuple[Group, Group], ...] = ()
+    """An original, and the further samples of its problem."""

@@ -28,6 +28,7 @@ def with_refills(
             rollout.batch + more.batch,
             rollout.refills + 1,
             rollout.guests + more.guests,
+            rollout.resampled + more.resampled,
         )
     return rollout
 

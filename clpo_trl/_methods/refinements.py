@@ -8,15 +8,21 @@ from clpo_trl._methods.questions import question_of
 from clpo_trl._methods.records import Attempt, Completion, Critique, Group, Guest, Problem
 from clpo_trl._methods.rounds import Rounds
 from clpo_trl._rewriting.numbers import as_magnitude, numbers_in
-from clpo_trl._rewriting.words import is_content, tokens
+from clpo_trl._rewriting.words import topics
 
-_OF_THE_CRITIQUE = re.compile(
-    r"critiqu|\bcritic(?:s|ism)?\b|feedback|apolog|ground.truth|\b(?:the|that|my|your) attempt"
-    r"|\b(?:earlier|previous|prior|initial|your) (?:attempt|solution|answer|response)"
-    r"|\b(?:given|provided|stated|reference) answer\b(?! (?:choice|option))|批评|点评|反馈|之前的(?:解答|回答|尝试)",
+_OF_THE_CRITIQUE = (
+    r"critiqu|\bcritic(?:s|ism)?\b|feedback|apolog|\bI(?:'m| am) sorry|\A\W*sorry|\byou(?:'re| are) (?:right|correct)"
+    r"|pointing (?:it |that |this )?out|ground.truth|</?attempt>|\b(?:the|this|that|my|your|first|original) attempt"
+    r"|\b(?:earlier|previous|prior|your|corrected) (?:attempt|solution|response)|\b(?:earlier|prior|your) answer"
+    r"|\b(?:given|provided|stated|reference) answer\b(?! (?:choice|option))|批评|点评|反馈|之前的(?:解答|回答|尝试)"
+)
+_HEARSAY = r"\b(?:told|user (?:says|said)|supposed to be|hint)\b[^.=\n]{0,30}"
+_STEP_LABEL = re.compile(r"\bstep \d+|^\W{0,5}\d{1,2}[.)] ", re.IGNORECASE | re.MULTILINE)
+_OPERATION = re.compile(
+    r"[\d)}] ?(?:[-−+*/x×÷^]|\\times|\\cdot|\\div) ?[\d($\\]{1,9}|\b(?:plus|minus|less|times|divided by)\b"
+    r"|\b(?:add|subtract|multiply|divid)\w* \$?\d",
     re.IGNORECASE,
 )
-_LEAST_WORDS = 8
 
 
 def refinements(groups: Sequence[Group], rounds: Rounds, only_unsolved: bool = False) -> list[list[Guest]]:
@@ -39,27 +45,29 @@ def refinements(groups: Sequence[Group], rounds: Rounds, only_unsolved: bool = F
 
 
 def _checked(problem: Problem, critique: Critique, completion: Completion) -> Guest:
-    text, question, rejection = completion.sample.text, question_of(problem), None
-    if speaks_of_the_critique(question, text):
+    text, gold, rejection = completion.sample.text, usable_gold(problem.get("solution")), None
+    if speaks_of_the_critique(str(problem["prompt"]), text, gold):
         rejection = "mentions_critique"
-    elif completion.correct and only_copies(question, text, usable_gold(problem.get("solution"))):
+    elif completion.correct and only_copies(question_of(problem), text, gold):
         rejection = "copies_gold"
     return Guest(problem, text, None if rejection else completion, rejection, critique.text)
 
 
-def speaks_of_the_critique(question: str, refinement: str) -> bool:
-    """Under the bare question, that would teach the model to cite what is not there. The question's words are fair."""
-    return any(found[0].lower() not in question.lower() for found in _OF_THE_CRITIQUE.finditer(refinement))
+def speaks_of_the_critique(prompt: str, refinement: str, gold: str | None) -> bool:
+    """Under the bare prompt, that would teach the model to cite what is not there. The prompt's own words are fair."""
+    signs = _OF_THE_CRITIQUE + ("" if gold is None else rf"|{_HEARSAY}(?<![\w.]){re.escape(gold)}(?!\w)")
+    return any(found[0].lower() not in prompt.lower() for found in re.finditer(signs, refinement, re.IGNORECASE))
 
 
 def only_copies(question: str, refinement: str, gold: str | None) -> bool:
-    """Whether it states the gold and uses no number of the question. If the question has none, few words count."""
+    """Whether it states the gold, and adds to the question no number, no operation and few words."""
     if gold is None:
         return False
-    of_gold, used = numbers_in(gold).keys() | {as_magnitude(gold)}, numbers_in(refinement).keys()
-    if of_gold.isdisjoint(used) and gold.lower() not in refinement.lower():
+    text, of_gold = _STEP_LABEL.sub(" ", refinement), numbers_in(gold).keys() | {as_magnitude(gold)}
+    used, given = numbers_in(text).keys(), numbers_in(question).keys()
+    if of_gold.isdisjoint(used) and gold.lower() not in text.lower():
         return False
-    if given := numbers_in(question).keys() - of_gold - {1}:  # "one" is mostly a pronoun
-        return given.isdisjoint(used)
-    said = tokens(refinement)
-    return not (used - of_gold and "=" in said) and len({*filter(is_content, said)} - {*tokens(gold)}) < _LEAST_WORDS
+    known = f"{question} {gold}"
+    if used - given - of_gold - {1} or {*_OPERATION.findall(text)} - {*_OPERATION.findall(known)}:  # 1 is a pronoun
+        return False
+    return len(topics(text) - topics(known)) < (20 if given else 8)

@@ -24,7 +24,7 @@ def rewriter_rows(rewrites: Sequence[Rewrite]) -> list[Row]:
 
 
 def _credits(rewrite: Rewrite) -> Iterator[tuple[Sample, float]]:
-    for attempt in (*rewrite.draft.earlier, rewrite.draft):
+    for attempt in rewrite.draft.attempts:
         if attempt.sample is None or attempt.rejection == "not_judged":  # no fault of the rewriter's
             continue
         if attempt.rejection:

@@ -89,7 +89,7 @@ class Rounds:
     def rewrite(self, requests: Sequence[RewriteRequest]) -> list[Draft]:
         with self._round("rewrite") as seed:
             drafts = self._sources.rewriter.rewrite(requests, seed) if requests else []
-        for attempt in (attempt for draft in drafts for attempt in (*draft.earlier, draft)):
+        for attempt in (attempt for draft in drafts for attempt in draft.attempts):
             self.tokens["rewrite"] += attempt.generated_tokens
             if attempt.judge_tokens:
                 self.tokens["judge"] += attempt.judge_tokens

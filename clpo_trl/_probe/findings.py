@@ -20,13 +20,6 @@ def tokens_of(completions: Sequence[Completion]) -> int:
     return sum(completion.sample.length for completion in completions)
 
 
-def cost(rewrite: Rewrite) -> int:
-    """The policy's tokens for writing, judging and solving it. One that was rejected has been paid for too."""
-    solving = tokens_of(rewrite.group.completions) if rewrite.group else 0
-    attempts = (*rewrite.draft.earlier, rewrite.draft)
-    return sum(attempt.generated_tokens + attempt.judge_tokens for attempt in attempts) + solving
-
-
 def findings(rollouts: Sequence[Rollout], unsolved: Sequence[Rewrite], further: Sequence[Sequence[Completion]]) -> Json:
     """`further` holds the control's completions for the original of each of `unsolved`."""
     groups = [group for rollout in rollouts for group in rollout.originals]
@@ -45,7 +38,7 @@ def findings(rollouts: Sequence[Rollout], unsolved: Sequence[Rewrite], further: 
         },
         "rewrites": {kind: _share([verdict == kind for verdict in verdicts]) for kind in kinds if verdicts},
         "rescued": {
-            "rewriting": _share(by_rewrite) | {"tokens": sum(map(cost, unsolved))},
+            "rewriting": _share(by_rewrite) | {"tokens": sum(rewrite.tokens for rewrite in unsolved)},
             "resampling": _share(by_sampling) | {"tokens": sum(map(tokens_of, further))},
         }
         if unsolved

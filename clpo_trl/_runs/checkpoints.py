@@ -12,6 +12,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from trl import GRPOTrainer
 from clpo_trl._compat.members import first_step, save_checkpoint
 from clpo_trl._errors import InputError
 from clpo_trl._files import GB, free_bytes, locked, reading, replacing, require_known_version, writing
+from clpo_trl._methods.ledger import Ledger
 from clpo_trl._ranks import held_on_main, on_main
 from clpo_trl._runs.publisher import Publisher
 from clpo_trl._runs.recorder import Recorder
@@ -61,6 +63,7 @@ class Checkpointer(TrainerCallback):
             )
         with self.stop_request.listening(), held_on_main(lambda: locked(args.output_dir)):
             self._course.generated, self._last, self._saved_step = 0, None, None
+            self._course.ledger = Ledger()
             if resume:
                 self._take_up(on_main(lambda: checkpoint_to_resume(resume, args.output_dir, args)))
             yield str(self._last) if self._last else None
@@ -119,12 +122,15 @@ class Checkpointer(TrainerCallback):
         if trainer.args.should_save:
             if self._saves_reference:
                 torch.save(trainer.ref_model.state_dict(), checkpoint / REFERENCE)
-            write_manifest(checkpoint, self._course.generated, self._recorder.recipe)
+            ledger = {"ledger": asdict(self._course.ledger)} if trainer.args.rescue == "adaptive" else {}
+            write_manifest(checkpoint, self._course.generated, self._recorder.recipe, **ledger)
 
     def _take_up(self, checkpoint: Path) -> None:
         """Load what the Trainer does not know of."""
         self._last = checkpoint
-        self._course.generated = on_main(lambda: int(read_manifest(checkpoint).get("generated_tokens", 0)))
+        manifest = on_main(lambda: read_manifest(checkpoint))
+        self._course.generated = int(manifest.get("generated_tokens", 0))
+        self._course.ledger = Ledger(**manifest.get("ledger", {}))
         if self._saves_reference and (checkpoint / REFERENCE).exists():
             self._trainer.ref_model.load_state_dict(torch.load(checkpoint / REFERENCE, map_location="cpu"))
         if not (checkpoint / SCHEDULER_NAME).exists():
@@ -158,7 +164,7 @@ def _room_needed(args: Any, state: Any, model: Any, sharded: bool) -> int:
     return int(weights * (kept * copies + 1.5))  # the final model, and its 16-bit copy while that is made
 
 
-def write_manifest(checkpoint: Path, generated_tokens: int, settings: dict[str, Any]) -> None:
+def write_manifest(checkpoint: Path, generated_tokens: int, settings: dict[str, Any], **more: Any) -> None:
     paths = {path.relative_to(checkpoint).as_posix(): path for path in checkpoint.rglob("*") if path.is_file()}
     manifest = {
         "version": VERSION,
@@ -166,6 +172,7 @@ def write_manifest(checkpoint: Path, generated_tokens: int, settings: dict[str, 
         "files": {name: path.stat().st_size for name, path in paths.items()},
         "checksums": {name: _checksum(path) for name, path in paths.items()},
         "settings": settings,
+        **more,
     }
     with replacing(checkpoint / MANIFEST) as file:
         file.write(json.dumps(manifest, indent=2, default=str).encode())

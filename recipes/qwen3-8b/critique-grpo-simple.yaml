@@ -1,4 +1,5 @@
 # Critique-GRPO: an unsolved problem is tried again after a set sentence that the attempt is wrong, with the gold.
+# A refinement whose thinking speaks of the critique is dropped, which may be most of them. The run warns if so.
 extends: grpo.yaml
 method: critique_grpo
 critic: fixed

@@ -5,15 +5,19 @@ import json
 import pytest
 
 from clpo_trl import report
+from clpo_trl._jobs.output_folder import changed_settings
+from clpo_trl._jobs.recipes import BUNDLED
 from clpo_trl._runs.log import FILE_NAME, read_records
 from tests.by_hand import RECIPES
 from tests.cli import SAVING, clpo, small_run
 from tests.report.logs import figures_of
+from tests.rig import ROOT
 from tests.rig.chat_server import chat_server, completion
 
 TEMPLATES = {"simplify_template": "Reword {question}", "diversify_template": "Vary {question}"}
 RUNS = {name: {"config": f"demo/{name}"} for name in RECIPES} | {
-    "resample": {"resample": True},
+    "resample": {"rescue": "resample"},
+    "recommended": {"config": "demo/recommended", "max_steps": 5, "rewrite_max_completion_length": 6, **TEMPLATES},
     "train_rewriter": {"train_rewriter": True, "rewrite_max_completion_length": 6, **TEMPLATES},
 }
 
@@ -47,6 +51,30 @@ def test_it_resumes_exactly_and_shows_in_the_report(capsys, terse_model, tmp_pat
     assert ("chart-rewrites-leak_rate" in figures) == (name == "train_rewriter")
     phase = {"resample": "Sampling again", "citl-ft": "Writing critiques", "critique-grpo-simple": "after critiques"}
     assert phase.get(name, "Solving problems") in json.dumps(figures["chart-tokens"])
+
+
+def test_the_choice_of_a_rescue_goes_on_from_the_checkpoint(capsys, terse_model, tmp_path):
+    sizes = {"generation_batch_size": 64, "per_device_train_batch_size": 16}
+    words = small_run(terse_model, tmp_path, config="demo/recommended", **sizes, **SAVING)
+    assert clpo(capsys, "train", *words)[0] == 0
+    assert clpo(capsys, "train", *words, "--max_steps", 3, "--resume_from_checkpoint", True)[0] == 0
+    first, second, third = history(tmp_path)
+    assert first["rewrites/asked"] and second["resampled/asked"] and not first["tokens/resample"]
+    ledger = json.loads((tmp_path / "checkpoint-3" / "clpo_checkpoint.json").read_text())["ledger"]
+    assert ledger["tokens"]["resample"] == pytest.approx(0.95 * second["tokens/resample"] + third["tokens/resample"])
+
+
+def test_check_warns_of_traces_that_would_be_left_out(capsys, tiny_model, tmp_path):
+    for limit, warns in ((20, True), (80, False)):
+        words = small_run(tiny_model, tmp_path, config="demo/luffy", max_completion_length=limit)
+        code, out, err = clpo(capsys, "check", *words, "--benchmarks", BUNDLED / "demo" / "problems.jsonl")
+        assert code == 0 and "64 of them have a trace" in out and ("100% of the traces are longer" in err) == warns
+
+
+def test_a_run_of_the_first_release_does_not_go_on_under_another_method():
+    run = ROOT / "tests" / "released" / "stored" / "run"
+    now = {"method": "raft", "train_rewriter": False, "rewrite_attempts": 2}
+    assert changed_settings(now, run, run / "checkpoint-4").keys() - {"dataset_name"} == {"method"}
 
 
 @pytest.mark.parametrize("recipe", ["demo/critique-ft", "qwen3-8b/critique-ft", "qwen3-8b/luffy"])

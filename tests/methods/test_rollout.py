@@ -22,7 +22,7 @@ PAPER = {
     "filter_groups": True,
     "carry_back": False,
     "right_only": False,
-    "resample": False,
+    "rescue": "rewrite",
     "scale_rewards": "group",
     "multi_objective_aggregation": "sum_then_normalize",
 }
@@ -155,7 +155,7 @@ def test_the_watchdog_names_the_likely_cause_without_nagging(patterns, cause):
     ("changes", "tokens"),
     [
         ({}, {"solve": 320, "rewrite": 16, "solve_rewrites": 200}),
-        ({"resample": True}, {"solve": 320, "rewrite": 0, "solve_rewrites": 0, "resample": 240}),
+        ({"rescue": "resample"}, {"solve": 320, "rewrite": 0, "solve_rewrites": 0, "resample": 240}),
     ],
 )
 def test_each_round_counts_its_tokens(changes, tokens):

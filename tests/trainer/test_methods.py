@@ -33,6 +33,22 @@ def test_the_update_is_the_methods_equation(tiny_model, trained, case):
     assert outside > 0, "a clip, or the lack of one, would not show"
 
 
+def test_cross_entropy_is_over_the_whole_vocabulary_whatever_the_sampler_left(tiny_model, trained, tmp_path):
+    class Greedy(by_hand.Scripted):
+        def _generate_single_turn(self, *arguments):
+            texts = super()._generate_single_turn(*arguments)[0]
+            return texts, [[0.0] * len(ids) for ids in texts], [[[token] for token in ids] for ids in texts]
+
+    start = weights(policy := start_model(tiny_model, lora=False))
+    trainer, _ = by_hand.train("citl-ft", policy, tmp_path, kind=Greedy)
+    assert relative_error(start, weights(trainer.model), weights(trained("citl-ft")[0].model)) < 1e-6
+
+
+def test_traces_outlast_remove_unused_columns(tiny_model, tmp_path):
+    trainer, _ = by_hand.train("luffy", tiny_model, tmp_path, remove_unused_columns=True)
+    assert trainer.state.log_history[1]["clpo/guests/trained"] == 3
+
+
 def test_an_adapter_trains_its_rewriter_alike(tiny_model, tmp_path):
     policy, case = start_model(tiny_model, lora=True), "train the rewriter"
     start, (expected, _) = (
@@ -62,12 +78,12 @@ def test_the_budget_counts_each_token_that_the_policy_wrote(tiny_model, tmp_path
 @pytest.mark.parametrize(
     ("case", "fates"),
     [
-        ("luffy", {"trained": 4, "rejected/empty": 2}),
+        ("luffy", {"trained": 3, "wrong": 1, "rejected/empty": 2}),
         ("critique-ft", {"trained": 20, "rejected/cut_off": 4}),
         ("refinement-ft", {"trained": 4, "wrong": 4, "rejected/copies_gold": 5, "rejected/mentions_critique": 3}),
         (
             "critique-grpo-simple",
-            {"trained": 2, "spare": 1, "wrong": 2, "rejected/copies_gold": 4, "rejected/mentions_critique": 2},
+            {"trained": 1, "spare": 1, "wrong": 3, "rejected/copies_gold": 4, "rejected/mentions_critique": 2},
         ),
     ],
 )
@@ -122,10 +138,11 @@ def test_the_rates_of_leaks_and_drift_count_every_attempt(trained):
         ({"method": "luffy", "trace_source": "teacher"}, "trace_source=teacher needs a teacher"),
         ({"method": "citl_ft", "critic": "teacher"}, "critic=teacher needs a teacher"),
         ({"method": "luffy"}, "needs a `trace` column"),
-        ({"method": "raft", "carry_back": True}, "carry_back changes method=clpo"),
+        ({"method": "raft", "carry_back": True}, "carry_back=True would do nothing under method=raft"),
+        ({"critic": "fixed"}, "critic=fixed would do nothing under method=clpo"),
         ({"method": "luffy", "use_vllm": True, "top_k": 20}, "method=luffy does not work with top_p"),
-        ({"resample": True, "restructure": "none"}, "restructure is none"),
-        ({"resample": True, "carry_back": True}, "no resample"),
+        ({"rescue": "adaptive", "restructure": "none"}, "restructure is none"),
+        ({"rescue": "resample", "carry_back": True}, "not rescue=resample"),
         ({"train_rewriter": True, "restructure": "none"}, "train_rewriter needs rewrites by the policy"),
         ({"train_rewriter": True, "simplify_template": "{question} {answer}"}, "would learn to leak"),
         ({"critique_max_completion_length": 0}, "must be above 0"),
