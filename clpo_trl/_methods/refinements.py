@@ -19,8 +19,8 @@ _OF_THE_CRITIQUE = (
 _HEARSAY = r"\b(?:told|user (?:says|said)|supposed to be|hint)\b[^.=\n]{0,30}"
 _STEP_LABEL = re.compile(r"\bstep \d+|^\W{0,5}\d{1,2}[.)] ", re.IGNORECASE | re.MULTILINE)
 _OPERATION = re.compile(
-    r"[\d)}] ?(?:[-−+*/x×÷^]|\\times|\\cdot|\\div) ?[\d($\\]{1,9}|\b(?:plus|minus|less|times|divided by)\b"
-    r"|\b(?:add|subtract|multiply|divid)\w* \$?\d",
+    r"[\d)}](?: [a-z/]{2,20}){0,3} ?(?:[-−+*/x×÷^]|\\times|\\cdot|\\div) ?[\d($\\]{1,9}"
+    r"|\b(?:plus|minus|less|times|divided by)\b|\b(?:add|subtract|multiply|divid)\w* \$?\d",
     re.IGNORECASE,
 )
 

@@ -21,6 +21,7 @@ KETTLE = "A kettle holds 9 cups. Nadia pours out four. How many are left?"
         (KETTLE, "1. Read it.\n2. Simplify.\nStep 3: Conclude. Answer: 5", "5", True),
         ("What is 9 - 4?", "We want 9 - 4. It is 5.", "5", True),
         (KETTLE, "9 - 4 = 5", "5", False),
+        (KETTLE, "9 cups - 4 cups = 5 cups", "5", False),
         (KETTLE, "Subtract 4 from 9 to get 5.", "5", False),
         (KETTLE, "Nine less four leaves 5.", "5", False),
         (KETTLE, "It passes the tests.", "5", False),
