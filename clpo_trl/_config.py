@@ -49,9 +49,7 @@ class CLPOConfig(GRPOConfig):
         False, "Train an unsolved problem on a right completion of its rewrite. Not the paper's."
     )
     right_only: bool = _keyword(False, "Train by cross-entropy on the right completions, and on no wrong one.")
-    rescue: str = _keyword(
-        "rewrite", "What a chosen problem gets: rewrite, resample for more samples of it, or adaptive for the better."
-    )
+    resample: bool = _keyword(False, "The control for rewriting: sample each chosen problem again, unchanged.")
     train_rewriter: bool = _keyword(False, "Also train on the text of each rewrite, for the accuracy that it gains.")
     max_refills: int = _option(
         0, "DAPO's dynamic sampling: how often a rollout may draw further problems to fill its batch with mixed groups."
@@ -158,7 +156,8 @@ class CLPOConfig(GRPOConfig):
 
     @property
     def _rewrites(self) -> bool:
-        return self.method == "clpo" and self.restructure != "none" and self.rescue != "resample"
+        in_clpo = self.method == "clpo" and self.restructure != "none" and not self.resample
+        return in_clpo or self.method == "rewrite_first"
 
     @property
     def _criticises(self) -> bool:
@@ -199,7 +198,6 @@ def _cpu_has_bf16() -> bool:
 _CHOICES = {
     "restructure": ("both", "hard", "medium", "none"),
     "method": tuple(METHODS),
-    "rescue": ("rewrite", "resample", "adaptive"),
     "critic": ("policy", "teacher", "fixed"),
     "trace_source": ("column", "teacher"),
     "rewriter": ("policy", "teacher"),
@@ -213,7 +211,7 @@ _CHOICES = {
     "vllm_mode": ("colocate", "server"),
     "vllm_importance_sampling_mode": ("token_truncate", "token_mask", "sequence_truncate", "sequence_mask"),
 }
-OF_SOME_METHODS = dict.fromkeys(("carry_back", "right_only", "rescue", "train_rewriter"), ("clpo",)) | {
+OF_SOME_METHODS = dict.fromkeys(("carry_back", "right_only", "resample", "train_rewriter"), ("clpo",)) | {
     "critic": (*REFINING, "critique_ft"),
     "trace_source": ("luffy",),
 }
@@ -283,12 +281,14 @@ def _bad_method(config: CLPOConfig) -> Iterator[str]:
     for name, methods in OF_SOME_METHODS.items():
         if (value := getattr(config, name)) != getattr(CLPOConfig, name) and config.method not in methods:
             yield f"{name}={value} would do nothing under method={config.method}. It is for {', '.join(methods)}."
-    if config.rescue != "rewrite" and config.restructure == "none":
-        yield f"rescue={config.rescue} acts on the problems that restructure chooses, and restructure is none."
+    if config.resample and config.restructure == "none":
+        yield "resample acts on the problems that restructure chooses, and restructure is none."
+    if config.method == "rewrite_first" and config._problems_per_rollout < 2:
+        yield "method=rewrite_first compares two ways, so a rollout needs 2 problems. Raise generation_batch_size."
     if config.carry_back and not (config._rewrites and config.restructure != "medium" and config.restructure_unsolved):
         yield (
-            "carry_back needs rewrites of unsolved problems: restructure both or hard, restructure_unsolved, and not "
-            "rescue=resample."
+            "carry_back needs rewrites of unsolved problems: restructure both or hard, restructure_unsolved, and no "
+            "resample."
         )
     if config.train_rewriter and not (config._rewrites and config.rewriter == "policy"):
         yield "train_rewriter needs rewrites by the policy: rewriter=policy, and a run that rewrites."

@@ -156,13 +156,11 @@ class CLPOTrainer(Hooks):
         done = self.state.global_step // self.args._steps_per_rollout
         rounds = Rounds(self._sources, self.num_generations)
         method = partial(METHODS[self.args.method], rounds=rounds, settings=self.args)
-        if adaptive := self.args.rescue == "adaptive":
-            method = partial(method, rescue=self._course.ledger.choice(f"rescue/{self.args.seed}/{done}"))
+        if self.args.method == "rewrite_first":  # the one method that remembers earlier rollouts
+            method = partial(method, ledger=self._course.ledger)
         further = further_problems(self.train_dataset, problems, seed=f"refill/{self.args.seed}/{done}")
         with self._sampler.awake():
             rollout = with_refills(method, problems, lambda n: list(islice(further, n)), self.args.max_refills)
-        if adaptive:
-            self._course.ledger.note(rollout, self.args.carry_back)
 
         start = time.perf_counter()
         rewrites = rewriter_rows(rollout.rewrites) if self.args.train_rewriter else []
@@ -170,7 +168,7 @@ class CLPOTrainer(Hooks):
         seconds = rounds.seconds | {"train": time.perf_counter() - start}
 
         metrics = curriculum_metrics(rollout, self._rewriter.reasons)
-        metrics |= resampling_metrics(rollout) | {"tokens/resample": 0} if self.args.rescue != "rewrite" else {}
+        metrics |= resampling_metrics(rollout) if self.args.resample else {}
         metrics |= guest_metrics(rollout.guests) if self.args._has_guests else {}
         metrics |= {"rewrites/credited": len(rewrites)} if self.args.train_rewriter else {}
         metrics |= self._teacher.take_metrics() if self.args._teacher_roles else {}

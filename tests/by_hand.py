@@ -47,7 +47,8 @@ CASES = {
 CASES |= {
     "luffy by the teacher": CASES["luffy"] | {"trace_source": "teacher"},
     "critique-grpo by the teacher": CASES["critique-grpo-cot"] | {"critic": "teacher"},
-    "resample": {"rescue": "resample", "beta": 0.0, "hard_kl_scale": 1.0},
+    "recommended": _WRITING | {"method": "rewrite_first", "rewrite_attempts": 1, "beta": 0.0, "hard_kl_scale": 1.0},
+    "resample": {"resample": True, "beta": 0.0, "hard_kl_scale": 1.0},
     "right only": _UNSOLVED | _WRITING | {"right_only": True, "carry_back": True, "beta": 0.0, "hard_kl_scale": 1.0},
     "train the rewriter": _WRITING | {"train_rewriter": True, "beta": 0.0, "hard_kl_scale": 1.0},
 }
@@ -185,6 +186,8 @@ _LINES = {
     "critique-ft": _critique_ft,
     "luffy": lambda q: _reinforce(q, _samples(q, G - 1), list(filter(None, [TRACES[q]]))),
     "critique-grpo": _critique_grpo,
+    # The first half is rewritten, and b's rewrite leaks.
+    "recommended": lambda q: _imitate(q, _samples(REWRITES[q][0] if q[0] in "ac" else q)),
     "resample": lambda q: _clipped(q, again=AGAIN.get(q)),
     "right only": lambda q: (
         _imitate(q, _samples(q))

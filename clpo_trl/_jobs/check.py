@@ -47,7 +47,7 @@ def _examples(options: Options, checked: Preflight) -> list[str]:
     gold = f", whose gold is {shorten(str(row['solution']), 200)}" if row.get("solution") is not None else ""
     shown = {f"A prompt{gold}": render(tokenizer, row["prompt"], config.chat_template_kwargs)}
     if config._rewrites and not options.run.rewrite_func:
-        level = Difficulty.MEDIUM if config.restructure == "medium" else Difficulty.HARD
+        level = Difficulty.MEDIUM if (config.method, config.restructure) == ("clpo", "medium") else Difficulty.HARD
         request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, question_of(row), level))
         if config.rewriter == "teacher" and not isinstance(request, str):
             request = plain_text(request)

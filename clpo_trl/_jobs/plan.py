@@ -186,7 +186,7 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
         f"  Assumes a median completion of {lengths.median:,} tokens, so that {lengths.cut_off:.0%} reach the limit, "
         f"and {generation}.",
         f"  Assumes {draws} draw(s) a rollout, {work.chosen:.0%} of problems "
-        f"{'resampled' if config.rescue == 'resample' else 'rewritten'}, and {work.kept:.0%} of groups trained on."
+        f"{'resampled' if config.resample else 'rewritten'}, and {work.kept:.0%} of groups trained on."
         f"{' The wait for the teacher is not counted.' * bool(config._teacher_roles)}",
         f"  Assumes decoding at {BANDWIDTH / 1e12} TB/s and passes at {FLOPS / 1e12:.0f} TFLOP/s. The estimate has not "
         "been compared with a GPU.",

@@ -30,7 +30,8 @@ WITHOUT_TRAINING = {
     **{"push_to_hub": False, "report_to": "none", "log_completions": False, "deepspeed": None, "fsdp": None},
     **{"save_strategy": "no", "eval_strategy": "no", "eval_on_start": False, "load_best_model_at_end": False},
     # The question is what rewriting would do, also for a recipe that has it switched off.
-    **{"method": "clpo", "restructure": "both", "restructure_unsolved": True, "rescue": "rewrite"},
+    **{"method": "clpo", "restructure": "both", "restructure_unsolved": True, "resample": False},
+    **{"critic": "policy", "trace_source": "column"},
 }
 
 

@@ -137,9 +137,13 @@ def _example(rewrite: dict[str, Any]) -> str:
     if rewrite["verdict"] == ACCEPTED:
         after = "not scored" if rewrite["rewrite_accuracy"] is None else f"solved {rewrite['rewrite_accuracy']:.0%}"
         verdict = f"accepted, {after}, {'trained on' if rewrite['trained'] else 'not trained on'}"
+    if rewrite.get("carried_back") and not rewrite["trained"]:
+        verdict = f"accepted, solved {rewrite['rewrite_accuracy']:.0%}, carried back"
+    before = (
+        "not sampled" if rewrite["accuracy"] is None else f"{rewrite['difficulty']}, solved {rewrite['accuracy']:.0%}"
+    )
     return (
-        f"\n  Original ({rewrite['difficulty']}, solved {rewrite['accuracy']:.0%})\n{_quoted(rewrite['question'])}"
-        f"\n  Rewrite ({verdict})\n{_quoted(rewrite['rewrite'])}"
+        f"\n  Original ({before})\n{_quoted(rewrite['question'])}\n  Rewrite ({verdict})\n{_quoted(rewrite['rewrite'])}"
     )
 
 

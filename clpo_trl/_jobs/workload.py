@@ -35,8 +35,11 @@ def workload(config: Any, own_rewriter: bool = False) -> Workload:
     size, method = config.num_generations, config.method
     rounds = {"solve": Round(1, 1, size - (method == "luffy"))}
     chosen = REWRITTEN[config.restructure] if method == "clpo" else 0.0
+    first = method == "rewrite_first"
     if config._rewrites and config.rewriter == "policy" and not own_rewriter:
-        rounds["rewrite"] = Round(config.rewrite_attempts, chosen, 1, config.rewrite_max_completion_length)
+        rounds["rewrite"] = Round(
+            config.rewrite_attempts, 0.5 if first else chosen, 1, config.rewrite_max_completion_length
+        )
     if chosen:
         rounds["solve rewrites" if config._rewrites else "resample"] = Round(1, chosen, size)
     if method in REFINING:
@@ -44,6 +47,6 @@ def workload(config: Any, own_rewriter: bool = False) -> Workload:
         if config.critic == "policy":
             rounds["critique"] = Round(size, wrong, 1, config.critique_max_completion_length)
         rounds["refine"] = Round(size, wrong, 1)
-    imitates = config.right_only or method in ("raft", "refinement_ft", "citl_ft")
+    imitates = config.right_only or first or method in ("raft", "refinement_ft", "citl_ft")
     kept = RIGHT if imitates else MIXED if config.filter_groups and method != "critique_ft" else 1
     return Workload(rounds, chosen, size * (1 + chosen), kept)

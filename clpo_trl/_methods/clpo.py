@@ -16,14 +16,11 @@ if TYPE_CHECKING:  # it imports torch
     from clpo_trl._config import CLPOConfig
 
 
-def run_rollout(
-    problems: Sequence[Problem], rounds: Rounds, settings: CLPOConfig, rescue: str | None = None
-) -> Rollout:
-    """`rescue` is this rollout's way, if the settings leave that open."""
+def run_rollout(problems: Sequence[Problem], rounds: Rounds, settings: CLPOConfig) -> Rollout:
     originals = rounds.solve(problems)
     chosen = {i: level for i, group in enumerate(originals) if (level := _to_restructure(group, settings))}
     train = imitated if settings.right_only else reinforced
-    if (rescue or settings.rescue) == "resample":
+    if settings.resample:
         again = dict(zip(chosen, rounds.solve([problems[i] for i in chosen], "resample"), strict=True))
         pooled = [
             train(

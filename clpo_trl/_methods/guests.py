@@ -6,16 +6,18 @@ from dataclasses import replace
 from clpo_trl._methods.records import Completion, Group
 
 
-def with_guests(group: Group, guests: Sequence[Completion]) -> Group:
-    """The group and its guests, all under the group's own prompt."""
-    prompt_ids = group.completions[0].sample.prompt_ids
+def moved(guests: Sequence[Completion], prompt_ids: Sequence[int]) -> tuple[Completion, ...]:
+    """The completions as guests under this prompt."""
     # The sampler's log-probabilities belong to the other prompt. A correction by them would mute the very tokens on
     # which the two prompts disagree, and those are the ones to be learnt.
-    moved = [
+    return tuple(
         replace(guest, sample=replace(guest.sample, prompt_ids=prompt_ids, log_probs=None), is_guest=True)
         for guest in guests
-    ]
-    return Group(group.problem, (*group.completions, *moved))
+    )
+
+
+def with_guests(group: Group, guests: Sequence[Completion]) -> Group:
+    return Group(group.problem, group.completions + moved(guests, group.completions[0].sample.prompt_ids))
 
 
 def in_place_of_one(group: Group, guest: Completion) -> Group:

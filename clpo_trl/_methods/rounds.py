@@ -25,6 +25,9 @@ class Sampler(Protocol):
     def sample(self, prompts: Sequence[Prompt], params: SamplingParams) -> list[list[Sample]]:
         """`params.n` samples for each prompt."""
 
+    def encode(self, prompts: Sequence[Prompt]) -> list[list[int]]:
+        """As for a solution."""
+
 
 class Scorer(Protocol):
     def score(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]], logged: bool) -> list[Group]:
@@ -85,6 +88,25 @@ class Rounds:
             samples = self._sources.sampler.sample(prompts, SamplingParams(size or self._group_size, seed))
             self.tokens[name] += sum(sample.length for its in samples for sample in its)
             return self._sources.scorer.score(problems, samples, logged=first)
+
+    def solve_together(
+        self, originals: Sequence[Problem], rewrites: Sequence[Problem]
+    ) -> tuple[list[Group], list[Group]]:
+        """In one round, so that the processes wait for the longest completion only once."""
+        first, scorer = not self._counts["solve"], self._sources.scorer
+        with self._round("solve") as seed:
+            prompts = [problem["prompt"] for problem in (*originals, *rewrites)]
+            samples, count = (
+                self._sources.sampler.sample(prompts, SamplingParams(self._group_size, seed)),
+                len(originals),
+            )
+            solved = scorer.score(originals, samples[:count], logged=first)
+            others = scorer.score(rewrites, samples[count:], logged=False) if rewrites else []
+        self.tokens.update(solve=sum(g.tokens for g in solved), solve_rewrites=sum(g.tokens for g in others))
+        return solved, others
+
+    def prompt_ids(self, problem: Problem) -> list[int]:
+        return self._sources.sampler.encode([problem["prompt"]])[0]
 
     def rewrite(self, requests: Sequence[RewriteRequest]) -> list[Draft]:
         with self._round("rewrite") as seed:

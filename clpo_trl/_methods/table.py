@@ -1,11 +1,16 @@
 """Each value of the option `method`."""
 
+from collections.abc import Callable
+
 from clpo_trl._methods.clpo import run_rollout
 from clpo_trl._methods.critique_grpo import critique_grpo
 from clpo_trl._methods.luffy import luffy
+from clpo_trl._methods.records import Rollout
+from clpo_trl._methods.rewrite_first import rewrite_first
 from clpo_trl._methods.supervised import citl_ft, critique_ft, raft, refinement_ft
 
-METHODS = {"clpo": run_rollout} | {
-    method.__name__: method for method in (raft, refinement_ft, critique_ft, citl_ft, luffy, critique_grpo)
+METHODS: dict[str, Callable[..., Rollout]] = {"clpo": run_rollout} | {
+    method.__name__: method
+    for method in (raft, refinement_ft, critique_ft, citl_ft, luffy, critique_grpo, rewrite_first)
 }
 REFINING = ("refinement_ft", "citl_ft", "critique_grpo")

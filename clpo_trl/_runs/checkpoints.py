@@ -26,7 +26,7 @@ from trl import GRPOTrainer
 from clpo_trl._compat.members import first_step, save_checkpoint
 from clpo_trl._errors import InputError
 from clpo_trl._files import GB, free_bytes, locked, reading, replacing, require_known_version, writing
-from clpo_trl._methods.ledger import Ledger
+from clpo_trl._methods.rewrite_first import Ledger
 from clpo_trl._ranks import held_on_main, on_main
 from clpo_trl._runs.publisher import Publisher
 from clpo_trl._runs.recorder import Recorder
@@ -122,7 +122,7 @@ class Checkpointer(TrainerCallback):
         if trainer.args.should_save:
             if self._saves_reference:
                 torch.save(trainer.ref_model.state_dict(), checkpoint / REFERENCE)
-            ledger = {"ledger": asdict(self._course.ledger)} if trainer.args.rescue == "adaptive" else {}
+            ledger = {"ledger": asdict(self._course.ledger)} if trainer.args.method == "rewrite_first" else {}
             write_manifest(checkpoint, self._course.generated, self._recorder.recipe, **ledger)
 
     def _take_up(self, checkpoint: Path) -> None:

@@ -20,7 +20,7 @@ _CITATION = """\
     year   = 2025,
     eprint = {arXiv:2509.25004v1},
 }"""
-_OF_CLPO = "restructure restructure_unsolved keep_originals carry_back right_only rescue train_rewriter"
+_OF_CLPO = "restructure restructure_unsolved keep_originals carry_back right_only resample train_rewriter"
 _SHOWN = (
     "filter_groups max_refills hard_threshold "
     "medium_threshold beta hard_kl_scale non_hard_kl_scale loss_type epsilon num_generations generation_batch_size "

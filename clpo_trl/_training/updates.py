@@ -13,8 +13,8 @@ from trl.models.utils import disable_gradient_checkpointing
 from trl.trainer.utils import use_adapter
 
 from clpo_trl._compat.members import log_metrics, set_last_entropy, set_step_skipped
-from clpo_trl._methods.ledger import Ledger
 from clpo_trl._methods.records import BatchGroup, Row
+from clpo_trl._methods.rewrite_first import Ledger
 from clpo_trl._training.loss import Parts, Tally, combined, pass_loss
 from clpo_trl._training.passes import Pass, Update, build_update, deal_updates
 

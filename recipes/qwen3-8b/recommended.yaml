@@ -1,6 +1,5 @@
-# What learnt most for its tokens in our benchmarks (docs/benchmarks.md). It has not been tried on a model of this size.
-# Cross-entropy on right completions. An unsolved problem is rewritten or sampled again, whichever has worked better.
-extends: carry-back.yaml
-right_only: true
-rescue: adaptive
+# Ours: a problem is solved as it is or as its rewrite, whichever has been giving more right completions for its
+# tokens, and is trained on those by cross-entropy. docs/benchmarks.md says what it has been measured on.
+extends: clpo.yaml
+method: rewrite_first
 output_dir: runs/Qwen3-8B-recommended

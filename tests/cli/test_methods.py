@@ -16,7 +16,7 @@ from tests.rig.chat_server import chat_server, completion
 
 TEMPLATES = {"simplify_template": "Reword {question}", "diversify_template": "Vary {question}"}
 RUNS = {name: {"config": f"demo/{name}"} for name in RECIPES} | {
-    "resample": {"rescue": "resample"},
+    "resample": {"resample": True},
     "recommended": {"config": "demo/recommended", "max_steps": 5, "rewrite_max_completion_length": 6, **TEMPLATES},
     "train_rewriter": {"train_rewriter": True, "rewrite_max_completion_length": 6, **TEMPLATES},
 }
@@ -53,15 +53,19 @@ def test_it_resumes_exactly_and_shows_in_the_report(capsys, terse_model, tmp_pat
     assert phase.get(name, "Solving problems") in json.dumps(figures["chart-tokens"])
 
 
-def test_the_choice_of_a_rescue_goes_on_from_the_checkpoint(capsys, terse_model, tmp_path):
-    sizes = {"generation_batch_size": 64, "per_device_train_batch_size": 16}
-    words = small_run(terse_model, tmp_path, config="demo/recommended", **sizes, **SAVING)
-    assert clpo(capsys, "train", *words)[0] == 0
+def test_the_ledger_goes_on_from_the_checkpoint(capsys, terse_model, tmp_path):
+    words = small_run(terse_model, tmp_path, config="demo/recommended", **SAVING)
+    code, out, _ = clpo(capsys, "train", *words)
+    assert code == 0 and "Original (not sampled)" in out
     assert clpo(capsys, "train", *words, "--max_steps", 3, "--resume_from_checkpoint", True)[0] == 0
-    first, second, third = history(tmp_path)
-    assert first["rewrites/asked"] and second["resampled/asked"] and not first["tokens/resample"]
+    first, second, third = (metrics["tokens/solve"] for metrics in history(tmp_path))
     ledger = json.loads((tmp_path / "checkpoint-3" / "clpo_checkpoint.json").read_text())["ledger"]
-    assert ledger["tokens"]["resample"] == pytest.approx(0.95 * second["tokens/resample"] + third["tokens/resample"])
+    assert ledger["tokens"]["original"] == pytest.approx(0.81 * first + 0.9 * second + third)
+
+
+@pytest.mark.parametrize("recipe", ["critique-grpo-simple", "recommended"])
+def test_a_probe_takes_the_recipe_of_any_method(capsys, terse_model, tmp_path, recipe):
+    assert clpo(capsys, "probe", *small_run(terse_model, tmp_path, config=f"demo/{recipe}", limit=4))[0] == 0
 
 
 def test_check_warns_of_traces_that_would_be_left_out(capsys, tiny_model, tmp_path):

@@ -19,11 +19,11 @@ from tests.rewards import coin
 from tests.rig.chat_server import chat_server, completion
 from tests.scripted import dataset, settings
 
-OFF = {"method": "clpo", "train_rewriter": False, "rescue": "rewrite", "right_only": False, "carry_back": False}
+OFF = {"method": "clpo", "train_rewriter": False, "resample": False, "right_only": False, "carry_back": False}
 TURNS = [
     {"train_rewriter": True},
     *({"method": method} for method in METHODS if method != "clpo"),
-    {"rescue": "resample"},
+    {"resample": True},
     {"right_only": True, "carry_back": True},
     {"train_rewriter": True},
 ]

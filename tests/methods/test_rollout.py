@@ -1,5 +1,6 @@
 """Algorithm 1 with a scripted sampler: no model, no tensors and no ranks."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from clpo_trl._methods.batches import classify
 from clpo_trl._methods.clpo import run_rollout
 from clpo_trl._methods.metrics import Watchdog, curriculum_metrics
-from clpo_trl._methods.records import Completion, Draft, Group, Sample
+from clpo_trl._methods.records import Completion, Draft, Group, Guest, Sample
 from clpo_trl._methods.rounds import Rounds, Sources
 from tests.scripted import MIXED
 
@@ -22,7 +23,7 @@ PAPER = {
     "filter_groups": True,
     "carry_back": False,
     "right_only": False,
-    "rescue": "rewrite",
+    "resample": False,
     "scale_rewards": "group",
     "multi_objective_aggregation": "sum_then_normalize",
 }
@@ -37,6 +38,9 @@ class Script:
     def sample(self, prompts, params):
         self.seeds.append(params.seed)
         return [[Sample(p.encode(), [0] * 10, c, c == "C", [-1.0] * 10) for c in p.split("/")[1]] for p in prompts]
+
+    def encode(self, prompts):
+        return [prompt.encode() for prompt in prompts]
 
     def score(self, problems, samples, logged):
         def scored(sample):
@@ -155,7 +159,7 @@ def test_the_watchdog_names_the_likely_cause_without_nagging(patterns, cause):
     ("changes", "tokens"),
     [
         ({}, {"solve": 320, "rewrite": 16, "solve_rewrites": 200}),
-        ({"rescue": "resample"}, {"solve": 320, "rewrite": 0, "solve_rewrites": 0, "resample": 240}),
+        ({"resample": True}, {"solve": 320, "rewrite": 0, "solve_rewrites": 0, "resample": 240}),
     ],
 )
 def test_each_round_counts_its_tokens(changes, tokens):
@@ -203,3 +207,10 @@ def test_each_round_has_its_own_seed_and_only_the_first_is_logged():
     for _ in range(2):
         run_rollout([{"prompt": question} for question in MIXED], rounds, SimpleNamespace(**PAPER))
     assert len(set(script.seeds)) == len(script.seeds) == 6 and script.logged == [True, False, False, False]
+
+
+def test_the_watchdog_names_what_became_of_guests_that_are_never_trained_on():
+    rejected = replace(roll({"q/RRWW": None}), batch=(), guests=(Guest({}, rejection="mentions_critique"),) * 2)
+    watchdog = Watchdog()
+    *early, (warning,) = (watchdog.warnings(rejected) for _ in range(3))
+    assert early == [[], []] and "0 of 6 guests" in warning and "6 were rejected as mentions_critique" in warning
