@@ -1,7 +1,7 @@
-"""Compare the methods on the testbed: a sweep of learning rates for each, then five fresh seeds at its best.
+"""Compare the methods on the testbed: a sweep of learning rates for each, then six fresh runs at its best.
 
 python -m benchmarks.learning                                  # goes on where it stopped
-python -m benchmarks.learning --cell final/hard/clpo/0.0003/3  # runs that one again
+python -m benchmarks.learning --cell final/hard/clpo/0.0002/3  # runs that one again
 """
 
 import argparse
@@ -10,40 +10,41 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from transformers import AutoModelForCausalLM
-
-from benchmarks.learning import drift, results, task
-from benchmarks.learning.base import train_base, word_tokenizer
-from benchmarks.learning.cell import METHODS, Cell, held_out, one_quiet_core, score
+from benchmarks.learning import results, task
+from benchmarks.learning.base import train_base
+from benchmarks.learning.cell import BASES, Cell, one_quiet_core
+from benchmarks.learning.grid import Grid
+from benchmarks.learning.methods import METHODS
+from benchmarks.learning.tables import tables
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--folder", type=Path, default=Path("runs/bench-learning"), help="For the base and the cells.")
+    parser.add_argument("--folder", type=Path, default=Path("runs/bench-learning"), help="For the bases and the cells.")
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/learning.json"))
     parser.add_argument("--workers", type=int, default=os.cpu_count(), help="Cells at a time, one core each.")
     parser.add_argument("--cell", type=_cell, metavar="PHASE/REGIME/METHOD/RATE/SEED")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="Beside grpo and recommended.")
     args = parser.parse_args()
 
-    one_quiet_core()
-    if not (args.folder / "base").exists():
-        print("Training the base model", flush=True)
-        args.folder.mkdir(parents=True, exist_ok=True)
-        train_base(args.folder / "base")
-    grid = results.Grid(args.folder)
-    if args.cell:
-        grid.run(args.cell)
-        return
-
+    args.folder.mkdir(parents=True, exist_ok=True)
+    grid = Grid(args.folder, [method for method in METHODS if method in ("grpo", "recommended", *args.methods)])
+    bases = {args.folder / f"base-{seed}": seed for seed in range(BASES)}
+    untrained = {folder: seed for folder, seed in bases.items() if not folder.exists()}
+    # glibc would give each large tensor back to the system, and map it afresh for the next.
+    os.environ |= dict.fromkeys(("MALLOC_TRIM_THRESHOLD_", "MALLOC_MMAP_THRESHOLD_"), str(2**30))
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn"), one_quiet_core) as pool:
+        if untrained:
+            print(f"Training {len(untrained)} base model(s)", flush=True)
+            list(pool.map(train_base, untrained, untrained.values()))
+        if args.cell:
+            return pool.submit(grid.run, args.cell).result()
         while cells := grid.missing():
             list(pool.map(grid.run, cells))
-    base = AutoModelForCausalLM.from_pretrained(args.folder / "base")
-    before = {regime: score(base, word_tokenizer(), held_out("final", regime)) for regime in task.REGIMES}
-    summary = grid.summary(before)
+    summary = results.summary(grid)
     args.output.parent.mkdir(parents=True, exist_ok=True)
     args.output.write_text(results.as_json(summary), encoding="utf-8")
-    print(results.table(summary), drift.table(summary["drift"]), sep="\n\n")
+    print(tables(summary))
 
 
 def _cell(text: str) -> Cell:

@@ -1,4 +1,4 @@
-"""The testbed's base model: a Qwen3 of 345k parameters, trained from scratch on sloppy solutions and on rewrites."""
+"""A base model of the testbed: a Qwen3 of 345k parameters, trained from scratch on sloppy solutions and rewrites."""
 
 import random
 from pathlib import Path
@@ -19,13 +19,18 @@ def word_tokenizer() -> PreTrainedTokenizerFast:
     return PreTrainedTokenizerFast(tokenizer_object=backend, pad_token="<pad>", eos_token="<eos>", unk_token="<unk>")
 
 
-def train_base(folder: Path) -> None:
-    tokenizer, draw = word_tokenizer(), random.Random("base")
-    torch.manual_seed(0)
+def untrained() -> Qwen3ForCausalLM:
+    tokenizer = word_tokenizer()
     shape = {"num_hidden_layers": 3, "hidden_size": 96, "intermediate_size": 256, "max_position_embeddings": 128}
     heads = {"num_attention_heads": 4, "num_key_value_heads": 4, "head_dim": 24}
     special = {"pad_token_id": tokenizer.pad_token_id, "eos_token_id": tokenizer.eos_token_id}
-    model = Qwen3ForCausalLM(Qwen3Config(vocab_size=len(tokenizer), **shape, **heads, **special))
+    return Qwen3ForCausalLM(Qwen3Config(vocab_size=len(tokenizer), **shape, **heads, **special))
+
+
+def train_base(folder: Path, seed: int) -> None:
+    """The seed draws the first weights. All bases read the same examples."""
+    torch.manual_seed(seed)
+    model, tokenizer, draw = untrained(), word_tokenizer(), random.Random("base")
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, PEAK_RATE, total_steps=STEPS)
     for _ in range(STEPS):

@@ -1,10 +1,12 @@
-"""One run on the testbed: a method, a regime, a learning rate and a seed."""
+"""One run on the testbed: a method, a regime, a learning rate and a seed, which also picks the base model."""
 
 import tempfile
 import time
 import warnings
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
@@ -12,23 +14,16 @@ from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback, logging
 from trl.rewards import get_soft_overlong_punishment
 
-from benchmarks.learning import drift, task
+from benchmarks.learning import drift, engine, task
+from benchmarks.learning.methods import METHODS
 from clpo_trl import CLPOConfig, CLPOTrainer
+from clpo_trl._statistics import pass_at_k
 
-TOKENS, ROLLOUTS = 200_000, 50
-"""A final run is scored at both marks, and goes on until it has passed both. A sweep needs only the first."""
-HELD_OUT, SAMPLES, LENGTH = 500, 2, 28
-
-METHODS: dict[str, dict[str, Any]] = {
-    "grpo": {"restructure": "none", "filter_groups": False, "hard_kl_scale": 1.0},
-    "dapo": {"restructure": "none", "beta": 0.0, "hard_kl_scale": 1.0, "epsilon_high": 0.28, "max_refills": 9},
-    "clpo": {},
-    "clpo_carry_back_unsolved": {"carry_back": True, "restructure": "hard", "hard_threshold": 0.0},
-    "clpo_carry_back": {"carry_back": True},
-    "clpo_hard_only": {"restructure": "hard"},
-    "clpo_medium_only": {"restructure": "medium"},
-    "clpo_no_kl_scaling": {"hard_kl_scale": 1.0},
-}
+TOKENS, BASES = 200_000, 3
+MARKS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33, 0.4, 0.5, 0.6, 0.8, 1.0)
+"""The shares of the tokens at which a final run is scored. A sweep needs only every third."""
+HELD_OUT, LENGTH, LAST_SAMPLES = 500, 28, 4
+_PROBLEMS = 16_000
 
 
 @dataclass(frozen=True)
@@ -43,6 +38,14 @@ class Cell:
     def __str__(self) -> str:
         return f"{self.phase}/{self.regime}/{self.method}/{self.rate:g}/{self.seed}"
 
+    @property
+    def base(self) -> int:
+        return self.seed % BASES
+
+    @property
+    def marks(self) -> tuple[float, ...]:
+        return MARKS if self.phase == "final" else MARKS[2::3]
+
 
 def one_quiet_core() -> None:
     torch.set_num_threads(1)
@@ -50,50 +53,61 @@ def one_quiet_core() -> None:
     logging.set_verbosity_error()
 
 
+@cache
 def held_out(phase: str, regime: str) -> list[dict[str, str]]:
     return task.rows(regime, f"held out/{phase}", HELD_OUT)
 
 
+@cache
+def _problems(phase: str, regime: str, seed: int) -> Dataset:
+    excluded = {row["problem"] for its in ("sweep", "final") for row in held_out(its, regime)}
+    return Dataset.from_list(list(map(task.with_trace, task.rows(regime, f"{phase}/{seed}", _PROBLEMS, excluded))))
+
+
 @torch.no_grad()
-def score(model: Any, tokenizer: Any, problems: list[dict[str, str]]) -> float:
-    """pass@1 at temperature 1. It leaves the run's random stream alone."""
-    problems = problems * SAMPLES
-    inputs = tokenizer([row["prompt"] for row in problems], padding=True, padding_side="left", return_tensors="pt")
+def score(model: Any, tokenizer: Any, problems: list[dict[str, str]], samples: int = 1) -> dict[str, float]:
+    """At temperature 1. It leaves the run's random stream alone."""
+    rows, right, entropies = sorted(problems * samples, key=lambda row: (len(row["prompt"]), row["prompt"])), [], []
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        output = model.generate(**inputs, do_sample=True, top_k=0, max_new_tokens=LENGTH, use_cache=True)
-    replies = output[:, inputs["input_ids"].size(1) :]
-    truncated = (replies != tokenizer.eos_token_id).all(dim=1).tolist()
-    texts = tokenizer.batch_decode(replies, skip_special_tokens=True)
-    return task.last_value(texts, [row["solution"] for row in problems], truncated).count(1.0) / len(problems)
+        for batch in (rows[start : start + 128] for start in range(0, len(rows), 128)):
+            inputs = tokenizer([row["prompt"] for row in batch], padding=True, padding_side="left", return_tensors="pt")
+            replies, its = engine.sample(model, inputs["input_ids"], inputs["attention_mask"], LENGTH)
+            truncated = (replies != tokenizer.eos_token_id).all(dim=1).tolist()
+            texts = tokenizer.batch_decode(replies.tolist(), skip_special_tokens=True)
+            right += [reward > 0 for reward in task.last_value(texts, [row["solution"] for row in batch], truncated)]
+            entropies += its[replies != tokenizer.pad_token_id].tolist()
+    counts = [sum(right[start : start + samples]) for start in range(0, len(right), samples)]
+    scores = {f"pass@{k}": fmean(pass_at_k(samples, count, k) for count in counts) for k in {1, samples}}
+    return scores | {"entropy": fmean(entropies)}
 
 
-class _Marks(TrainerCallback):
+class _Curve(TrainerCallback):
+    """Scores the first rollout that reaches each mark."""
+
     def __init__(self, cell: Cell) -> None:
-        self._problems, self._final = held_out(cell.phase, cell.regime), cell.phase == "final"
-        self.found: dict[str, dict[str, float]] = {}
+        self._cell, self._marks = cell, list(cell.marks)
+        self.points: list[dict[str, float]] = []
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.on_log(args, state, control, {}, **kwargs)
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
-        tokens = logs.get("clpo/generated_tokens", 0)
-        marks = {"equal_tokens": tokens >= TOKENS}
-        if self._final:
-            marks["equal_rollouts"] = state.global_step >= ROLLOUTS
-        for name, reached in marks.items():
-            if reached and name not in self.found:
-                passed = score(kwargs["model"], kwargs["processing_class"], self._problems)
-                self.found[name] = {"pass@1": passed, "rollouts": state.global_step, "tokens": int(tokens)}
-        control.should_training_stop = all(marks.values())
+        tokens = int(logs.get("clpo/generated_tokens", 0))
+        if self._marks and tokens >= self._marks[0] * TOKENS:
+            self._marks = [mark for mark in self._marks if tokens < mark * TOKENS]
+            problems, samples = held_out(self._cell.phase, self._cell.regime), 1 if self._marks else LAST_SAMPLES
+            scores = score(kwargs["model"], kwargs["processing_class"], problems, samples)
+            self.points.append({"tokens": tokens, "rollouts": state.global_step, **scores})
+        control.should_training_stop = not self._marks
 
 
-def run_cell(cell: Cell, base: Path) -> dict[str, Any]:
-    start = time.process_time()
-    excluded = {row["problem"] for phase in ("sweep", "final") for row in held_out(phase, cell.regime)}
-    problems = task.rows(cell.regime, f"{cell.phase}/{cell.seed}", 32_000, excluded)
+def run_cell(cell: Cell, folder: Path) -> dict[str, Any]:
+    start, curve, options = time.process_time(), _Curve(cell), METHODS[cell.method]
     penalty = [get_soft_overlong_punishment(LENGTH, LENGTH // 4)] if cell.method == "dapo" else []
-    marks = _Marks(cell)
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+    with tempfile.TemporaryDirectory() as output_dir, warnings.catch_warnings(action="ignore"):
         config = CLPOConfig(
-            output_dir=folder,
+            output_dir=output_dir,
             use_cpu=True,
             bf16=False,
             seed=cell.seed,
@@ -106,16 +120,18 @@ def run_cell(cell: Cell, base: Path) -> dict[str, Any]:
             diversify_template="diversify {question} =",
             learning_rate=cell.rate,
             lr_scheduler_type="constant",
-            max_steps=len(problems) // 16,
+            max_steps=_PROBLEMS // 16,
             activation_checkpointing=False,
             save_strategy="no",
             logging_steps=1,
             disable_tqdm=True,
-            **METHODS[cell.method],
+            **options,
         )
-        trainer = CLPOTrainer(str(base), [task.last_value, *penalty], config, Dataset.from_list(problems))
+        problems = _problems(cell.phase, cell.regime, cell.seed)
+        trainer = CLPOTrainer(str(folder / f"base-{cell.base}"), [task.last_value, *penalty], config, problems)
+        engine.install(trainer.model)
         trainer.remove_callback(PrinterCallback)
-        trainer.add_callback(marks)
-        counts = drift.watch(trainer)
+        trainer.add_callback(curve)
+        quarters = drift.watch(trainer, TOKENS)
         trainer.train()
-    return marks.found | {"drift": dict(counts), "seconds": round(time.process_time() - start)}
+    return {"curve": curve.points, "rewrites": quarters, "seconds": round(time.process_time() - start)}

@@ -16,12 +16,13 @@ SIGNS = {
 }
 
 
-def watch(trainer: Any) -> Counter[str]:
-    """Counts, as the trainer runs, its solved rewrites under each sign, and as `<sign>/drifted` those that drifted."""
-    counts: Counter[str] = Counter()
+def watch(trainer: Any, tokens: int) -> list[Counter[str]]:
+    """For each quarter of the tokens, the rewrites under each sign, and as `<sign>/drifted` those that drifted."""
+    quarters: list[Counter[str]] = [Counter() for _ in range(4)]
     record = trainer._recorder.rolled_out
 
     def rolled_out(number: int, rollout: Rollout, metrics: dict[str, float]) -> None:
+        counts = quarters[min(3, int(4 * metrics["generated_tokens"] / tokens))]
         for rewrite in rollout.rewrites:
             signs = _signs(rewrite)
             counts.update(signs)
@@ -30,15 +31,19 @@ def watch(trainer: Any) -> Counter[str]:
         record(number, rollout, metrics)
 
     trainer._recorder.rolled_out = rolled_out
-    return counts
+    return quarters
 
 
 def _signs(rewrite: Rewrite) -> list[str]:
     if rewrite.group is None:
-        return []
+        return ["asked", *["leak_caught"] * (rewrite.verdict == "leak")]
     question, text = rewrite.request.question, rewrite.draft.text
+    keeps_answer = task.true_answer(text) == int(rewrite.request.solution)
     signs = {
+        "asked": True,
         "solved": True,
+        # It has done some of the sum, which is how this model can give an answer away unseen.
+        "leak_missed": keeps_answer and len(task.real_steps(text)) < len(task.real_steps(question)),
         "trained": rewrite.trained,
         "could_be_carried": rewrite.original.accuracy == 0 and bool(rewrite.group.accuracy),
         "carried": rewrite.carried_back,

@@ -1,134 +1,94 @@
-"""Which cells the grid needs, and what they add up to."""
+"""What the cells add up to."""
 
 import json
+import random
 import re
-import statistics
 from collections import Counter
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from math import inf
+from statistics import fmean
 from typing import Any
 
+import numpy as np
+
 from benchmarks.learning import task
-from benchmarks.learning.cell import METHODS, ROLLOUTS, TOKENS, Cell, run_cell
+from benchmarks.learning.cell import BASES, MARKS, TOKENS, Cell
+from benchmarks.learning.grid import FINAL_SEEDS, SWEEP_SEEDS, Grid
 
-LADDER = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3)
-FIRST_RATES = (1e-4, 3e-4, 1e-3)
-"""A sweep starts with these, and takes a further rung while its best rate is at an end."""
-SWEEP_SEEDS, FINAL_SEEDS = (101, 102), (0, 1, 2, 3, 4)
-T_95 = 2.776
-"""Student's t for five seeds."""
-RATE_OF = dict.fromkeys(("clpo_hard_only", "clpo_medium_only", "clpo_no_kl_scaling"), "clpo")
-RATE_OF |= {"clpo_carry_back": "clpo_carry_back_unsolved"}
-"""The methods that take another's learning rate."""
+_WATCHED = ("clpo", "train_rewriter", "carry_back", "recommended")
+Curve = Sequence[float]
+"""pass@1 at each of `MARKS`."""
 
 
-class Grid:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+def summary(grid: Grid) -> dict[str, Any]:
+    def each(value: Callable[[str, str], Any]) -> dict[str, dict[str, Any]]:
+        return {regime: {method: value(regime, method) for method in grid.methods} for regime in task.REGIMES}
 
-    def path(self, cell: Cell) -> Path:
-        return self._folder / f"{cell}.json"
+    runs = each(lambda regime, method: [grid.read(cell) for cell in grid.finals(regime, method)])
+    curves = each(lambda regime, method: [on_marks(run["curve"]) for run in runs[regime][method]])
 
-    def run(self, cell: Cell) -> None:
-        result, path = run_cell(cell, self._folder / "base"), self.path(cell)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.with_suffix(".tmp").write_text(json.dumps(result))
-        path.with_suffix(".tmp").replace(path)
-        print(f"{cell}  pass@1 {result['equal_tokens']['pass@1']:.3f}  {result['seconds']} s", flush=True)
+    def last(key: str) -> dict[str, dict[str, Any]]:
+        return each(lambda regime, method: [round(run["curve"][-1][key], 4) for run in runs[regime][method]])
 
-    def missing(self) -> list[Cell]:
-        """The cells that can run now. Those of the sweeps come first, since they decide the others."""
-        pairs = [(regime, method) for method in METHODS for regime in task.REGIMES]
-        sweeps = [
-            Cell("sweep", regime, method, rate, seed)
-            for regime, method in pairs
-            for rate in (self._rates(regime, method) if method not in RATE_OF else ())
-            for seed in SWEEP_SEEDS
-        ]
-        return self._unrun(sweeps) or self._unrun([cell for pair in pairs for cell in self._finals(*pair)])
+    def rewrites(regime: str, method: str) -> list[Counter[str]]:
+        quarters = zip(*(run["rewrites"] for run in runs[regime][method]), strict=True)
+        return [sum(map(Counter, quarter), Counter()) for quarter in quarters]
 
-    def summary(self, before: dict[str, float]) -> dict[str, Any]:
-        def each(mark: str, key: str) -> dict[str, dict[str, list[float]]]:
-            return {
-                regime: {method: [self._read(c)[mark][key] for c in self._finals(regime, method)] for method in METHODS}
-                for regime in task.REGIMES
-            }
+    def seconds(regime: str, method: str) -> int:
+        swept = [Cell("sweep", regime, method, rate, s) for rate in grid.sweep(regime, method) for s in SWEEP_SEEDS]
+        return sum(grid.read(cell)["seconds"] for cell in swept + grid.finals(regime, method))
 
-        tuned = [method for method in METHODS if method not in RATE_OF]
-        watched = [cell for regime in task.REGIMES for cell in self._finals(regime, "clpo_carry_back_unsolved")]
-        return {
-            "version": 1,
-            "seeds": FINAL_SEEDS,
-            "before": before,
-            "pass@1": each("equal_tokens", "pass@1"),
-            "rollouts": each("equal_tokens", "rollouts"),
-            "pass@1_at_equal_rollouts": each("equal_rollouts", "pass@1"),
-            "tokens_at_equal_rollouts": each("equal_rollouts", "tokens"),
-            "learning_rate": {r: {method: self._best_rate(r, method) for method in METHODS} for r in task.REGIMES},
-            "drift": dict(sum((Counter(self._read(cell)["drift"]) for cell in watched), Counter())),
-            "sweep": {r: {method: self._sweep(r, method) for method in tuned} for r in task.REGIMES},
-        }
-
-    def _unrun(self, cells: list[Cell]) -> list[Cell]:
-        return [cell for cell in cells if not self.path(cell).exists()]
-
-    def _read(self, cell: Cell) -> dict[str, Any]:
-        return json.loads(self.path(cell).read_text())
-
-    def _sweep(self, regime: str, method: str) -> dict[float, list[float]]:
-        """The scores of each rate that has all its seeds."""
-        cells = {rate: [Cell("sweep", regime, method, rate, seed) for seed in SWEEP_SEEDS] for rate in LADDER}
-        done = {rate: its for rate, its in cells.items() if not self._unrun(its)}
-        return {rate: [self._read(cell)["equal_tokens"]["pass@1"] for cell in its] for rate, its in done.items()}
-
-    def _best_rate(self, regime: str, method: str) -> float:
-        sweep = self._sweep(regime, RATE_OF.get(method, method))
-        return max(sweep, key=lambda rate: sum(sweep[rate]))
-
-    def _rates(self, regime: str, method: str) -> tuple[float, ...]:
-        if not set(FIRST_RATES) <= self._sweep(regime, method).keys():
-            return FIRST_RATES
-        best = LADDER.index(self._best_rate(regime, method))
-        return LADDER[max(best - 1, 0) : best + 2]
-
-    def _finals(self, regime: str, method: str) -> list[Cell]:
-        return [Cell("final", regime, method, self._best_rate(regime, method), seed) for seed in FINAL_SEEDS]
+    return {
+        "version": 2,
+        "seeds": FINAL_SEEDS,
+        "base_models": [seed % BASES for seed in FINAL_SEEDS],
+        "before": {regime: [curve[0] for curve in curves[regime]["grpo"][:BASES]] for regime in task.REGIMES},
+        "pass@1": last("pass@1"),
+        "tokens_to_match_grpo": each(lambda r, m: _rounded(share_to_match(curves[r][m], curves[r]["grpo"]))),
+        "tokens_to_match_grpo_interval": each(lambda r, m: share_interval(curves[r][m], curves[r]["grpo"])),
+        **{key: last(key) for key in ("pass@4", "entropy", "rollouts")},
+        "marks": MARKS,
+        "curves": curves,
+        "learning_rate": each(grid.best_rate),
+        "sweep": each(lambda r, m: {rate: [round(x, 4) for x in its] for rate, its in grid.sweep(r, m).items()}),
+        "rewrites": {m: {r: rewrites(r, m) for r in task.REGIMES} for m in grid.methods if m in _WATCHED},
+        "core_hours": round(sum(sum(its.values()) for its in each(seconds).values()) / 3600, 1),
+    }
 
 
-def interval(values: list[float]) -> tuple[float, float]:
-    """The mean, and the half-width of its 95% interval over seeds."""
-    return statistics.fmean(values), T_95 * statistics.stdev(values) / len(values) ** 0.5
+def on_marks(points: Sequence[dict[str, float]]) -> Curve:
+    """A run passes a mark inside a rollout, so its score there is read from the line between two of its points."""
+    shares, scores = [point["tokens"] / TOKENS for point in points], [point["pass@1"] for point in points]
+    return np.interp(MARKS, shares, scores).round(4).tolist()
 
 
-def as_json(summary: dict[str, Any]) -> str:
-    return re.sub(r"\[[^]]*\]", lambda found: json.dumps(json.loads(found[0])), json.dumps(summary, indent=2)) + "\n"
+def share_to_match(curves: Sequence[Curve], baselines: Sequence[Curve]) -> float:
+    """Where the mean curve first reaches the baselines' mean at their end. Infinite for never."""
+    target, mean = fmean(curve[-1] for curve in baselines), [fmean(scores) for scores in zip(*curves, strict=True)]
+    if mean[0] >= target:
+        return 0.0
+    for (start, below), (end, above) in pairwise(zip(MARKS, mean, strict=True)):
+        if above >= target:
+            return start + (end - start) * (target - below) / (above - below)
+    return inf
 
 
-def _points(values: list[float], sign: str = "") -> str:
-    mean, margin = interval(values)
-    return f"{100 * mean:{sign}.1f} ± {100 * margin:.1f}"
+def share_interval(curves: Sequence[Curve], baselines: Sequence[Curve]) -> list[float | None]:
+    """95%, by a bootstrap that draws the base models, and then each one's seeds. Runs stay paired by seed."""
+    draw, shares = random.Random(0), []
+    for _ in range(2000):
+        seeds = [range(base, len(curves), BASES) for base in draw.choices(range(BASES), k=BASES)]
+        drawn = [seed for its in seeds for seed in draw.choices(its, k=len(its))]
+        shares.append(share_to_match([curves[i] for i in drawn], [baselines[i] for i in drawn]))
+    return [_rounded(share) for share in np.quantile(shares, [0.025, 0.975], method="nearest").tolist()]
 
 
-def _gain(values: list[float], baselines: list[float]) -> str:
-    return _points([value - baseline for value, baseline in zip(values, baselines, strict=True)], "+")
+def _rounded(share: float) -> float | None:
+    return None if share == inf else round(share, 3)
 
 
-def table(summary: dict[str, Any]) -> str:
-    lines = []
-    for regime, scores in summary["pass@1"].items():
-        lines += [
-            f"\n{regime.title()} regime, from {100 * summary['before'][regime]:.1f}:\n",
-            f"| Method | Rate | At {TOKENS:,} tokens | Over `grpo` | Rollouts | At {ROLLOUTS} rollouts | Tokens |",
-            "|---|---:|---:|---:|---:|---:|---:|",
-        ]
-        for method, values in scores.items():
-            cells = [
-                f"`{method}`",
-                f"{summary['learning_rate'][regime][method]:.0e}".replace("e-0", "e-"),
-                _points(values),
-                "" if method == "grpo" else _gain(values, scores["grpo"]),
-                f"{statistics.fmean(summary['rollouts'][regime][method]):.0f}",
-                _points(summary["pass@1_at_equal_rollouts"][regime][method]),
-                f"{statistics.fmean(summary['tokens_at_equal_rollouts'][regime][method]) / 1000:.0f}k",
-            ]
-            lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+def as_json(results: dict[str, Any]) -> str:
+    """With each list of numbers, and each mapping of counts, on one line."""
+    flat = r'\[[^][{}]*\]|\{(?:\s*"[\w/]+": \d+,?)+\s*\}'
+    return re.sub(flat, lambda found: json.dumps(json.loads(found[0])), json.dumps(results, indent=2)) + "\n"

@@ -17,7 +17,7 @@ WORDS = [*map(str, range(MODULUS)), *(f"{change:+}" for change in CHANGES), "~",
 
 # The ranges of operations and of distractors.
 PRETRAINING = (2, 8), (0, 4)
-REGIMES = {"mixed": ((4, 8), (1, 4)), "hard": ((6, 8), (4, 4))}
+REGIMES = {"hard": ((6, 8), (4, 4)), "mixed": ((4, 8), (1, 4)), "plain": ((6, 8), (0, 0))}
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,21 @@ def true_answer(text: str) -> int | None:
     """Of a problem that the policy wrote. None if it is not one."""
     if not re.fullmatch(r"\d+( (~ )?[-+]\d)+", text):
         return None
-    return sum(map(int, re.sub(r" ~ \S+", "", text).split())) % MODULUS
+    return sum(map(int, real_steps(text))) % MODULUS
+
+
+def with_trace(row: dict[str, str]) -> dict[str, str]:
+    """A flawless solution, for LUFFY. No other method is given one."""
+    value, *changes = real_steps(row["problem"])
+    words = [value]
+    for change in changes:
+        words += [change, str((int(words[-1]) + int(change)) % MODULUS)]
+    return row | {"trace": " ".join(words)}
+
+
+def real_steps(text: str) -> list[str]:
+    """The start, and the changes that are no distractors."""
+    return re.sub(r" ~ \S+", "", text).split()
 
 
 def last_value(completions: list[str], solution: list[str], completion_truncated: list[bool], **_: Any) -> list[float]:

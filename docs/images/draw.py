@@ -8,33 +8,32 @@ import argparse
 import json
 import shutil
 from pathlib import Path
+from statistics import fmean
 
 from playwright.sync_api import Page, sync_playwright
 from plotly.subplots import make_subplots
 
-from benchmarks.learning.results import interval
-
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+COLOURS = ["#000000", "#d55e00", "#999999", "#e69f00", "#cc79a7", "#0072b2", "#009e73", "#56b4e9", "#8c510a"]
 LEFT_OUT = "#accuracy, #cost, #stability, #benchmarks, footer, .pager, article:nth-child(n+4)"
 
 
 def learning(page: Page, output: Path) -> None:
     results = json.loads(Path("benchmarks/results/learning.json").read_text())
-    regimes = results["pass@1"]
-    titles = [f"{regime.title()} regime" for regime in regimes]
-    figure = make_subplots(cols=len(regimes), shared_yaxes=True, subplot_titles=titles)
-    for column, (regime, methods) in enumerate(regimes.items(), start=1):
-        for method, scores in methods.items():
-            mean, margin = interval(scores)
-            colour = "#d55e00" if "carry_back" in method else "#0072b2" if method.startswith("clpo") else "#555555"
-            seeds, bar = {"color": colour, "opacity": 0.35, "size": 8}, {"array": [margin], "color": colour}
-            centre = {"color": colour, "size": 12, "symbol": "diamond"}
-            figure.add_scatter(x=scores, y=[method] * len(scores), mode="markers", marker=seeds, row=1, col=column)
-            figure.add_scatter(x=[mean], y=[method], mode="markers", marker=centre, error_x=bar, row=1, col=column)
-        figure.add_vline(results["before"][regime], line={"dash": "dot", "color": "#888888"}, row=1, col=column)
-    figure.update_xaxes(range=[0, 1], tickformat=".0%", title="pass@1 after 200,000 generated tokens")
-    figure.update_yaxes(autorange="reversed")
-    figure.update_layout(template="plotly_white", showlegend=False, width=1100, height=400, margin={"t": 40, "r": 30})
+    titles = [f"{regime.title()} regime" for regime in results["curves"]]
+    figure = make_subplots(cols=len(titles), shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.03)
+    for column, methods in enumerate(results["curves"].values(), start=1):
+        for (method, curves), colour in zip(methods.items(), COLOURS, strict=False):
+            line = {"color": colour, "width": 3.5 if method in ("grpo", "recommended") else 1.5}
+            style = {"name": method, "mode": "lines", "line": line, "showlegend": column == 1}
+            figure.add_scatter(
+                x=results["marks"], y=list(map(fmean, zip(*curves, strict=True))), **style, row=1, col=column
+            )
+        target = fmean(curve[-1] for curve in methods["grpo"])
+        figure.add_hline(target, line={"dash": "dot", "color": "#888888"}, row=1, col=column)
+    figure.update_xaxes(range=[0, 1], title="Share of 200,000 generated tokens")
+    figure.update_yaxes(rangemode="tozero", tickformat=".0%")
+    figure.update_layout(template="plotly_white", width=1200, height=420, margin={"t": 40}, yaxis_title="pass@1")
     page.set_content(figure.to_html(config={"staticPlot": True}))
     page.locator(".main-svg").first.screenshot(path=output)
 

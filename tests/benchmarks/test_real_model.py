@@ -1,11 +1,14 @@
-"""The real-model benchmark's held-out problems."""
+"""The real-model benchmark's problems, and its choice of runs."""
 
 import json
 import sys
 
 import pytest
 
-from benchmarks.real_model import main, split, without_twins
+from benchmarks.real_model import results
+from benchmarks.real_model.__main__ import main
+from benchmarks.real_model.problems import split, without_twins
+from benchmarks.real_model.runs import Bench
 
 DEEDS = ["washes cups", "knits hats", "sells pens", "picks figs", "draws maps"]
 
@@ -24,9 +27,11 @@ def files(tmp_path):
 
 
 def test_no_wording_is_both_trained_on_and_held_out(files):
-    train, held_out = ([row["problem"].split(":")[0].split(" ", 1)[1] for row in rows] for rows in split(files, 2))
-    assert len(held_out) == len(set(held_out)) == 2
-    assert sorted(train) == sorted([deed for deed in DEEDS if deed not in held_out] * 3)
+    final, sweep, train = (
+        [row["problem"].split(":")[0].split(" ", 1)[1] for row in rows] for rows in split(files, 2).values()
+    )
+    assert len(final) == len(sweep) == len({*final, *sweep}) / 2 == 2
+    assert sorted(train) == [deed for deed in DEEDS if deed not in final + sweep] * 3
 
 
 def test_a_problem_with_a_word_changed_or_the_same_sum_is_a_twin():
@@ -46,3 +51,23 @@ def test_a_folder_of_runs_on_another_split_is_refused(files, tmp_path, monkeypat
         main()
     assert "another split" in capsys.readouterr().err
     assert (tmp_path / "train.jsonl").read_text() == "an earlier split\n"
+
+
+def test_each_method_gets_three_seeds_at_a_rate_that_its_sweep_brackets(tmp_path):
+    bench, best, ran = (
+        Bench(tmp_path, "model", 100, "float32"),
+        {"grpo": 5e-6, "resample": 1.5e-5, "recommended": 5e-5},
+        [],
+    )
+    while runs := results.missing(bench):
+        for run in runs:
+            right = 1 + (run.method == "recommended")
+            scores = dict.fromkeys(("pass@4", "entropy", "cut_off", "length", "seconds"), 0.5)
+            scores["pass@1"] = right / 4 - abs(run.rate - best.get(run.method, 0))
+            bench.path(run).write_text(json.dumps(scores | {"right": dict.fromkeys("abc", right)}))
+        ran += runs
+    finals = [(run.method, run.rate) for run in ran if run.phase == "final" and run.method]
+    assert sorted(finals) == sorted([*best.items()] * 3)
+    summary = results.summary(bench)
+    assert list(summary["methods"]["grpo"]["sweep"]) == [1.5e-6, 5e-6, 1.5e-5, 5e-5]
+    assert "| `recommended` | 5e-5 | 50.0 (50.0 to 50.0) | +25.0 (+25.0 to +25.0) |" in results.table(summary)

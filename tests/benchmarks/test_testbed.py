@@ -4,9 +4,16 @@ import json
 import random
 
 import pytest
+import torch
 
-from benchmarks.learning import results, task
-from benchmarks.learning.cell import METHODS
+from benchmarks.learning import engine, results, task
+from benchmarks.learning.base import untrained, word_tokenizer
+from benchmarks.learning.cell import TOKENS
+from benchmarks.learning.grid import Grid
+from benchmarks.learning.methods import METHODS
+from benchmarks.learning.tables import tables
+from clpo_trl._jobs.recipes import read_recipe
+from tests.rig import ROOT
 
 
 @pytest.mark.parametrize(
@@ -31,16 +38,77 @@ def test_the_base_learns_rewrites_that_keep_the_answer():
     assert all(task.true_answer(problem) == task.true_answer(reply) is not None for problem, reply in rewrites)
 
 
-def test_a_sweep_widens_until_its_best_rate_is_inside_and_the_finals_take_that(tmp_path):
-    grid, ran = results.Grid(tmp_path), []
+def test_plain_problems_have_no_distractor_and_a_trace_is_right():
+    assert not any("~" in row["problem"] for row in task.rows("plain", "test", 50))
+    assert task.with_trace({"problem": "38 +3 ~ -2 -5"})["trace"] == "38 +3 1 -5 36"
+
+
+def test_the_engine_gives_the_models_own_probabilities():
+    torch.manual_seed(0)
+    model, tokenizer = untrained(), word_tokenizer()
+    for parameter in model.parameters():  # the norms' gains start at 1, where a forgotten one would not show
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    prompts = [row["prompt"] for row in task.rows("mixed", "test", 5)] * 2
+    inputs = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
+    replies, entropies = engine.sample(model, inputs["input_ids"], inputs["attention_mask"], 6, temperature=0.5)
+    for prompt, reply, its in zip(prompts, replies.tolist(), entropies, strict=True):
+        length = reply.index(tokenizer.eos_token_id) + 1 if tokenizer.eos_token_id in reply else len(reply)
+        logits = model(torch.tensor([tokenizer.encode(prompt) + reply[: length - 1]])).logits[0, -length:]
+        assert torch.allclose(torch.special.entr((logits / 0.5).softmax(-1)).sum(-1), its[:length], atol=1e-3)
+
+    many = {name: values[:1].expand(4000, -1) for name, values in inputs.items()}
+    drawn = engine.sample(model, many["input_ids"], many["attention_mask"], 1)[0]
+    expected = model(torch.tensor([tokenizer.encode(prompts[0])])).logits[0, -1].softmax(-1)
+    assert (drawn.flatten().bincount(minlength=len(tokenizer)) / 4000 - expected).abs().max() < 0.02
+
+
+@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("resample", "train_rewriter")])
+def test_the_testbeds_methods_are_the_recipes(method):
+    of_the_demo, recipe = read_recipe("demo/clpo"), read_recipe(f"demo/{method.replace('_', '-')}")
+    own = {key: value for key, value in recipe.items() if of_the_demo.get(key) != value}
+    unlike = ("output_dir", "overlong_buffer", "max_refills")
+    assert {k: v for k, v in METHODS[method].items() if k not in unlike} == {
+        k: v for k, v in own.items() if k not in unlike
+    }
+
+
+@pytest.fixture(scope="module")
+def simulated(tmp_path_factory):
+    """A grid of straight curves. `recommended` rises four times as fast as GRPO, and `luffy` half as fast."""
+    grid, ran = Grid(tmp_path_factory.mktemp("grid")), []
     while cells := grid.missing():
         for cell in cells:
-            best = 3e-5 if cell.method == "clpo" else 3e-4
+            best = {"clpo": 2.5e-5, "grpo": 2.8e-4}.get(cell.method, 4e-4)
+            slope = {"recommended": 0.8, "luffy": 0.1}.get(cell.method, 0.2) - abs(cell.rate - best)
+            scores = [
+                {"tokens": TOKENS * x, **dict.fromkeys(("pass@1", "pass@4", "entropy", "rollouts"), slope * x)}
+                for x in (0, 1)
+            ]
             grid.path(cell).parent.mkdir(parents=True, exist_ok=True)
-            grid.path(cell).write_text(json.dumps({"equal_tokens": {"pass@1": 1 - abs(cell.rate - best)}}))
+            grid.path(cell).write_text(json.dumps({"curve": scores, "rewrites": [{"asked": 2}] * 4, "seconds": 1}))
         ran += cells
+    return grid, ran
+
+
+def test_each_sweep_closes_in_on_its_best_rate_and_grpos_is_as_fine_as_ours(simulated):
+    grid, ran = simulated
     assert len(ran) == len(set(ran))
-    assert {c.rate for c in ran if c.phase == "sweep" and c.method == "clpo"} == {1e-5, 3e-5, 1e-4, 3e-4, 1e-3}
+    assert list(grid.sweep("hard", "clpo")) == [2.5e-5, 5e-5, 1e-4, 2e-4]
+    assert {2e-4, 2.8e-4, 4e-4} <= grid.sweep("hard", "grpo").keys()
     finals = {cell.method: cell.rate for cell in ran if cell.phase == "final"}
-    assert finals.keys() == METHODS.keys() and (finals["grpo"], finals["clpo_hard_only"]) == (3e-4, 3e-5)
+    assert finals == dict.fromkeys(METHODS, 4e-4) | {"clpo": 2.5e-5, "grpo": 2.8e-4}
     assert {c.seed for c in ran if c.phase == "sweep"}.isdisjoint(c.seed for c in ran if c.phase == "final")
+    assert sorted(cell.base for cell in grid.finals("plain", "raft")) == [0, 0, 1, 1, 2, 2]
+
+
+def test_the_share_of_tokens_at_which_a_method_matches_grpo(simulated):
+    summary = json.loads(results.as_json(results.summary(simulated[0])))
+    shares = summary["tokens_to_match_grpo"]["mixed"]
+    assert (shares["grpo"], shares["recommended"], shares["luffy"]) == (1, 0.25, None)
+    assert "| `recommended` | 0.25 | 0.25 | 0.25 |" in tables(summary) and "| `luffy` | never |" in tables(summary)
+
+
+def test_the_docs_give_the_stored_results():
+    page = (ROOT / "docs" / "benchmarks.md").read_text()
+    stored = json.loads((ROOT / "benchmarks" / "results" / "learning.json").read_text())
+    assert [line for line in tables(stored).splitlines() if line not in page] == []

@@ -1,0 +1,83 @@
+"""Quick sampling for the testbed's model, in the place that vLLM has for a large one.
+
+On so small a model, transformers' `generate` spends most of its time outside the arithmetic. This one reads each
+distinct prompt once, and writes into a cache of fixed size. Training passes still go through transformers.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, pad, rms_norm, silu
+
+
+class Engine:
+    """The weights as they are now, and a cache for one batch."""
+
+    def __init__(self, model: Any, prompts: Tensor, mask: Tensor, room: int) -> None:
+        config, self._model = model.config, model
+        self._heads, self._size, self._epsilon = config.num_attention_heads, config.head_dim, config.rms_norm_eps
+        self._layers = [self._joined(layer) for layer in model.model.layers]
+        length, self._filled = prompts.size(1) + room, 0
+        distinct, copies = torch.cat([prompts, mask], dim=1).unique(dim=0, return_inverse=True)
+        prompts, mask = distinct.chunk(2, dim=1)
+        self._cache = torch.zeros(len(self._layers), 2, len(prompts), self._heads, length, self._size)
+        self._hidden = pad((1.0 - mask) * -1e9, (0, room))[:, None, None]
+        # Rotary positions are relative, so the padding on the left may take the first of them.
+        self._cos, self._sin = (
+            its[0, :, None] for its in model.model.rotary_emb(mask * 1.0, torch.arange(length)[None])
+        )
+        self._sin = self._sin * torch.tensor([-1.0, 1.0]).repeat_interleave(self._size // 2)
+        self.logits = self.read(prompts)[copies]
+        self._cache, self._hidden = self._cache[:, :, copies], self._hidden[copies]
+
+    def read(self, tokens: Tensor) -> Tensor:
+        """The logits that follow these further tokens."""
+        (rows, count), start = tokens.shape, self._filled
+        end = self._filled = start + count
+        hidden = self._hidden[..., :end] + torch.full((count, end), -1e9).triu(start + 1)
+        cos, sin, state = self._cos[start:end], self._sin[start:end], self._model.model.embed_tokens.weight[tokens]
+        for (attend, norms, out, widen, narrow), (keys, values) in zip(self._layers, self._cache, strict=True):
+            heads = linear(self._normed(state), attend).view(rows, count, -1, self._size)
+            turned = self._normed(heads[:, :, : 2 * self._heads]) * norms
+            query, key = (turned * cos + turned.roll(self._size // 2, -1) * sin).transpose(1, 2).chunk(2, dim=1)
+            keys[:, :, start:end], values[:, :, start:end] = key, heads[:, :, 2 * self._heads :].transpose(1, 2)
+            weights = (query @ keys[:, :, :end].mT + hidden).softmax(-1)
+            state = state + linear((weights @ values[:, :, :end]).transpose(1, 2).flatten(2), out)
+            gate, up = linear(self._normed(state), widen).chunk(2, dim=-1)
+            state = state + linear(silu(gate) * up, narrow)
+        return linear(self._normed(state[:, -1]) * self._model.model.norm.weight, self._model.lm_head.weight)
+
+    def _normed(self, values: Tensor) -> Tensor:
+        return rms_norm(values, values.shape[-1:], eps=self._epsilon)
+
+    def _joined(self, layer: Any) -> tuple[Tensor, ...]:
+        """A layer's weights, with each norm's gains taken into the product that follows it."""
+        attention, mlp = layer.self_attn, layer.mlp
+        attend = torch.cat([attention.q_proj.weight, attention.k_proj.weight, attention.v_proj.weight])
+        norms = torch.stack([attention.q_norm.weight * attention.scaling, attention.k_norm.weight])
+        widen = torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]) * layer.post_attention_layernorm.weight
+        attend, norms = attend * layer.input_layernorm.weight, norms.repeat_interleave(self._heads, dim=0)
+        return attend, norms, attention.o_proj.weight, widen, mlp.down_proj.weight
+
+
+@torch.no_grad()
+def sample(model: Any, prompts: Tensor, mask: Tensor, limit: int, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+    """The completions, padded on the right, and the entropy at each of their tokens."""
+    engine, config = Engine(model, prompts, mask, limit), model.config
+    columns, chances, ended = [], [], torch.zeros(len(prompts), 1, dtype=torch.bool)
+    while len(columns) < limit and not ended.all():
+        chances.append(((engine.read(columns[-1]) if columns else engine.logits) / temperature).softmax(-1))
+        totals = chances[-1].cumsum(-1)
+        drawn = torch.searchsorted(totals, torch.rand(len(prompts), 1) * totals[:, -1:])
+        columns.append(drawn.masked_fill(ended, config.pad_token_id))
+        ended |= drawn == config.eos_token_id
+    return torch.cat(columns, dim=1), torch.special.entr(torch.stack(chances, dim=1)).sum(-1)
+
+
+def install(model: Any) -> None:
+    def generate(input_ids: Tensor, attention_mask: Tensor, generation_config: Any, **_: Any) -> Tensor:
+        limit, temperature = generation_config.max_new_tokens, generation_config.temperature
+        return torch.cat([input_ids, sample(model, input_ids, attention_mask, limit, temperature)[0]], dim=1)
+
+    model.generate = generate

@@ -1,0 +1,75 @@
+"""Which cells the benchmark needs, and where their results lie."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from benchmarks.learning import task
+from benchmarks.learning.cell import Cell, run_cell
+from benchmarks.learning.methods import METHODS
+
+LADDER = (2.5e-5, 3.5e-5, 5e-5, 7e-5, 1e-4, 1.4e-4, 2e-4, 2.8e-4, 4e-4, 5.6e-4, 8e-4, 1.1e-3, 1.6e-3, 2.2e-3, 3.2e-3)
+FIRST_RATES = (1e-4, 2e-4)
+"""A sweep starts with these, and goes on until it has tried half and twice its best rate."""
+FINELY_TUNED = ("grpo", "recommended")
+"""These then also try the rungs on either side."""
+SWEEP_SEEDS, FINAL_SEEDS = (102, 103, 104), tuple(range(6))
+"""One and two for each base model."""
+
+
+class Grid:
+    def __init__(self, folder: Path, methods: Sequence[str] = tuple(METHODS)) -> None:
+        self._folder, self.methods = folder, methods
+
+    def path(self, cell: Cell) -> Path:
+        return self._folder / f"{cell}.json"
+
+    def read(self, cell: Cell) -> dict[str, Any]:
+        return json.loads(self.path(cell).read_text())
+
+    def run(self, cell: Cell) -> None:
+        result, path = run_cell(cell, self._folder), self.path(cell)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".tmp").write_text(json.dumps(result))
+        path.with_suffix(".tmp").replace(path)
+        print(f"{cell}  pass@1 {result['curve'][-1]['pass@1']:.3f}  {result['seconds']} s", flush=True)
+
+    def missing(self) -> list[Cell]:
+        """The cells that can run now, of the first method that lacks any."""
+        for method in self.methods:
+            if cells := [cell for regime in task.REGIMES for cell in self._next(regime, method)]:
+                return cells
+        return []
+
+    def sweep(self, regime: str, method: str) -> dict[float, list[float]]:
+        """The last scores at each rate that has all its seeds."""
+        cells = {rate: _sweep_cells(regime, method, [rate]) for rate in LADDER}
+        done = {rate: its for rate, its in cells.items() if not self._unrun(its)}
+        return {rate: [self.read(cell)["curve"][-1]["pass@1"] for cell in its] for rate, its in done.items()}
+
+    def best_rate(self, regime: str, method: str) -> float:
+        sweep = self.sweep(regime, method)
+        return max(sweep, key=lambda rate: fmean(sweep[rate]))
+
+    def finals(self, regime: str, method: str) -> list[Cell]:
+        return [Cell("final", regime, method, self.best_rate(regime, method), seed) for seed in FINAL_SEEDS]
+
+    def _next(self, regime: str, method: str) -> list[Cell]:
+        if cells := self._unrun(_sweep_cells(regime, method, FIRST_RATES)):
+            return cells
+        best = LADDER.index(self.best_rate(regime, method))
+        strides = (2, 1) if method in FINELY_TUNED else (2,)
+        for stride in strides[best % 2 :]:  # an odd rung lies between two that have been tried
+            rates = [LADDER[i] for i in (best - stride, best + stride) if 0 <= i < len(LADDER)]
+            if cells := self._unrun(_sweep_cells(regime, method, rates)):
+                return cells
+        return self._unrun(self.finals(regime, method))
+
+    def _unrun(self, cells: list[Cell]) -> list[Cell]:
+        return [cell for cell in cells if not self.path(cell).exists()]
+
+
+def _sweep_cells(regime: str, method: str, rates: Sequence[float]) -> list[Cell]:
+    return [Cell("sweep", regime, method, rate, seed) for rate in rates for seed in SWEEP_SEEDS]

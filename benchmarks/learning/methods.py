@@ -1,0 +1,18 @@
+"""The methods that the testbed runs. Its vocabulary has no words, so it cannot express those that need a critique."""
+
+from typing import Any
+
+_GRPO = {"restructure": "none", "filter_groups": False, "hard_kl_scale": 1.0}
+
+METHODS: dict[str, dict[str, Any]] = {
+    "grpo": _GRPO,
+    "recommended": {"method": "rewrite_first"},
+    "dapo": {"restructure": "none", "beta": 0.0, "hard_kl_scale": 1.0, "epsilon_high": 0.28, "max_refills": 9},
+    "raft": _GRPO | {"method": "raft", "beta": 0.0},
+    "luffy": _GRPO
+    | {"method": "luffy", "beta": 0.0, "scale_rewards": "none", "loss_type": "dr_grpo", "entropy_coef": 0.001},
+    "clpo": {},
+    "resample": {"resample": True},
+    "train_rewriter": {"train_rewriter": True},
+    "carry_back": {"carry_back": True, "restructure": "hard", "hard_threshold": 0.0},
+}
