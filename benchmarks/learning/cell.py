@@ -21,7 +21,7 @@ from clpo_trl._statistics import pass_at_k
 
 TOKENS, BASES = 200_000, 3
 MARKS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33, 0.4, 0.5, 0.6, 0.8, 1.0)
-"""The shares of the tokens at which a final run is scored. A sweep needs only every third."""
+"""The shares of the tokens at which a final run is scored. A sweep needs only the last."""
 HELD_OUT, LENGTH, LAST_SAMPLES = 500, 28, 4
 _PROBLEMS = 16_000
 
@@ -44,7 +44,7 @@ class Cell:
 
     @property
     def marks(self) -> tuple[float, ...]:
-        return MARKS if self.phase == "final" else MARKS[2::3]
+        return MARKS if self.phase == "final" else MARKS[-1:]
 
 
 def one_quiet_core() -> None:
@@ -70,7 +70,7 @@ def score(model: Any, tokenizer: Any, problems: list[dict[str, str]], samples: i
     rows, right, entropies = sorted(problems * samples, key=lambda row: (len(row["prompt"]), row["prompt"])), [], []
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        for batch in (rows[start : start + 128] for start in range(0, len(rows), 128)):
+        for batch in (rows[start : start + 64] for start in range(0, len(rows), 64)):
             inputs = tokenizer([row["prompt"] for row in batch], padding=True, padding_side="left", return_tensors="pt")
             replies, its = engine.sample(model, inputs["input_ids"], inputs["attention_mask"], LENGTH)
             truncated = (replies != tokenizer.eos_token_id).all(dim=1).tolist()

@@ -11,7 +11,7 @@ from benchmarks.learning.cell import Cell, run_cell
 from benchmarks.learning.methods import METHODS
 
 LADDER = (2.5e-5, 3.5e-5, 5e-5, 7e-5, 1e-4, 1.4e-4, 2e-4, 2.8e-4, 4e-4, 5.6e-4, 8e-4, 1.1e-3, 1.6e-3, 2.2e-3, 3.2e-3)
-FIRST_RATES = (1e-4, 2e-4)
+FIRST_RATES = (2e-4, 4e-4)
 """A sweep starts with these, and goes on until it has tried half and twice its best rate."""
 FINELY_TUNED = ("grpo", "recommended")
 """These then also try the rungs on either side."""

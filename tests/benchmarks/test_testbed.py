@@ -93,7 +93,7 @@ def simulated(tmp_path_factory):
 def test_each_sweep_closes_in_on_its_best_rate_and_grpos_is_as_fine_as_ours(simulated):
     grid, ran = simulated
     assert len(ran) == len(set(ran))
-    assert list(grid.sweep("hard", "clpo")) == [2.5e-5, 5e-5, 1e-4, 2e-4]
+    assert list(grid.sweep("hard", "clpo")) == [2.5e-5, 5e-5, 1e-4, 2e-4, 4e-4]
     assert {2e-4, 2.8e-4, 4e-4} <= grid.sweep("hard", "grpo").keys()
     finals = {cell.method: cell.rate for cell in ran if cell.phase == "final"}
     assert finals == dict.fromkeys(METHODS, 4e-4) | {"clpo": 2.5e-5, "grpo": 2.8e-4}
