@@ -285,6 +285,12 @@ def _bad_method(config: CLPOConfig) -> Iterator[str]:
         yield "resample acts on the problems that restructure chooses, and restructure is none."
     if config.method == "rewrite_first" and config._problems_per_rollout < 2:
         yield "method=rewrite_first compares two ways, so a rollout needs 2 problems. Raise generation_batch_size."
+    for name in ("restructure", "restructure_unsolved", "keep_originals", "max_refills"):
+        if config.method == "rewrite_first" and (value := getattr(config, name)) != getattr(CLPOConfig, name):
+            yield (
+                f"method=rewrite_first chooses for itself what to rewrite and to train on, so remove {name}={value}. "
+                "For the same loss without rewriting, use method=raft."
+            )
     if config.carry_back and not (config._rewrites and config.restructure != "medium" and config.restructure_unsolved):
         yield (
             "carry_back needs rewrites of unsolved problems: restructure both or hard, restructure_unsolved, and no "

@@ -94,8 +94,10 @@ class _Curve(TrainerCallback):
 
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **kwargs: Any) -> None:
         tokens = int(logs.get("clpo/generated_tokens", 0))
-        if self._marks and tokens >= self._marks[0] * TOKENS:
-            self._marks = [mark for mark in self._marks if tokens < mark * TOKENS]
+        # A policy that has collapsed to a few tokens a completion runs out of problems first.
+        reached = 1 if state.global_step == state.max_steps else tokens / TOKENS
+        if self._marks and reached >= self._marks[0]:
+            self._marks = [mark for mark in self._marks if reached < mark]
             problems, samples = held_out(self._cell.phase, self._cell.regime), 1 if self._marks else LAST_SAMPLES
             scores = score(kwargs["model"], kwargs["processing_class"], problems, samples)
             self.points.append({"tokens": tokens, "rollouts": state.global_step, **scores})

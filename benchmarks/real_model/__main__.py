@@ -32,11 +32,11 @@ def main() -> None:
         parser.error(f"{args.data} holds no mawps_*.jsonl")
 
     args.folder.mkdir(parents=True, exist_ok=True)
-    parts = split(files, args.held_out) | {"budget": [args.tokens]}
+    parts = split(files, args.held_out) | {"settings": [args.tokens, args.model, args.dtype]}
     for name, rows in parts.items():
         path, text = args.folder / f"{name}.jsonl", "".join(json.dumps(row) + "\n" for row in rows)
         if path.exists() and path.read_text() != text:
-            parser.error(f"The runs in {args.folder} used another split or budget. Choose another --folder.")
+            parser.error(f"The runs in {args.folder} used another split, budget or model. Choose another --folder.")
         path.write_text(text)
 
     bench = Bench(args.folder, args.model, args.tokens, args.dtype)

@@ -185,7 +185,7 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
         *([f"  {checkpoints} checkpoints of {checkpoint:,.0f} s, at {DISK / 1e9:.0f} GB/s"] if checkpoints else []),
         f"  Assumes a median completion of {lengths.median:,} tokens, so that {lengths.cut_off:.0%} reach the limit, "
         f"and {generation}.",
-        f"  Assumes {draws} draw(s) a rollout, {work.chosen:.0%} of problems "
+        f"  Assumes {draws} draw(s) a rollout, {work.rewritten:.0%} of problems "
         f"{'resampled' if config.resample else 'rewritten'}, and {work.kept:.0%} of groups trained on."
         f"{' The wait for the teacher is not counted.' * bool(config._teacher_roles)}",
         f"  Assumes decoding at {BANDWIDTH / 1e12} TB/s and passes at {FLOPS / 1e12:.0f} TFLOP/s. The estimate has not "

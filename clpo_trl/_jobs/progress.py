@@ -119,7 +119,7 @@ def closing_summary(log: Path) -> str:
         f"original and {totals['batch/rewrites']} rewritten groups. "
         f"{accuracy:.0%} of the answers to originals were right."
     ]
-    if accuracy < 0.05:
+    if max(accuracy, totals["rewrites/accuracy"] / max(totals["scored"], 1)) < 0.05:
         lines.append("The model solves almost nothing here, so it has little to learn from. Use easier problems.")
     if guests := totals.pop("guests/asked", 0):
         fates = [f"{n} {name.rpartition('/')[2]}" for name, n in totals.most_common() if n and "guests/" in name]

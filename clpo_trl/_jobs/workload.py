@@ -26,6 +26,8 @@ class Workload:
     """The policy's."""
     chosen: float
     """The share of problems that get a second group."""
+    rewritten: float
+    """The share that are rewritten, or resampled."""
     rows: float
     """For each problem, before any is dropped."""
     kept: float
@@ -36,10 +38,9 @@ def workload(config: Any, own_rewriter: bool = False) -> Workload:
     rounds = {"solve": Round(1, 1, size - (method == "luffy"))}
     chosen = REWRITTEN[config.restructure] if method == "clpo" else 0.0
     first = method == "rewrite_first"
+    rewritten = 0.5 if first else chosen
     if config._rewrites and config.rewriter == "policy" and not own_rewriter:
-        rounds["rewrite"] = Round(
-            config.rewrite_attempts, 0.5 if first else chosen, 1, config.rewrite_max_completion_length
-        )
+        rounds["rewrite"] = Round(config.rewrite_attempts, rewritten, 1, config.rewrite_max_completion_length)
     if chosen:
         rounds["solve rewrites" if config._rewrites else "resample"] = Round(1, chosen, size)
     if method in REFINING:
@@ -49,4 +50,4 @@ def workload(config: Any, own_rewriter: bool = False) -> Workload:
         rounds["refine"] = Round(size, wrong, 1)
     imitates = config.right_only or first or method in ("raft", "refinement_ft", "citl_ft")
     kept = RIGHT if imitates else MIXED if config.filter_groups and method != "critique_ft" else 1
-    return Workload(rounds, chosen, size * (1 + chosen), kept)
+    return Workload(rounds, chosen, rewritten, size * (1 + chosen), kept)

@@ -45,7 +45,12 @@ def reinforced(
 
 def imitated(group: Group, original: Group, settings: CLPOConfig, is_rewrite: bool = False) -> BatchGroup | None:
     """The group's right completions under cross-entropy, if it has any."""
-    difficulty = classify(original.accuracy, settings)
+    return imitated_as(classify(original.accuracy, settings), group, settings, is_rewrite)
+
+
+def imitated_as(
+    difficulty: Difficulty | None, group: Group, settings: CLPOConfig, is_rewrite: bool
+) -> BatchGroup | None:
     # The loss is over the whole vocabulary. Among the sampler's candidates alone, a sure token would have no gradient.
     right = [replace(c.sample, log_probs=None, candidates=None) for c in group.completions if c.correct]
     rows = tuple(

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from clpo_trl._methods.batches import imitated, rollout_of
-from clpo_trl._methods.carry_back import is_outvoted
+from clpo_trl._methods.batches import imitated, imitated_as, rollout_of
+from clpo_trl._methods.carry_back import fit_to_carry
 from clpo_trl._methods.guests import moved
 from clpo_trl._methods.questions import question_of, with_question
 from clpo_trl._methods.records import Difficulty, Group, Problem, Rewrite, RewriteRequest, Rollout
@@ -54,19 +54,21 @@ def rewrite_first(problems: Sequence[Problem], rounds: Rounds, settings: CLPOCon
     originals, groups = rounds.solve_together(unchanged, list(accepted.values()))
     solved = dict(zip(accepted, groups, strict=True))
     carried = {
-        i: Group(problems[i], moved(group.completions, rounds.prompt_ids(problems[i])))
+        i: Group(problems[i], moved(right, rounds.prompt_ids(problems[i])))
         for i, group in solved.items()
-        if group.accuracy and not is_outvoted(group)
+        if (right := fit_to_carry(group))
     }
     rewrites = tuple(
         Rewrite(request, draft, Group(request.problem, ()), solved.get(i), trained=False, carried_back=i in carried)
         for i, (request, draft) in enumerate(zip(requests, drafts, strict=True))
     )
     ledger.note("original", _right(originals), sum(group.tokens for group in originals))
-    # A teacher's rewrite that is rejected costs the policy nothing, and must still count against rewriting.
+    # A rejected rewrite counts as a group that gave nothing. It may cost so little that failing would look thrifty.
     usual = sum(group.tokens for group in originals) // len(originals)
-    ledger.note("rewrite", _right(list(carried.values())), sum(rewrite.tokens or usual for rewrite in rewrites))
-    batch = [imitated(group, group, settings) for group in (*carried.values(), *originals)]
+    spent = sum(rewrite.tokens for rewrite in rewrites) + usual * (len(rewrites) - len(solved))
+    ledger.note("rewrite", _right(list(carried.values())), spent)
+    batch = [imitated_as(Difficulty.HARD, group, settings, is_rewrite=True) for group in carried.values()]
+    batch += [imitated(group, group, settings) for group in originals]
     return replace(rollout_of(originals, batch, settings), rewrites=rewrites)
 
 

@@ -81,10 +81,11 @@ def rewrites(runs: Runs) -> list[Chart]:
     note = "In brackets, the number scored. Hard problems were picked for a low score, so some rise is chance."
     change = Chart("change", "Accuracy before and after", note)
     levels = sorted(category for run in runs.values() for category in _accuracy_bars(run))
+    unpaired = "No rewrite was scored beside its original."
     share = percent_axis("Share of rewrites", range=WHOLE_RANGE)
     return [
         _bar_chart(runs, fates, _fate_bars, percent_axis("Share of rewrites"), _NO_REWRITE, ACCEPTED_FATES),
-        _bar_chart(runs, change, _accuracy_bars, percent_axis("Mean accuracy"), "No rewrite was scored.", levels),
+        _bar_chart(runs, change, _accuracy_bars, percent_axis("Mean accuracy"), unpaired, levels),
         _over_rollouts(runs, "accepted", "Accepted rewrites", "Those that passed every check.", share, _NO_REWRITE),
         *(_rewriter_rates(runs) if any(run.settings.get("train_rewriter") for run in runs.values()) else ()),
     ]

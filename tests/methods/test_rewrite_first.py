@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from clpo_trl._methods.carry_back import fit_to_carry
+from clpo_trl._methods.records import Completion, Group, Sample
 from clpo_trl._methods.rewrite_first import Ledger, rewrite_first
 from tests.methods.test_rollout import PAPER, Script
 
@@ -27,6 +29,26 @@ def test_it_starts_with_half_then_prefers_the_better_way_and_follows_a_change():
 @pytest.mark.parametrize("rewrite", ["RWWW", None])
 def test_rewrites_that_do_worse_or_are_rejected_keep_only_their_eighth(rewrite):
     assert asked(Ledger(), 40, "RRWW", rewrite)[2:] == [2] * 38
+
+
+def test_rewrites_that_are_rejected_for_a_token_each_do_not_beat_a_policy_that_is_seldom_right():
+    script = Script({f"q{i}/{'RWWW' if i == 15 else 'WWWW'}": None for i in range(16)})
+    problems, ledger = [{"prompt": question} for question in script.script], Ledger()
+    counts = [
+        len(rewrite_first(problems, script.rounds(), SimpleNamespace(**PAPER), ledger).rewrites) for _ in range(40)
+    ]
+    assert counts[5:] == [2] * 35
+
+
+def test_a_rewritten_problem_is_trained_as_hard_however_well_its_rewrite_is_solved():
+    rewritten, original = roll(Ledger(), "RRRW", "RRRW", count=2)[0].batch
+    assert (rewritten.is_rewrite, rewritten.difficulty, rewritten.rows[0].kl_scale) == (True, "hard", 0.3)
+    assert (original.is_rewrite, original.difficulty, original.rows[0].kl_scale) == (False, "easy", 1.0)
+
+
+def test_a_completion_that_is_cut_off_is_not_carried_even_if_the_reward_likes_it():
+    whole, cut = (Completion(Sample([], [0], "7", truncated), True, 1.0) for truncated in (False, True))
+    assert fit_to_carry(Group({}, (cut, whole))) == [whole]
 
 
 def test_some_problem_is_always_solved_as_it_is():
