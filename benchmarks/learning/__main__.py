@@ -16,6 +16,7 @@ from benchmarks.learning.cell import BASES, Cell, one_quiet_core
 from benchmarks.learning.grid import Grid
 from benchmarks.learning.methods import METHODS
 from benchmarks.learning.tables import tables
+from benchmarks.pool import run_missing
 
 
 def main() -> None:
@@ -39,8 +40,7 @@ def main() -> None:
             list(pool.map(train_base, untrained, untrained.values()))
         if args.cell:
             return pool.submit(grid.run, args.cell).result()
-        while cells := grid.missing():
-            list(pool.map(grid.run, cells))
+        run_missing(pool, args.workers, grid.run, grid.missing)
     summary = results.summary(grid)
     args.output.parent.mkdir(parents=True, exist_ok=True)
     args.output.write_text(results.as_json(summary), encoding="utf-8")

@@ -1,7 +1,8 @@
 """Quick sampling for the testbed's model, in the place that vLLM has for a large one.
 
 On so small a model, transformers' `generate` spends most of its time outside the arithmetic. This one reads each
-distinct prompt once, and writes into a cache of fixed size. Training passes still go through transformers.
+distinct prompt once, writes into a cache of fixed size, and drops rows that have ended. Training passes still go
+through transformers.
 """
 
 from typing import Any
@@ -21,7 +22,7 @@ class Engine:
         length, self._filled = prompts.size(1) + room, 0
         distinct, copies = torch.cat([prompts, mask], dim=1).unique(dim=0, return_inverse=True)
         prompts, mask = distinct.chunk(2, dim=1)
-        self._cache = torch.zeros(len(self._layers), 2, len(prompts), self._heads, length, self._size)
+        self._cache = torch.empty(len(self._layers), 2, len(prompts), self._heads, length, self._size)
         self._hidden = pad((1.0 - mask) * -1e9, (0, room))[:, None, None]
         # Rotary positions are relative, so the padding on the left may take the first of them.
         self._cos, self._sin = (
@@ -29,7 +30,12 @@ class Engine:
         )
         self._sin = self._sin * torch.tensor([-1.0, 1.0]).repeat_interleave(self._size // 2)
         self.logits = self.read(prompts)[copies]
-        self._cache, self._hidden = self._cache[:, :, copies], self._hidden[copies]
+        self.keep(copies)
+
+    def keep(self, rows: Tensor) -> None:
+        cache = self._cache[..., : self._filled, :].index_select(2, rows)
+        self._cache = cache.new_empty(*cache.shape[:-2], *self._cache.shape[-2:])
+        self._cache[..., : self._filled, :], self._hidden = cache, self._hidden[rows]
 
     def read(self, tokens: Tensor) -> Tensor:
         """The logits that follow these further tokens."""
@@ -65,14 +71,23 @@ class Engine:
 def sample(model: Any, prompts: Tensor, mask: Tensor, limit: int, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
     """The completions, padded on the right, and the entropy at each of their tokens."""
     engine, config = Engine(model, prompts, mask, limit), model.config
-    columns, chances, ended = [], [], torch.zeros(len(prompts), 1, dtype=torch.bool)
-    while len(columns) < limit and not ended.all():
-        chances.append(((engine.read(columns[-1]) if columns else engine.logits) / temperature).softmax(-1))
-        totals = chances[-1].cumsum(-1)
-        drawn = torch.searchsorted(totals, torch.rand(len(prompts), 1) * totals[:, -1:])
-        columns.append(drawn.masked_fill(ended, config.pad_token_id))
+    replies, entropies = torch.full((len(prompts), limit), config.pad_token_id), torch.zeros(len(prompts), limit)
+    rows, ended, logits = torch.arange(len(prompts)), torch.zeros(len(prompts), dtype=torch.bool), engine.logits
+    for place in range(limit):
+        chances = (logits / temperature).softmax(-1)
+        totals = chances.cumsum(-1)
+        drawn = torch.searchsorted(totals, torch.rand(len(prompts), 1)[rows] * totals[:, -1:])[:, 0]
+        replies[rows, place] = drawn.masked_fill(ended, config.pad_token_id)
+        entropies[rows, place] = torch.special.entr(chances).sum(-1)
         ended |= drawn == config.eos_token_id
-    return torch.cat(columns, dim=1), torch.special.entr(torch.stack(chances, dim=1)).sum(-1)
+        if ended.all() or place + 1 == limit:
+            break
+        if 3 * ended.sum() >= len(rows):  # copying the cache costs about one step
+            going = (~ended).nonzero()[:, 0]
+            rows, ended, drawn = rows[going], ended[going], drawn[going]
+            engine.keep(going)
+        logits = engine.read(drawn[:, None])
+    return replies[:, : place + 1], entropies[:, : place + 1]
 
 
 def install(model: Any) -> None:

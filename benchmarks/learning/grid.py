@@ -16,7 +16,7 @@ FIRST_RATES = (2e-4, 4e-4)
 FINELY_TUNED = ("grpo", "recommended")
 """These then also try the rungs on either side."""
 SWEEP_SEEDS, FINAL_SEEDS = (102, 103, 104), tuple(range(6))
-"""One and two for each base model."""
+"""One and two for each base model. The last learns too little to rank rates, so only the finely tuned sweep on it."""
 
 
 class Grid:
@@ -37,15 +37,12 @@ class Grid:
         print(f"{cell}  pass@1 {result['curve'][-1]['pass@1']:.3f}  {result['seconds']} s", flush=True)
 
     def missing(self) -> list[Cell]:
-        """The cells that can run now, of the first method that lacks any."""
-        for method in self.methods:
-            if cells := [cell for regime in task.REGIMES for cell in self._next(regime, method)]:
-                return cells
-        return []
+        """The cells that can run now, in the order of the methods."""
+        return [cell for method in self.methods for regime in task.REGIMES for cell in self._next(regime, method)]
 
     def sweep(self, regime: str, method: str) -> dict[float, list[float]]:
         """The last scores at each rate that has all its seeds."""
-        cells = {rate: _sweep_cells(regime, method, [rate]) for rate in LADDER}
+        cells = {rate: sweep_cells(regime, method, [rate]) for rate in LADDER}
         done = {rate: its for rate, its in cells.items() if not self._unrun(its)}
         return {rate: [self.read(cell)["curve"][-1]["pass@1"] for cell in its] for rate, its in done.items()}
 
@@ -57,13 +54,13 @@ class Grid:
         return [Cell("final", regime, method, self.best_rate(regime, method), seed) for seed in FINAL_SEEDS]
 
     def _next(self, regime: str, method: str) -> list[Cell]:
-        if cells := self._unrun(_sweep_cells(regime, method, FIRST_RATES)):
+        if cells := self._unrun(sweep_cells(regime, method, FIRST_RATES)):
             return cells
         best = LADDER.index(self.best_rate(regime, method))
         strides = (2, 1) if method in FINELY_TUNED else (2,)
         for stride in strides[best % 2 :]:  # an odd rung lies between two that have been tried
             rates = [LADDER[i] for i in (best - stride, best + stride) if 0 <= i < len(LADDER)]
-            if cells := self._unrun(_sweep_cells(regime, method, rates)):
+            if cells := self._unrun(sweep_cells(regime, method, rates)):
                 return cells
         return self._unrun(self.finals(regime, method))
 
@@ -71,5 +68,6 @@ class Grid:
         return [cell for cell in cells if not self.path(cell).exists()]
 
 
-def _sweep_cells(regime: str, method: str, rates: Sequence[float]) -> list[Cell]:
-    return [Cell("sweep", regime, method, rate, seed) for rate in rates for seed in SWEEP_SEEDS]
+def sweep_cells(regime: str, method: str, rates: Sequence[float]) -> list[Cell]:
+    seeds = SWEEP_SEEDS if method in FINELY_TUNED else SWEEP_SEEDS[:-1]
+    return [Cell("sweep", regime, method, rate, seed) for rate in rates for seed in seeds]

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.learning import task
-from benchmarks.learning.cell import BASES, MARKS, TOKENS, Cell
-from benchmarks.learning.grid import FINAL_SEEDS, SWEEP_SEEDS, Grid
+from benchmarks.learning.cell import BASES, MARKS, TOKENS
+from benchmarks.learning.grid import FINAL_SEEDS, Grid, sweep_cells
 
 _WATCHED = ("clpo", "train_rewriter", "carry_back", "recommended")
 Curve = Sequence[float]
@@ -36,7 +36,7 @@ def summary(grid: Grid) -> dict[str, Any]:
         return [sum(map(Counter, quarter), Counter()) for quarter in quarters]
 
     def seconds(regime: str, method: str) -> int:
-        swept = [Cell("sweep", regime, method, rate, s) for rate in grid.sweep(regime, method) for s in SWEEP_SEEDS]
+        swept = sweep_cells(regime, method, list(grid.sweep(regime, method)))
         return sum(grid.read(cell)["seconds"] for cell in swept + grid.finals(regime, method))
 
     return {

@@ -6,13 +6,14 @@ python -m benchmarks.real_model --data FOLDER    # holds mawps_*.jsonl; goes on 
 import argparse
 import json
 import os
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
+from benchmarks.pool import run_missing
 from benchmarks.real_model import results
 from benchmarks.real_model.problems import split
-from benchmarks.real_model.runs import Bench, Run
+from benchmarks.real_model.runs import Bench
 from clpo_trl._jobs.recipes import read_recipe
 
 
@@ -40,22 +41,12 @@ def main() -> None:
         path.write_text(text)
 
     bench = Bench(args.folder, args.model, args.tokens, args.dtype)
-    _run_all(bench, args.workers)
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(args.workers, get_context("spawn"), max_tasks_per_child=1) as pool:
+        run_missing(pool, args.workers, bench.run, lambda: results.missing(bench))
     summary = results.summary(bench) | {"problems": {name: len(parts[name]) for name in ("train", "sweep", "final")}}
     args.output.write_text(json.dumps(summary, indent=2) + "\n")
     print(results.table(summary))
-
-
-def _run_all(bench: Bench, workers: int) -> None:
-    os.environ["OMP_NUM_THREADS"] = "1"
-    running: dict[Future[None], Run] = {}
-    with ProcessPoolExecutor(workers, get_context("spawn"), max_tasks_per_child=1) as pool:
-        while missing := results.missing(bench):
-            waiting = [run for run in missing if run not in running.values()]
-            running |= {pool.submit(bench.run, run): run for run in waiting[: workers - len(running)]}
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                future.result()
-                del running[future]
 
 
 if __name__ == "__main__":
