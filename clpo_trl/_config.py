@@ -17,7 +17,7 @@ from clpo_trl import _compat  # noqa: F401 (checks the version of TRL)
 from clpo_trl._compat.members import add_mapping
 from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
-from clpo_trl._methods.table import METHODS, REFINING
+from clpo_trl._methods.table import IMITATING, METHODS, REFINING
 from clpo_trl._statistics import ks_up_to
 
 ENTAILMENT_MODEL = "facebook/bart-large-mnli"
@@ -49,6 +49,7 @@ class CLPOConfig(GRPOConfig):
         False, "Train an unsolved problem on a right completion of its rewrite. Not the paper's."
     )
     right_only: bool = _keyword(False, "Train by cross-entropy on the right completions, and on no wrong one.")
+    replay: bool = _keyword(False, "Under cross-entropy, fill each update with right completions of earlier rollouts.")
     resample: bool = _keyword(False, "The control for rewriting: sample each chosen problem again, unchanged.")
     train_rewriter: bool = _keyword(False, "Also train on the text of each rewrite, for the accuracy that it gains.")
     max_refills: int = _option(
@@ -158,6 +159,11 @@ class CLPOConfig(GRPOConfig):
     def _rewrites(self) -> bool:
         in_clpo = self.method == "clpo" and self.restructure != "none" and not self.resample
         return in_clpo or self.method == "rewrite_first"
+
+    @property
+    def _imitates(self) -> bool:
+        """Whether the loss is cross-entropy."""
+        return self.right_only or self.method in IMITATING
 
     @property
     def _criticises(self) -> bool:
@@ -281,6 +287,8 @@ def _bad_method(config: CLPOConfig) -> Iterator[str]:
     for name, methods in OF_SOME_METHODS.items():
         if (value := getattr(config, name)) != getattr(CLPOConfig, name) and config.method not in methods:
             yield f"{name}={value} would do nothing under method={config.method}. It is for {', '.join(methods)}."
+    if config.replay and not config._imitates:
+        yield f"replay needs a cross-entropy loss: set right_only, or one of the methods {', '.join(IMITATING)}."
     if config.resample and config.restructure == "none":
         yield "resample acts on the problems that restructure chooses, and restructure is none."
     if config.method == "rewrite_first" and config._problems_per_rollout < 2:

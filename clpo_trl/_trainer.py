@@ -156,7 +156,7 @@ class CLPOTrainer(Hooks):
         done = self.state.global_step // self.args._steps_per_rollout
         rounds = Rounds(self._sources, self.num_generations)
         method = partial(METHODS[self.args.method], rounds=rounds, settings=self.args)
-        if self.args.method == "rewrite_first":  # the one method that remembers earlier rollouts
+        if self.args.method == "rewrite_first":
             method = partial(method, ledger=self._course.ledger)
         further = further_problems(self.train_dataset, problems, seed=f"refill/{self.args.seed}/{done}")
         with self._sampler.awake():
@@ -164,7 +164,8 @@ class CLPOTrainer(Hooks):
 
         start = time.perf_counter()
         rewrites = rewriter_rows(rollout.rewrites) if self.args.train_rewriter else []
-        updates = self._updater.schedule(scaled_together(rollout.batch, self.args), rewrites)
+        replay = self._course.replay if self.args.replay else None
+        updates = self._updater.schedule(scaled_together(rollout.batch, self.args), rewrites, replay)
         seconds = rounds.seconds | {"train": time.perf_counter() - start}
 
         metrics = curriculum_metrics(rollout, self._rewriter.reasons)
@@ -176,6 +177,9 @@ class CLPOTrainer(Hooks):
         self._course.generated += rounds.tokens.total()
         metrics |= {f"seconds/{name}": value for name, value in seconds.items()}
         metrics |= {"generated_tokens": self._course.generated, "batch/tokens": sum(u.tokens for u in updates)}
+        if replay:
+            fresh = len(rewrites) + sum(len(entry.rows) for entry in rollout.batch)
+            metrics["batch/replayed"] = sum(update.rows for update in updates) - fresh
         if slots := sum(update.slots for update in updates):
             metrics["batch/padding"] = 1 - metrics["batch/tokens"] / slots
         self._recorder.rolled_out(done + 1, rollout, metrics)

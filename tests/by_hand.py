@@ -10,6 +10,7 @@ import statistics
 from typing import NamedTuple
 
 import torch
+from accelerate.utils import gather_object
 
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._jobs.recipes import read_recipe
@@ -48,6 +49,7 @@ CASES |= {
     "luffy by the teacher": CASES["luffy"] | {"trace_source": "teacher"},
     "critique-grpo by the teacher": CASES["critique-grpo-cot"] | {"critic": "teacher"},
     "recommended": _WRITING | {"method": "rewrite_first", "rewrite_attempts": 1, "beta": 0.0, "hard_kl_scale": 1.0},
+    "raft with replay": CASES["raft"] | {"replay": True, "num_iterations": 1},
     "resample": {"resample": True, "beta": 0.0, "hard_kl_scale": 1.0},
     "right only": _UNSOLVED | _WRITING | {"right_only": True, "carry_back": True, "beta": 0.0, "hard_kl_scale": 1.0},
     "train the rewriter": _WRITING | {"train_rewriter": True, "beta": 0.0, "hard_kl_scale": 1.0},
@@ -87,11 +89,13 @@ class Scripted(CLPOTrainer):
                 texts.append(REWRITES[question][sum(request in earlier for earlier in self.requests)])
             elif k is None:
                 again = any(request in earlier for earlier in self.requests)
-                texts.append(completion_text(AGAIN[question] if again else question, (first + i) % copies))
+                texts.append(
+                    completion_text(AGAIN.get(question, question) if again else question, (first + i) % copies)
+                )
             else:
                 texts.append(refinement_text(question, k) if "<critique>" in request else f"Step {k} is bad.")
         mine = list(map(self._tokenizer.decode, prompt_ids))
-        self.requests = [*self.requests, self.accelerator.gather_for_metrics(mine, use_gather_object=True)]
+        self.requests = [*self.requests, gather_object(mine)]
         return [[*self._tokenizer.encode(text), self._tokenizer.eos_token_id] for text in texts], None, None
 
 
@@ -217,7 +221,10 @@ def expected_weights(case, policy, tokenizer):
         shaped = advantage * now.exp() / (now.exp() + 0.1)
         return {"log": now, "ratio": ratio * advantage, "clipped": clipped, "shaped": shaped}[line.gain]
 
-    for _ in range(2):
+    for update in range(2):
+        if update and case.endswith("replay"):  # a second rollout, and the first right sample of each earlier group
+            again = [line for q in REFINED for line in _imitate(q, _samples(AGAIN.get(q, q)))]
+            lines = again + [line for q in REFINED for line in _imitate(q, _samples(q))[:1]]
         tokens = torch.cat(list(map(gain, lines)))
         objective = tokens.mean()
         if case.startswith(("luffy", "critique-grpo")):

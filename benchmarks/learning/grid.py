@@ -13,7 +13,7 @@ from benchmarks.learning.methods import METHODS
 LADDER = (2.5e-5, 3.5e-5, 5e-5, 7e-5, 1e-4, 1.4e-4, 2e-4, 2.8e-4, 4e-4, 5.6e-4, 8e-4, 1.1e-3, 1.6e-3, 2.2e-3, 3.2e-3)
 FIRST_RATES = (2e-4, 4e-4)
 """A sweep starts with these, and goes on until it has tried half and twice its best rate."""
-FINELY_TUNED = ("grpo", "recommended")
+FINELY_TUNED = ("grpo", "recommended", "no_replay")
 """These then also try the rungs on either side."""
 SWEEP_SEEDS, FINAL_SEEDS = (102, 103, 104), tuple(range(6))
 """One and two for each base model. The last learns too little to rank rates, so only the finely tuned sweep on it."""

@@ -6,7 +6,8 @@ _GRPO = {"restructure": "none", "filter_groups": False, "hard_kl_scale": 1.0}
 
 METHODS: dict[str, dict[str, Any]] = {
     "grpo": _GRPO,
-    "recommended": {"method": "rewrite_first"},
+    "recommended": {"method": "rewrite_first", "replay": True},
+    "no_replay": {"method": "rewrite_first"},
     "dapo": {"restructure": "none", "beta": 0.0, "hard_kl_scale": 1.0, "epsilon_high": 0.28, "max_refills": 9},
     "raft": _GRPO | {"method": "raft", "beta": 0.0},
     "luffy": _GRPO

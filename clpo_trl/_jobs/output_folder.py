@@ -221,7 +221,7 @@ def changed_settings(now: dict[str, Any], folder: Path, checkpoint: Path | None)
     if "processes" not in before:
         before = {key: value for key, value in before.items() if not _among(key, _FILLED_IN)}
     # An option that the run does not know came with a later release. Those that choose the method had their defaults.
-    before = {name: getattr(CLPOConfig, name) for name in ("method", *OF_SOME_METHODS)} | before
+    before = {name: getattr(CLPOConfig, name) for name in ("method", "replay", *OF_SOME_METHODS)} | before
     changes = {
         key: f"{key} was {before[key]!r:.60}, now {value!r:.60}"
         for key, value in now.items()

@@ -158,7 +158,7 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
     def of(its: Round) -> _Lengths:
         return _Lengths(REPLY, its.limit) if its.limit else lengths
 
-    trained = draws * problems * work.rows * work.kept
+    trained = max(draws * problems * work.rows * work.kept, config.generation_batch_size if config.replay else 0)
     phases = {
         **{name: draws * engines.seconds(problems * r.usual, r.samples, of(r)) for name, r in work.rounds.items()},
         "passes": trained * _flops_per_row(options, model, lengths) / (FLOPS * config.world_size),
@@ -187,6 +187,7 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
         f"and {generation}.",
         f"  Assumes {draws} draw(s) a rollout, {work.rewritten:.0%} of problems "
         f"{'resampled' if config.resample else 'rewritten'}, and {work.kept:.0%} of groups trained on."
+        f"{' Replay fills the rest of each update.' * config.replay}"
         f"{' The wait for the teacher is not counted.' * bool(config._teacher_roles)}",
         f"  Assumes decoding at {BANDWIDTH / 1e12} TB/s and passes at {FLOPS / 1e12:.0f} TFLOP/s. The estimate has not "
         "been compared with a GPU.",

@@ -31,7 +31,7 @@ WITHOUT_TRAINING = {
     **{"save_strategy": "no", "eval_strategy": "no", "eval_on_start": False, "load_best_model_at_end": False},
     # The question is what rewriting would do, also for a recipe that has it switched off.
     **{"method": "clpo", "restructure": "both", "restructure_unsolved": True, "resample": False},
-    **{"critic": "policy", "trace_source": "column"},
+    **{"critic": "policy", "trace_source": "column", "replay": False},
 }
 
 

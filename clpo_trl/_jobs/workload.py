@@ -37,8 +37,7 @@ def workload(config: Any, own_rewriter: bool = False) -> Workload:
     size, method = config.num_generations, config.method
     rounds = {"solve": Round(1, 1, size - (method == "luffy"))}
     chosen = REWRITTEN[config.restructure] if method == "clpo" else 0.0
-    first = method == "rewrite_first"
-    rewritten = 0.5 if first else chosen
+    rewritten = 0.5 if method == "rewrite_first" else chosen
     if config._rewrites and config.rewriter == "policy" and not own_rewriter:
         rounds["rewrite"] = Round(config.rewrite_attempts, rewritten, 1, config.rewrite_max_completion_length)
     if chosen:
@@ -48,6 +47,5 @@ def workload(config: Any, own_rewriter: bool = False) -> Workload:
         if config.critic == "policy":
             rounds["critique"] = Round(size, wrong, 1, config.critique_max_completion_length)
         rounds["refine"] = Round(size, wrong, 1)
-    imitates = config.right_only or first or method in ("raft", "refinement_ft", "citl_ft")
-    kept = RIGHT if imitates else MIXED if config.filter_groups and method != "critique_ft" else 1
+    kept = 1 if method == "critique_ft" else RIGHT if config._imitates else MIXED if config.filter_groups else 1
     return Workload(rounds, chosen, rewritten, size * (1 + chosen), kept)

@@ -26,10 +26,12 @@ from trl import GRPOTrainer
 from clpo_trl._compat.members import first_step, save_checkpoint
 from clpo_trl._errors import InputError
 from clpo_trl._files import GB, free_bytes, locked, reading, replacing, require_known_version, writing
+from clpo_trl._methods.replay import Replay
 from clpo_trl._methods.rewrite_first import Ledger
 from clpo_trl._ranks import held_on_main, on_main
 from clpo_trl._runs.publisher import Publisher
 from clpo_trl._runs.recorder import Recorder
+from clpo_trl._runs.replay_file import load_replay, save_replay
 from clpo_trl._runs.signals import StopRequest, exit_for
 from clpo_trl._training.updates import Course
 
@@ -63,7 +65,7 @@ class Checkpointer(TrainerCallback):
             )
         with self.stop_request.listening(), held_on_main(lambda: locked(args.output_dir)):
             self._course.generated, self._last, self._saved_step = 0, None, None
-            self._course.ledger = Ledger()
+            self._course.ledger, self._course.replay = Ledger(), Replay()
             if resume:
                 self._take_up(on_main(lambda: checkpoint_to_resume(resume, args.output_dir, args)))
             yield str(self._last) if self._last else None
@@ -122,6 +124,8 @@ class Checkpointer(TrainerCallback):
         if trainer.args.should_save:
             if self._saves_reference:
                 torch.save(trainer.ref_model.state_dict(), checkpoint / REFERENCE)
+            if trainer.args.replay:
+                save_replay(self._course.replay, checkpoint)
             ledger = {"ledger": asdict(self._course.ledger)} if trainer.args.method == "rewrite_first" else {}
             write_manifest(checkpoint, self._course.generated, self._recorder.recipe, **ledger)
 
@@ -131,6 +135,7 @@ class Checkpointer(TrainerCallback):
         manifest = on_main(lambda: read_manifest(checkpoint))
         self._course.generated = int(manifest.get("generated_tokens", 0))
         self._course.ledger = Ledger(**manifest.get("ledger", {}))
+        self._course.replay = on_main(lambda: load_replay(checkpoint))
         if self._saves_reference and (checkpoint / REFERENCE).exists():
             self._trainer.ref_model.load_state_dict(torch.load(checkpoint / REFERENCE, map_location="cpu"))
         if not (checkpoint / SCHEDULER_NAME).exists():

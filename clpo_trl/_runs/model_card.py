@@ -52,7 +52,7 @@ def model_card(
     )
     rows = {"rollouts": steps // args._steps_per_rollout, "updates": steps}
     own = _OF_CLPO if args.method == "clpo" else "trace_source" if args.method == "luffy" else ""
-    own += " critic critique_show_answer" * (args.method in REFINING)
+    own += " critic critique_show_answer" * (args.method in REFINING) + " replay" * args._imitates
     rows |= {key: getattr(args, key) for key in f"method {own} {_SHOWN}".split()}
     rows |= {package: version(package) for package in ("clpo-trl", "trl", "transformers", "torch")}
     base = _link(base_id, "") if base_id else _code(os.path.basename(base_model))

@@ -75,13 +75,15 @@ class Pass:
 @dataclass(frozen=True)
 class Update:
     passes: list[Pass]
+    rows: int
     tokens: int
     """Of prompts and completions, on all ranks."""
     slots: int
     """Those and the padding."""
 
     def __add__(self, other: "Update") -> "Update":
-        return Update(self.passes + other.passes, self.tokens + other.tokens, self.slots + other.slots)
+        counts = self.rows + other.rows, self.tokens + other.tokens, self.slots + other.slots
+        return Update(self.passes + other.passes, *counts)
 
 
 def build_update(trainer: GRPOTrainer, rows: Sequence[Row], rewriting: bool = False) -> Update:
@@ -116,7 +118,7 @@ def build_update(trainer: GRPOTrainer, rows: Sequence[Row], rewriting: bool = Fa
     shares = [[row for row in shares[trainer.accelerator.process_index] if row] for shares in dealt]
     passes = [_collate(trainer, mine, max(map(width, mine), default=2), whole, size) for mine in shares]
     passes = [replace(batch, rewriting=rewriting) for batch in passes]
-    return Update(passes, sum(map(length, live)), token_slots(dealt, width))
+    return Update(passes, len(rows), sum(map(length, live)), token_slots(dealt, width))
 
 
 def with_peer_lengths(live: Sequence[Row], rows: int, peers: int) -> list[Row]:

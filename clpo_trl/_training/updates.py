@@ -14,6 +14,7 @@ from trl.trainer.utils import use_adapter
 
 from clpo_trl._compat.members import log_metrics, set_last_entropy, set_step_skipped
 from clpo_trl._methods.records import BatchGroup, Row
+from clpo_trl._methods.replay import Replay
 from clpo_trl._methods.rewrite_first import Ledger
 from clpo_trl._training.loss import Parts, Tally, combined, pass_loss
 from clpo_trl._training.passes import Pass, Update, build_update, deal_updates
@@ -26,7 +27,9 @@ class Updater:
         self.waiting: deque[Update] = deque()
         self.has_gradient = False
 
-    def schedule(self, batch: Sequence[BatchGroup], rewrites: Sequence[Row] = ()) -> list[Update]:
+    def schedule(
+        self, batch: Sequence[BatchGroup], rewrites: Sequence[Row] = (), replay: Replay | None = None
+    ) -> list[Update]:
         """Deal a rollout's rows to its updates, and run the passes that need the weights that sampled them.
 
         The rows of `rewrites` get passes of their own, and a mean of their own in each update.
@@ -37,11 +40,13 @@ class Updater:
         if args._updates_per_rollout > args._problems_per_rollout:  # an update is smaller than a group
             lots, size = [(row,) for rows in lots for row in rows], 1
         count, seed = args._updates_per_rollout, f"{args.seed}/{rollouts_done}"
+        shares = [[row for rows in share for row in rows] for share in deal_updates(lots, count, size, seed)]
+        if replay:
+            shares = replay.filled(shares, args.generation_batch_size // count, seed)
+            replay.remember(batch)
         updates = [
-            build_update(trainer, [row for rows in share for row in rows]) + build_update(trainer, its, rewriting=True)
-            for share, its in zip(
-                deal_updates(lots, count, size, seed), deal_updates(rewrites, count, 1, seed), strict=True
-            )
+            build_update(trainer, share) + build_update(trainer, its, rewriting=True)
+            for share, its in zip(shares, deal_updates(rewrites, count, 1, seed), strict=True)
         ]
         remaining = (updates * args.num_iterations)[steps_done:]  # a resume may enter a rollout part-way
         distinct = remaining[: len(updates)]
@@ -129,6 +134,7 @@ class Course(TrainerCallback):
     generated = 0
     """Tokens, in all rounds and on all processes, since the run's first rollout. Validation is not counted."""
     ledger: Ledger
+    replay: Replay
     order: Any = None
     """TRL's sampler of problems."""
 

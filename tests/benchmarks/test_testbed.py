@@ -62,7 +62,9 @@ def test_the_engine_gives_the_models_own_probabilities():
     assert (drawn.flatten().bincount(minlength=len(tokenizer)) / 4000 - expected).abs().max() < 0.02
 
 
-@pytest.mark.parametrize("method", [name for name in METHODS if name not in ("resample", "train_rewriter")])
+@pytest.mark.parametrize(
+    "method", [name for name in METHODS if name not in ("no_replay", "resample", "train_rewriter")]
+)
 def test_the_testbeds_methods_are_the_recipes(method):
     of_the_demo, recipe = read_recipe("demo/clpo"), read_recipe(f"demo/{method.replace('_', '-')}")
     own = {key: value for key, value in recipe.items() if of_the_demo.get(key) != value}

@@ -43,6 +43,7 @@ def test_it_resumes_exactly_and_shows_in_the_report(capsys, terse_model, tmp_pat
         train("resumed", resume_from_checkpoint=True)
     unbroken, resumed = (tmp_path / folder for folder in ("unbroken", "resumed"))
     assert history(resumed) == history(unbroken) and any(m["updates/applied"] for m in history(resumed)[1:])
+    assert any(m.get("batch/replayed") for m in history(resumed)) == (name == "recommended")
     assert (resumed / "model.safetensors").read_bytes() == (unbroken / "model.safetensors").read_bytes()
 
     figures, has_guests = figures_of(report(unbroken).path.read_text()), name in RECIPES and name != "raft"

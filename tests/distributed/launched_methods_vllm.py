@@ -19,12 +19,13 @@ from tests.rewards import coin
 from tests.rig.chat_server import chat_server, completion
 from tests.scripted import dataset, settings
 
-OFF = {"method": "clpo", "train_rewriter": False, "resample": False, "right_only": False, "carry_back": False}
+OFF = {"method": "clpo"} | dict.fromkeys(("train_rewriter", "resample", "right_only", "carry_back", "replay"), False)
 TURNS = [
     {"train_rewriter": True},
     *({"method": method} for method in METHODS if method != "clpo"),
     {"resample": True},
-    {"right_only": True, "carry_back": True},
+    {"right_only": True, "carry_back": True, "replay": True},
+    {"method": "rewrite_first", "replay": True},
     {"train_rewriter": True},
 ]
 

@@ -37,6 +37,7 @@ def test_each_method_trains_and_resumes_on_vllm(terse_model, tmp_path):
         assert metrics["updates/applied"] == 1 and metrics.get("guests/trained", 1) > 0, turn
         assert ("guests/asked" in metrics) == (turn.get("method", "raft") not in ("raft", "rewrite_first"))
         assert all(again[name] == value for name, value in metrics.items() if not name.startswith("seconds/")), turn
+    assert unbroken["metrics"][-2]["batch/replayed"] > 0
     assert resumed["weights"] == unbroken["weights"]
     # The engine computes in 16 bits. Under another prompt or temperature, the gap would be several times this.
     assert {rewriting for rewriting, _ in result["gaps"]} == {False, True}

@@ -141,6 +141,7 @@ def test_the_rates_of_leaks_and_drift_count_every_attempt(trained):
         ({"method": "raft", "carry_back": True}, "carry_back=True would do nothing under method=raft"),
         ({"method": "rewrite_first", "restructure": "none"}, "remove restructure=none. For the same loss without"),
         ({"method": "rewrite_first", "max_refills": 2}, "remove max_refills=2"),
+        ({"replay": True}, "replay needs a cross-entropy loss"),
         ({"critic": "fixed"}, "critic=fixed would do nothing under method=clpo"),
         ({"method": "luffy", "use_vllm": True, "top_k": 20}, "method=luffy does not work with top_p"),
         ({"resample": True, "restructure": "none"}, "restructure is none"),

@@ -1,0 +1,43 @@
+"""The completions that `replay` has kept, as a file of a checkpoint."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from clpo_trl._files import require_known_version
+from clpo_trl._methods.records import Difficulty, Objective, Row, Sample
+from clpo_trl._methods.replay import Replay
+
+FILE_NAME = "replay.pt"
+VERSION = 1
+
+
+def save_replay(replay: Replay, checkpoint: Path) -> None:
+    rollouts = [list(map(_stored, rows)) for rows in replay.rollouts]
+    torch.save({"version": VERSION, "rollouts": rollouts}, checkpoint / FILE_NAME)
+
+
+def load_replay(checkpoint: Path) -> Replay:
+    """Empty if the run has not used `replay` so far."""
+    if not (path := checkpoint / FILE_NAME).exists():
+        return Replay()
+    stored = torch.load(path, weights_only=True)
+    require_known_version(stored, VERSION, path)
+    return Replay(list(map(_row, rows)) for rows in stored["rollouts"])
+
+
+def _stored(row: Row) -> dict[str, Any]:
+    return {
+        "prompt_ids": torch.tensor(row.sample.prompt_ids),
+        "token_ids": torch.tensor(row.sample.token_ids),
+        "truncated": row.sample.truncated,
+        "kl_scale": row.kl_scale,
+        "difficulty": row.difficulty and row.difficulty.value,
+    }
+
+
+def _row(stored: dict[str, Any]) -> Row:
+    sample = Sample(stored["prompt_ids"].numpy(), stored["token_ids"].numpy(), "", stored["truncated"])
+    difficulty = stored["difficulty"] and Difficulty(stored["difficulty"])
+    return Row(sample, 1.0, stored["kl_scale"], Objective.CROSS_ENTROPY, difficulty)
