@@ -14,7 +14,8 @@ from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback, logging
 from trl.rewards import get_soft_overlong_punishment
 
-from benchmarks.learning import drift, engine, task
+from benchmarks import engine
+from benchmarks.learning import drift, task
 from benchmarks.learning.methods import METHODS
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._statistics import pass_at_k

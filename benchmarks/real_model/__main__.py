@@ -25,7 +25,6 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/real_model.json"))
     parser.add_argument("--tokens", type=int, default=16_000, help="Each run's budget.")
     parser.add_argument("--held_out", type=int, default=200)
-    parser.add_argument("--dtype", default="bfloat16", help="For scoring. Without bf16 hardware, float32 is quicker.")
     parser.add_argument("--workers", type=int, default=2, help="Runs at a time. Each takes one core and 9 GB.")
     args = parser.parse_args()
     files = sorted(args.data.glob("mawps_*.jsonl"))
@@ -33,15 +32,16 @@ def main() -> None:
         parser.error(f"{args.data} holds no mawps_*.jsonl")
 
     args.folder.mkdir(parents=True, exist_ok=True)
-    parts = split(files, args.held_out) | {"settings": [args.tokens, args.model, args.dtype]}
+    parts = split(files, args.held_out) | {"settings": [args.tokens, args.model]}
     for name, rows in parts.items():
         path, text = args.folder / f"{name}.jsonl", "".join(json.dumps(row) + "\n" for row in rows)
         if path.exists() and path.read_text() != text:
             parser.error(f"The runs in {args.folder} used another split, budget or model. Choose another --folder.")
         path.write_text(text)
 
-    bench = Bench(args.folder, args.model, args.tokens, args.dtype)
-    os.environ["OMP_NUM_THREADS"] = "1"
+    bench = Bench(args.folder, args.model, args.tokens)
+    # Without huge pages, a third of the time goes to mapping fresh tensors.
+    os.environ |= {"OMP_NUM_THREADS": "1", "THP_MEM_ALLOC_ENABLE": "1"}
     with ProcessPoolExecutor(args.workers, get_context("spawn"), max_tasks_per_child=1) as pool:
         run_missing(pool, args.workers, bench.run, lambda: results.missing(bench))
     summary = results.summary(bench) | {"problems": {name: len(parts[name]) for name in ("train", "sweep", "final")}}

@@ -47,11 +47,7 @@ def _finals(bench: Bench, method: str) -> list[Run]:
 
 def summary(bench: Bench) -> dict[str, Any]:
     runs = {"before": [bench.read(Run("final"))]} | {m: list(map(bench.read, _finals(bench, m))) for m in METHODS}
-    problems = list(runs["before"][0]["right"])
-    scores = {
-        name: np.array([[run["right"][problem] for problem in problems] for run in its]) / SAMPLES["final"]
-        for name, its in runs.items()
-    }
+    scores = {name: np.array([run["right"] for run in its]) / SAMPLES["final"] for name, its in runs.items()}
     results: dict[str, Any] = {}
     for name, its in runs.items():
         keys = dict.fromkeys(key for run in its for key in run if key != "right")
@@ -75,7 +71,8 @@ def interval(scores: Any, baselines: Any = None) -> list[float]:
 
 
 def table(results: dict[str, Any]) -> str:
-    lines = [f"| Method | Rate | pass@1 | Over `grpo` | {_K} | Entropy | Cut off | Length |", "|---|" + "---:|" * 7]
+    head = f"| Method | Rate | pass@1 | Over `grpo` | {_K} | Entropy | Cut off | Length | pass@1 with twice the room |"
+    lines = [head, "|---|" + "---:|" * 8]
     baseline = fmean(results["methods"]["grpo"]["pass@1"])
     for name, its in results["methods"].items():
         mean = fmean(its["pass@1"])
@@ -89,6 +86,7 @@ def table(results: dict[str, Any]) -> str:
             f"{fmean(its['entropy']):.2f}",
             f"{fmean(its['cut_off']):.1%}",
             f"{fmean(its['length']):.1f}",
+            f"{100 * fmean(its['pass@1_with_room']):.1f}",
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)

@@ -1,27 +1,25 @@
-"""Train one run with the `clpo` command, score it, and keep only the scores."""
+"""Train one run from its recipe, score it, and keep only the scores."""
 
 import json
-import os
-import shutil
-import subprocess
-import sys
 import time
 from collections import Counter
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from clpo_trl._data import DataOptions
-from clpo_trl._jobs.output_folder import is_finished
-from clpo_trl._jobs.recipes import read_recipe
-from clpo_trl._prompts import make_prompt, render
-from clpo_trl._report.evaluations import read_evaluation
-from clpo_trl._report.sources import find_sources
+from benchmarks import engine
+from benchmarks.real_model.prefixes import share_prefixes
+from clpo_trl import CLPOTrainer, load_problems, math_reward
+from clpo_trl._jobs.options import parse_options
+from clpo_trl._jobs.preflight import preflight
+from clpo_trl._jobs.train import build_trainer
 from clpo_trl._runs.log import FILE_NAME, read_records
+from clpo_trl._statistics import pass_at_k
+from clpo_trl._training import passes
 
 METHODS: dict[str, dict[str, Any]] = {
     "grpo": {"config": "demo/grpo"},
@@ -30,13 +28,13 @@ METHODS: dict[str, dict[str, Any]] = {
 }
 LONG_RUN = {
     "generation_batch_size": 32,
-    "per_device_train_batch_size": 8,
-    "gradient_accumulation_steps": 4,
+    "per_device_train_batch_size": 16,
+    "gradient_accumulation_steps": 2,
+    "max_steps": 100_000,
 }
-LONG_RUN |= {"max_steps": 100_000, "save_strategy": "steps", "save_steps": 5, "save_total_limit": 1}
 SAMPLES = {"sweep": 2, "final": 4}
-_COUNTED = ("tokens/", "rewrites/carried_back", "resampled/rescued")
-_WORDING = ("instruction", "system_prompt")
+_COUNTED = ("tokens/", "rewrites/asked", "rewrites/accepted", "rewrites/carried_back", "resampled/", "seconds/")
+_BATCH = 160
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,6 @@ class Bench:
     folder: Path
     model: str
     tokens: int
-    dtype: str
 
     def path(self, run: Run) -> Path:
         return self.folder / f"{run}.json"
@@ -65,59 +62,70 @@ class Bench:
         return json.loads(self.path(run).read_text())
 
     def run(self, run: Run) -> None:
-        start, work = time.monotonic(), self.folder / str(run)
-        training = self._train(run, work / "model") if run.method else {}
-        scores = self._score(run, str(work / "model") if run.method else self.model, work / "eval")
-        result = scores | training | {"seconds": round(time.monotonic() - start)}
+        start = time.process_time()
+        with self.path(run).with_suffix(".log").open("w", buffering=1) as log, redirect_stdout(log):
+            trainer, wording = self._trainer(run)
+            training = _train(trainer) if run.method else {}
+        trainer.ref_model = trainer.model.zero_grad()  # for their memory
+        problems = load_problems(str(self.folder / f"{run.phase}.jsonl"), **wording)
+        result = score(trainer, list(problems), run.phase) | training | {"seconds": round(time.process_time() - start)}
         self.path(run).with_suffix(".tmp").write_text(json.dumps(result))
         self.path(run).with_suffix(".tmp").replace(self.path(run))
-        for path in (*work.glob("model/checkpoint-*"), *work.glob("model/*.safetensors")):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
         print(f"{run}  pass@1 {result['pass@1']:.3f}  {result['seconds']} s", flush=True)
 
-    def _train(self, run: Run, folder: Path) -> dict[str, Any]:
-        if not is_finished(folder):
-            options = {"model_name_or_path": self.model, "dataset_name": self.folder / "train.jsonl", "seed": run.seed}
-            options |= {"max_generated_tokens": self.tokens, "learning_rate": run.rate}
-            _clpo("train", folder, METHODS[run.method] | LONG_RUN | options)
-        rollouts = [record["metrics"] for record in read_records(folder / FILE_NAME) if record["type"] == "rollout"]
-        totals: Counter[str] = Counter()
-        for metrics in rollouts:
-            totals.update({name: n for name, n in metrics.items() if name.startswith(_COUNTED)})
-        return {"rollouts": len(rollouts), **totals}
-
-    def _score(self, run: Run, model: str, folder: Path) -> dict[str, Any]:
-        recipe, samples = read_recipe("demo/clpo"), SAMPLES[run.phase]
-        options = {key: recipe[key] for key in (*_WORDING, "max_completion_length", "temperature")}
-        options |= {"model": model, "benchmarks": f"mawps={self.folder / run.phase}.jsonl", "num_samples": samples}
-        _clpo("eval", folder, options | {"lenient": True, "dtype": self.dtype, "batch_size": 64})
-        scores = read_evaluation(find_sources([folder]).results[0]).benchmarks["mawps"]
-        _, *saved = map(json.loads, (folder / "samples.jsonl").read_text().splitlines())
-        result = {f"pass@{k}": scores.pass_at[k].value for k in (1, samples)} | {"cut_off": scores.cut_off}
-        result |= {"length": fmean(sample["tokens"] for sample in saved), "right": scores.right_by_problem}
-        return result | {"entropy": self._entropy(model, [sample for sample in saved if sample["sample"] == 0], recipe)}
-
-    def _entropy(self, name: str, samples: list[dict[str, Any]], recipe: dict[str, Any]) -> float:
-        """In nats, at the sampling temperature, over the tokens of these completions."""
-        model, tokenizer = (
-            AutoModelForCausalLM.from_pretrained(name, dtype=self.dtype),
-            AutoTokenizer.from_pretrained(name),
-        )
-        wording, entropies = DataOptions(**{key: recipe[key] for key in _WORDING}), []
-        for sample in samples:
-            prompt = tokenizer.encode(render(tokenizer, make_prompt(sample["problem"], wording), None))
-            reply = tokenizer.encode(sample["completion"])
-            with torch.no_grad():
-                logits = model(torch.tensor([prompt + reply]), logits_to_keep=len(reply) + 1).logits[0].float()
-            entropies += torch.special.entr((logits / recipe["temperature"]).softmax(-1)).sum(-1).tolist()
-        return fmean(entropies)
+    def _trainer(self, run: Run) -> tuple[CLPOTrainer, dict[str, Any]]:
+        """As `clpo train` builds it, and the wording of its prompts."""
+        given = {"model_name_or_path": self.model, "dataset_name": self.folder / "train.jsonl", "seed": run.seed}
+        given |= {"max_generated_tokens": self.tokens, "learning_rate": run.rate, "output_dir": self.folder / str(run)}
+        given |= METHODS[run.method or "grpo"] | LONG_RUN
+        options = parse_options("train", "", [f"--{name}={value}" for name, value in given.items()])
+        checked = preflight(options)
+        trainer = build_trainer(options, checked.problems, checked.engine_length)
+        engine.install(trainer.model)
+        for model in (trainer.model, trainer.ref_model):
+            share_prefixes(model)
+        passes._PASS_COST["cpu"] = 10**6  # padding is now free, so a split would only part the rows of a group
+        return trainer, {name: getattr(options.data, name) for name in ("instruction", "system_prompt")}
 
 
-def _clpo(command: str, folder: Path, options: dict[str, Any]) -> None:
-    options = options | {"output_dir": folder}
-    words = [f"--{name}" if value is True else f"--{name}={value}" for name, value in options.items()]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with open(folder.with_suffix(".log"), "a") as log:
-        code = subprocess.call([sys.executable, "-m", "clpo_trl", command, *words], stdout=log, stderr=log)
-    if code:
-        raise SystemExit(f"clpo {command} ended with {code}. See {os.path.relpath(log.name)}.")
+def _train(trainer: CLPOTrainer) -> dict[str, Any]:
+    trainer.train()
+    records = read_records(Path(trainer.args.output_dir) / FILE_NAME)
+    rollouts = [record["metrics"] for record in records if record["type"] == "rollout"]
+    totals: Counter[str] = Counter()
+    for metrics in rollouts:
+        totals.update({name: n for name, n in metrics.items() if name.startswith(_COUNTED)})
+    return {"rollouts": len(rollouts), **totals}
+
+
+def score(trainer: CLPOTrainer, problems: list[dict[str, Any]], phase: str) -> dict[str, Any]:
+    """At the run's temperature and limit. A final score also lets the completions that reach the limit go on."""
+    tokenizer, limit, samples = trainer.processing_class, trainer.max_completion_length, SAMPLES[phase]
+    rows = sorted(problems * samples, key=lambda row: (len(row["problem"]), row["problem"]))
+    replies, entropies, room = [], [], limit * (2 if phase == "final" else 1)
+    torch.manual_seed(0)
+    for start in range(0, len(rows), _BATCH):
+        chats = [row["prompt"] for row in rows[start : start + _BATCH]]
+        texts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
+        inputs = tokenizer(texts, padding=True, padding_side="left", add_special_tokens=False, return_tensors="pt")
+        drawn = engine.sample(trainer.model, inputs["input_ids"], inputs["attention_mask"], room, trainer.temperature)
+        for ids, its in zip(*(values.tolist() for values in drawn), strict=True):
+            replies.append(ids[: [*ids, tokenizer.eos_token_id].index(tokenizer.eos_token_id) + 1])
+            entropies += its[: min(len(replies[-1]), limit)]
+
+    def right(most: int) -> dict[str, int]:
+        cut_off = [tokenizer.eos_token_id not in ids[:most] for ids in replies]
+        texts, golds = tokenizer.batch_decode(replies, skip_special_tokens=True), [row["solution"] for row in rows]
+        rewards = math_reward(texts, golds, lenient=True, completion_truncated=cut_off)
+        solved = Counter(row["problem"] for row, reward in zip(rows, rewards, strict=True) if reward == 1)
+        return {row["problem"]: solved[row["problem"]] for row in problems}
+
+    counts = right(limit)
+    return {
+        **{f"pass@{k}": fmean(pass_at_k(samples, count, k) for count in counts.values()) for k in (1, samples)},
+        "pass@1_with_room": fmean(right(room).values()) / samples,
+        "entropy": fmean(entropies),
+        "cut_off": fmean(tokenizer.eos_token_id not in ids[:limit] for ids in replies),
+        "length": fmean(min(len(ids), limit) for ids in replies),
+        "right": list(counts.values()),
+    }

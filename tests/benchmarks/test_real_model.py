@@ -55,16 +55,16 @@ def test_a_folder_of_runs_on_another_split_is_refused(files, tmp_path, monkeypat
 
 def test_each_method_gets_three_seeds_at_a_rate_that_its_sweep_brackets(tmp_path):
     bench, best, ran = (
-        Bench(tmp_path, "model", 100, "float32"),
+        Bench(tmp_path, "model", 100),
         {"grpo": 5e-6, "resample": 1.5e-5, "recommended": 5e-5},
         [],
     )
     while runs := results.missing(bench):
         for run in runs:
             right = 1 + (run.method == "recommended")
-            scores = dict.fromkeys(("pass@4", "entropy", "cut_off", "length", "seconds"), 0.5)
+            scores = dict.fromkeys(("pass@4", "pass@1_with_room", "entropy", "cut_off", "length", "seconds"), 0.5)
             scores["pass@1"] = right / 4 - abs(run.rate - best.get(run.method, 0))
-            bench.path(run).write_text(json.dumps(scores | {"right": dict.fromkeys("abc", right)}))
+            bench.path(run).write_text(json.dumps(scores | {"right": [right] * 3}))
         ran += runs
     finals = [(run.method, run.rate) for run in ran if run.phase == "final" and run.method]
     assert sorted(finals) == sorted([*best.items()] * 3)

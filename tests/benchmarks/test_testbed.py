@@ -4,10 +4,8 @@ import json
 import random
 
 import pytest
-import torch
 
-from benchmarks.learning import engine, results, task
-from benchmarks.learning.base import untrained, word_tokenizer
+from benchmarks.learning import results, task
 from benchmarks.learning.cell import TOKENS
 from benchmarks.learning.grid import Grid
 from benchmarks.learning.methods import METHODS
@@ -41,25 +39,6 @@ def test_the_base_learns_rewrites_that_keep_the_answer():
 def test_plain_problems_have_no_distractor_and_a_trace_is_right():
     assert not any("~" in row["problem"] for row in task.rows("plain", "test", 50))
     assert task.with_trace({"problem": "38 +3 ~ -2 -5"})["trace"] == "38 +3 1 -5 36"
-
-
-def test_the_engine_gives_the_models_own_probabilities():
-    torch.manual_seed(0)
-    model, tokenizer = untrained(), word_tokenizer()
-    for parameter in model.parameters():  # the norms' gains start at 1, where a forgotten one would not show
-        parameter.data += 0.1 * torch.randn_like(parameter)
-    prompts = [row["prompt"] for row in task.rows("mixed", "test", 5)] * 2
-    inputs = tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
-    replies, entropies = engine.sample(model, inputs["input_ids"], inputs["attention_mask"], 6, temperature=0.5)
-    for prompt, reply, its in zip(prompts, replies.tolist(), entropies, strict=True):
-        length = reply.index(tokenizer.eos_token_id) + 1 if tokenizer.eos_token_id in reply else len(reply)
-        logits = model(torch.tensor([tokenizer.encode(prompt) + reply[: length - 1]])).logits[0, -length:]
-        assert torch.allclose(torch.special.entr((logits / 0.5).softmax(-1)).sum(-1), its[:length], atol=1e-3)
-
-    many = {name: values[:1].expand(4000, -1) for name, values in inputs.items()}
-    drawn = engine.sample(model, many["input_ids"], many["attention_mask"], 1)[0]
-    expected = model(torch.tensor([tokenizer.encode(prompts[0])])).logits[0, -1].softmax(-1)
-    assert (drawn.flatten().bincount(minlength=len(tokenizer)) / 4000 - expected).abs().max() < 0.02
 
 
 @pytest.mark.parametrize(

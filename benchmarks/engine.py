@@ -1,8 +1,7 @@
-"""Quick sampling for the testbed's model, in the place that vLLM has for a large one.
+"""Quick sampling on a CPU for a small Qwen3 or Llama, in the place that vLLM has for a large one.
 
-On so small a model, transformers' `generate` spends most of its time outside the arithmetic. This one reads each
-distinct prompt once, writes into a cache of fixed size, and drops rows that have ended. Training passes still go
-through transformers.
+Unlike transformers' `generate`, it reads each distinct prompt once, writes into a cache of fixed size, and drops rows
+that have ended. Training passes still go through transformers.
 """
 
 from typing import Any
@@ -18,11 +17,12 @@ class Engine:
     def __init__(self, model: Any, prompts: Tensor, mask: Tensor, room: int) -> None:
         config, self._model = model.config, model
         self._heads, self._size, self._epsilon = config.num_attention_heads, config.head_dim, config.rms_norm_eps
+        self._shared = config.num_key_value_heads
         self._layers = [self._joined(layer) for layer in model.model.layers]
         length, self._filled = prompts.size(1) + room, 0
         distinct, copies = torch.cat([prompts, mask], dim=1).unique(dim=0, return_inverse=True)
         prompts, mask = distinct.chunk(2, dim=1)
-        self._cache = torch.empty(len(self._layers), 2, len(prompts), self._heads, length, self._size)
+        self._cache = torch.empty(len(self._layers), 2, len(prompts), self._shared, length, self._size)
         self._hidden = pad((1.0 - mask) * -1e9, (0, room))[:, None, None]
         # Rotary positions are relative, so the padding on the left may take the first of them.
         self._cos, self._sin = (
@@ -42,14 +42,18 @@ class Engine:
         (rows, count), start = tokens.shape, self._filled
         end = self._filled = start + count
         hidden = self._hidden[..., :end] + torch.full((count, end), -1e9).triu(start + 1)
+        # The heads that share their keys are read as further queries.
+        hidden, sizes = hidden.repeat(1, 1, self._heads // self._shared, 1), [self._heads, self._shared]
         cos, sin, state = self._cos[start:end], self._sin[start:end], self._model.model.embed_tokens.weight[tokens]
         for (attend, norms, out, widen, narrow), (keys, values) in zip(self._layers, self._cache, strict=True):
             heads = linear(self._normed(state), attend).view(rows, count, -1, self._size)
-            turned = self._normed(heads[:, :, : 2 * self._heads]) * norms
-            query, key = (turned * cos + turned.roll(self._size // 2, -1) * sin).transpose(1, 2).chunk(2, dim=1)
-            keys[:, :, start:end], values[:, :, start:end] = key, heads[:, :, 2 * self._heads :].transpose(1, 2)
-            weights = (query @ keys[:, :, :end].mT + hidden).softmax(-1)
-            state = state + linear((weights @ values[:, :, :end]).transpose(1, 2).flatten(2), out)
+            turned, value = heads.split([sum(sizes), self._shared], dim=2)
+            turned = turned if norms is None else self._normed(turned) * norms
+            query, key = (turned * cos + turned.roll(self._size // 2, -1) * sin).transpose(1, 2).split(sizes, dim=1)
+            keys[:, :, start:end], values[:, :, start:end] = key, value.transpose(1, 2)
+            query = query.reshape(rows, self._shared, -1, self._size) * self._size**-0.5
+            mixed = (query @ keys[:, :, :end].mT + hidden).softmax(-1) @ values[:, :, :end]
+            state = state + linear(mixed.view(rows, self._heads, count, -1).transpose(1, 2).flatten(2), out)
             gate, up = linear(self._normed(state), widen).chunk(2, dim=-1)
             state = state + linear(silu(gate) * up, narrow)
         return linear(self._normed(state[:, -1]) * self._model.model.norm.weight, self._model.lm_head.weight)
@@ -57,17 +61,18 @@ class Engine:
     def _normed(self, values: Tensor) -> Tensor:
         return rms_norm(values, values.shape[-1:], eps=self._epsilon)
 
-    def _joined(self, layer: Any) -> tuple[Tensor, ...]:
+    def _joined(self, layer: Any) -> tuple[Any, ...]:
         """A layer's weights, with each norm's gains taken into the product that follows it."""
-        attention, mlp = layer.self_attn, layer.mlp
+        attention, mlp, norms = layer.self_attn, layer.mlp, None
         attend = torch.cat([attention.q_proj.weight, attention.k_proj.weight, attention.v_proj.weight])
-        norms = torch.stack([attention.q_norm.weight * attention.scaling, attention.k_norm.weight])
-        widen = torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]) * layer.post_attention_layernorm.weight
-        attend, norms = attend * layer.input_layernorm.weight, norms.repeat_interleave(self._heads, dim=0)
-        return attend, norms, attention.o_proj.weight, widen, mlp.down_proj.weight
+        widen = torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]).mul_(layer.post_attention_layernorm.weight)
+        if hasattr(attention, "q_norm"):
+            norms = torch.stack([attention.q_norm.weight] * self._heads + [attention.k_norm.weight] * self._shared)
+        return attend.mul_(layer.input_layernorm.weight), norms, attention.o_proj.weight, widen, mlp.down_proj.weight
 
 
 @torch.no_grad()
+@torch.autocast("cpu", enabled=False)
 def sample(model: Any, prompts: Tensor, mask: Tensor, limit: int, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
     """The completions, padded on the right, and the entropy at each of their tokens."""
     engine, config = Engine(model, prompts, mask, limit), model.config
