@@ -166,6 +166,11 @@ class CLPOConfig(GRPOConfig):
         return self.right_only or self.method in IMITATING
 
     @property
+    def _has_ratio(self) -> bool:
+        """Whether a solution's loss reads the log-probabilities of the policy that sampled it."""
+        return not self._imitates or bool(self.beta and self.use_bias_correction_kl)
+
+    @property
     def _criticises(self) -> bool:
         return self.method in (*REFINING, "critique_ft")
 

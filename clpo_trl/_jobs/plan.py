@@ -242,7 +242,7 @@ def _flops_per_row(options: Options, model: ModelFacts, lengths: _Lengths) -> fl
     forward = fmean((n + PROMPT) * (2 * _multiplied(model) + attention * (n + PROMPT)) for n in lengths.spread(64))
     training = (2 if options.model.use_peft else 3) + bool(config.activation_checkpointing)
     sampling_policy = 1 if config.num_iterations > 1 else 1 - 1 / config._updates_per_rollout
-    return float(forward * (training * config.num_iterations + sampling_policy + bool(config.beta)))
+    return float(forward * (training * config.num_iterations + sampling_policy * config._has_ratio + bool(config.beta)))
 
 
 def _amount(value: float) -> str:

@@ -19,8 +19,8 @@ class Replay:
         self.rollouts = deque(rollouts, maxlen=ROLLOUTS)
 
     def remember(self, batch: Sequence[BatchGroup]) -> None:
-        """One row of each group, so that easy problems do not crowd out hard ones."""
-        rows = [entry.rows[0] for entry in batch]
+        """One row of each group, so that easy problems do not crowd out hard ones. None that was cut off."""
+        rows = [row for entry in batch for row in [row for row in entry.rows if not row.sample.truncated][:1]]
         self.rollouts.append([replace(row, sample=replace(row.sample, text="")) for row in rows])
 
     def filled(self, updates: Sequence[Sequence[Row]], size: int, seed: str) -> list[list[Row]]:

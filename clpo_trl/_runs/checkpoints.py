@@ -40,6 +40,11 @@ VERSION = 1
 REFERENCE = "reference.pt"
 """The reference model's weights, once `sync_ref_model` has moved them."""
 _STATE = "trainer_state.json"
+_WHAT_IS_RIGHT = {
+    *("problems", "instruction", "system_prompt", "chat_template_kwargs"),
+    *("reward_funcs", "accuracy_reward_func", "lenient_grading"),
+}
+"""Once one of these settings has changed, the completions kept for replay may no longer be right."""
 _BLOCKS, _BLOCK_BYTES = 64, 2**16
 
 
@@ -135,7 +140,10 @@ class Checkpointer(TrainerCallback):
         manifest = on_main(lambda: read_manifest(checkpoint))
         self._course.generated = int(manifest.get("generated_tokens", 0))
         self._course.ledger = Ledger(**manifest.get("ledger", {}))
-        self._course.replay = on_main(lambda: load_replay(checkpoint))
+        before, now = manifest.get("settings", {}), self._recorder.recipe
+        if all(before[key] == now[key] for key in _WHAT_IS_RIGHT & before.keys() & now.keys()):
+            limit = self._trainer.args.max_completion_length or math.inf
+            self._course.replay = on_main(lambda: load_replay(checkpoint, limit))
         if self._saves_reference and (checkpoint / REFERENCE).exists():
             self._trainer.ref_model.load_state_dict(torch.load(checkpoint / REFERENCE, map_location="cpu"))
         if not (checkpoint / SCHEDULER_NAME).exists():

@@ -18,26 +18,25 @@ def save_replay(replay: Replay, checkpoint: Path) -> None:
     torch.save({"version": VERSION, "rollouts": rollouts}, checkpoint / FILE_NAME)
 
 
-def load_replay(checkpoint: Path) -> Replay:
-    """Empty if the run has not used `replay` so far."""
+def load_replay(checkpoint: Path, limit: float) -> Replay:
+    """Empty if the run has not used `replay` so far. It leaves out completions of more than `limit` tokens."""
     if not (path := checkpoint / FILE_NAME).exists():
         return Replay()
     stored = torch.load(path, weights_only=True)
     require_known_version(stored, VERSION, path)
-    return Replay(list(map(_row, rows)) for rows in stored["rollouts"])
+    return Replay([_row(row) for row in rows if len(row["token_ids"]) <= limit] for rows in stored["rollouts"])
 
 
 def _stored(row: Row) -> dict[str, Any]:
     return {
         "prompt_ids": torch.tensor(row.sample.prompt_ids),
         "token_ids": torch.tensor(row.sample.token_ids),
-        "truncated": row.sample.truncated,
         "kl_scale": row.kl_scale,
         "difficulty": row.difficulty and row.difficulty.value,
     }
 
 
 def _row(stored: dict[str, Any]) -> Row:
-    sample = Sample(stored["prompt_ids"].numpy(), stored["token_ids"].numpy(), "", stored["truncated"])
+    sample = Sample(stored["prompt_ids"].numpy(), stored["token_ids"].numpy(), "", truncated=False)
     difficulty = stored["difficulty"] and Difficulty(stored["difficulty"])
     return Row(sample, 1.0, stored["kl_scale"], Objective.CROSS_ENTROPY, difficulty)

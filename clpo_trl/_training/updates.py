@@ -100,7 +100,8 @@ class Updater:
         trainer, accelerator = self._trainer, self._trainer.accelerator
         with disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs):
             for batch in (batch for update in stale for batch in update.passes):
-                batch.old_log_probs = batch.through(trainer.model, accelerator).log_probs
+                if batch.rewriting or trainer.args._has_ratio:
+                    batch.old_log_probs = batch.through(trainer.model, accelerator).log_probs
             if not trainer.beta:
                 return
             reference, context = trainer.ref_model, nullcontext()

@@ -54,6 +54,15 @@ def test_it_resumes_exactly_and_shows_in_the_report(capsys, terse_model, tmp_pat
     assert phase.get(name, "Solving problems") in json.dumps(figures["chart-tokens"])
 
 
+@pytest.mark.parametrize(("change", "kept"), [({"learning_rate": 1e-4}, True), ({"instruction": "Add."}, False)])
+def test_a_resume_with_other_problems_forgets_what_replay_had_kept(capsys, terse_model, tmp_path, change, kept):
+    options = SAVING | {"config": "demo/raft", "replay": True, "rewrite_func": None, "max_steps": 2}
+    for more in ({}, {"max_steps": 3, "resume_from_checkpoint": True} | change):
+        code, _, err = clpo(capsys, "train", *small_run(terse_model, tmp_path, **options | more))
+        assert code == 0, err
+    assert [metrics["batch/replayed"] > 0 for metrics in history(tmp_path)] == [False, True, kept]
+
+
 def test_the_ledger_goes_on_from_the_checkpoint(capsys, terse_model, tmp_path):
     words = small_run(terse_model, tmp_path, config="demo/recommended", **SAVING)
     code, out, _ = clpo(capsys, "train", *words)

@@ -12,8 +12,8 @@ from clpo_trl._methods.replay import ROLLOUTS, Replay
 from clpo_trl._runs.replay_file import FILE_NAME, load_replay, save_replay
 
 
-def row(token):
-    return Row(Sample([0], [token], "text", False), 1.0, objective=Objective.CROSS_ENTROPY)
+def row(token, cut_off=False):
+    return Row(Sample([0], [token], "text", cut_off), 1.0, objective=Objective.CROSS_ENTROPY)
 
 
 def group(*rows):
@@ -24,9 +24,9 @@ def tokens(updates):
     return [[its.sample.token_ids[0] for its in rows] for rows in updates]
 
 
-def test_one_row_of_each_group_is_kept_until_it_is_too_old():
+def test_one_whole_row_of_each_group_is_kept_until_it_is_too_old():
     replay = Replay()
-    replay.remember([group(row(1), row(2)), group(row(3))])
+    replay.remember([group(row(1), row(2)), group(row(4, cut_off=True), row(3)), group(row(5, cut_off=True))])
     for _ in range(ROLLOUTS):
         assert sorted(tokens(replay.filled([[]], 8, "seed"))[0]) == [1, 3]
         replay.remember([])
@@ -49,11 +49,12 @@ def test_the_seed_decides_which_are_drawn():
 
 
 def test_a_checkpoint_gives_back_all_that_the_loss_reads(tmp_path):
-    assert not load_replay(tmp_path).rollouts
-    sample = Sample(np.array([4], np.int32), np.array([5], np.int32), "", truncated=True)
+    assert not load_replay(tmp_path, 1).rollouts
+    sample = Sample(np.array([4], np.int32), np.array([5], np.int32), "", truncated=False)
     rollouts = [[replace(row(0), sample=sample, kl_scale=0.3, difficulty=Difficulty.HARD)], []]
     save_replay(Replay(rollouts), tmp_path)
-    assert list(load_replay(tmp_path).rollouts) == rollouts
+    assert list(load_replay(tmp_path, 1).rollouts) == rollouts
+    assert list(load_replay(tmp_path, 0).rollouts) == [[], []]
     torch.save({"version": 2}, tmp_path / FILE_NAME)
     with pytest.raises(InputError, match="Upgrade clpo-trl"):
-        load_replay(tmp_path)
+        load_replay(tmp_path, 1)

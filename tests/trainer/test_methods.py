@@ -44,6 +44,18 @@ def test_cross_entropy_is_over_the_whole_vocabulary_whatever_the_sampler_left(ti
     assert relative_error(start, weights(trainer.model), weights(trained("citl-ft")[0].model)) < 1e-6
 
 
+@pytest.mark.parametrize("corrected", [False, True])
+def test_cross_entropy_runs_the_sampling_policy_only_for_a_kl_term_that_reads_it(tiny_model, tmp_path, corrected):
+    class Watched(by_hand.Scripted):
+        def compute_loss(self, model, batch, **options):
+            seen.add(batch.old_log_probs is not None)
+            return super().compute_loss(model, batch, **options)
+
+    seen = set()
+    by_hand.train("raft", tiny_model, tmp_path, kind=Watched, beta=0.1, use_bias_correction_kl=corrected)
+    assert seen == {corrected}
+
+
 def test_traces_outlast_remove_unused_columns(tiny_model, tmp_path):
     trainer, _ = by_hand.train("luffy", tiny_model, tmp_path, remove_unused_columns=True)
     assert trainer.state.log_history[1]["clpo/guests/trained"] == 3
