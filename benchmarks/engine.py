@@ -4,6 +4,8 @@ Unlike transformers' `generate`, it reads each distinct prompt once, writes into
 that have ended. Training passes still go through transformers.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,14 +13,23 @@ from torch import Tensor
 from torch.nn.functional import linear, pad, rms_norm, silu
 
 
+def _product(weight: Tensor, packed: torch.dtype | None) -> Callable[[Tensor], Tensor]:
+    """With few rows, a plain product spends half of its time laying out a large weight. `packed` does that once."""
+    if packed is None:
+        return partial(linear, weight=weight)
+    laid_out = torch.ops.mkldnn._reorder_linear_weight(weight.to(packed))
+    return lambda rows: torch.ops.mkldnn._linear_pointwise(rows.to(packed), laid_out, None, "none", [], "").float()
+
+
 class Engine:
     """The weights as they are now, and a cache for one batch."""
 
-    def __init__(self, model: Any, prompts: Tensor, mask: Tensor, room: int) -> None:
+    def __init__(self, model: Any, prompts: Tensor, mask: Tensor, room: int, packed: torch.dtype | None) -> None:
         config, self._model = model.config, model
         self._heads, self._size, self._epsilon = config.num_attention_heads, config.head_dim, config.rms_norm_eps
         self._shared = config.num_key_value_heads
-        self._layers = [self._joined(layer) for layer in model.model.layers]
+        self._layers = [self._joined(layer, packed) for layer in model.model.layers]
+        self._head = _product(model.lm_head.weight, packed)
         length, self._filled = prompts.size(1) + room, 0
         distinct, copies = torch.cat([prompts, mask], dim=1).unique(dim=0, return_inverse=True)
         prompts, mask = distinct.chunk(2, dim=1)
@@ -45,37 +56,40 @@ class Engine:
         # The heads that share their keys are read as further queries.
         hidden, sizes = hidden.repeat(1, 1, self._heads // self._shared, 1), [self._heads, self._shared]
         cos, sin, state = self._cos[start:end], self._sin[start:end], self._model.model.embed_tokens.weight[tokens]
-        for (attend, norms, out, widen, narrow), (keys, values) in zip(self._layers, self._cache, strict=True):
-            heads = linear(self._normed(state), attend).view(rows, count, -1, self._size)
+        for (norms, attend, out, widen, narrow), (keys, values) in zip(self._layers, self._cache, strict=True):
+            heads = attend(self._normed(state)).view(rows, count, -1, self._size)
             turned, value = heads.split([sum(sizes), self._shared], dim=2)
             turned = turned if norms is None else self._normed(turned) * norms
             query, key = (turned * cos + turned.roll(self._size // 2, -1) * sin).transpose(1, 2).split(sizes, dim=1)
             keys[:, :, start:end], values[:, :, start:end] = key, value.transpose(1, 2)
             query = query.reshape(rows, self._shared, -1, self._size) * self._size**-0.5
             mixed = (query @ keys[:, :, :end].mT + hidden).softmax(-1) @ values[:, :, :end]
-            state = state + linear(mixed.view(rows, self._heads, count, -1).transpose(1, 2).flatten(2), out)
-            gate, up = linear(self._normed(state), widen).chunk(2, dim=-1)
-            state = state + linear(silu(gate) * up, narrow)
-        return linear(self._normed(state[:, -1]) * self._model.model.norm.weight, self._model.lm_head.weight)
+            state = state + out(mixed.view(rows, self._heads, count, -1).transpose(1, 2).flatten(2))
+            gate, up = widen(self._normed(state)).chunk(2, dim=-1)
+            state = state + narrow(silu(gate) * up)
+        return self._head(self._normed(state[:, -1]) * self._model.model.norm.weight)
 
     def _normed(self, values: Tensor) -> Tensor:
         return rms_norm(values, values.shape[-1:], eps=self._epsilon)
 
-    def _joined(self, layer: Any) -> tuple[Any, ...]:
+    def _joined(self, layer: Any, packed: torch.dtype | None) -> tuple[Any, ...]:
         """A layer's weights, with each norm's gains taken into the product that follows it."""
         attention, mlp, norms = layer.self_attn, layer.mlp, None
         attend = torch.cat([attention.q_proj.weight, attention.k_proj.weight, attention.v_proj.weight])
         widen = torch.cat([mlp.gate_proj.weight, mlp.up_proj.weight]).mul_(layer.post_attention_layernorm.weight)
         if hasattr(attention, "q_norm"):
             norms = torch.stack([attention.q_norm.weight] * self._heads + [attention.k_norm.weight] * self._shared)
-        return attend.mul_(layer.input_layernorm.weight), norms, attention.o_proj.weight, widen, mlp.down_proj.weight
+        weights = attend.mul_(layer.input_layernorm.weight), attention.o_proj.weight, widen, mlp.down_proj.weight
+        return norms, *(_product(weight, packed) for weight in weights)
 
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
-def sample(model: Any, prompts: Tensor, mask: Tensor, limit: int, temperature: float = 1.0) -> tuple[Tensor, Tensor]:
+def sample(
+    model: Any, prompts: Tensor, mask: Tensor, limit: int, temperature: float = 1.0, packed: torch.dtype | None = None
+) -> tuple[Tensor, Tensor]:
     """The completions, padded on the right, and the entropy at each of their tokens."""
-    engine, config = Engine(model, prompts, mask, limit), model.config
+    engine, config = Engine(model, prompts, mask, limit, packed), model.config
     replies, entropies = torch.full((len(prompts), limit), config.pad_token_id), torch.zeros(len(prompts), limit)
     rows, ended, logits = torch.arange(len(prompts)), torch.zeros(len(prompts), dtype=torch.bool), engine.logits
     for place in range(limit):
@@ -95,9 +109,9 @@ def sample(model: Any, prompts: Tensor, mask: Tensor, limit: int, temperature: f
     return replies[:, : place + 1], entropies[:, : place + 1]
 
 
-def install(model: Any) -> None:
+def install(model: Any, packed: torch.dtype | None = None) -> None:
     def generate(input_ids: Tensor, attention_mask: Tensor, generation_config: Any, **_: Any) -> Tensor:
         limit, temperature = generation_config.max_new_tokens, generation_config.temperature
-        return torch.cat([input_ids, sample(model, input_ids, attention_mask, limit, temperature)[0]], dim=1)
+        return torch.cat([input_ids, sample(model, input_ids, attention_mask, limit, temperature, packed)[0]], dim=1)
 
     model.generate = generate

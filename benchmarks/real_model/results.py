@@ -71,8 +71,8 @@ def interval(scores: Any, baselines: Any = None) -> list[float]:
 
 
 def table(results: dict[str, Any]) -> str:
-    head = f"| Method | Rate | pass@1 | Over `grpo` | {_K} | Entropy | Cut off | Length | pass@1 with twice the room |"
-    lines = [head, "|---|" + "---:|" * 8]
+    head = f"| Method | Rate | pass@1 | Over `grpo` | Each seed | {_K} | Entropy | Cut off | Length |"
+    lines = [f"{head} pass@1 with twice the room |", "|---|" + "---:|" * 9]
     baseline = fmean(results["methods"]["grpo"]["pass@1"])
     for name, its in results["methods"].items():
         mean = fmean(its["pass@1"])
@@ -82,6 +82,7 @@ def table(results: dict[str, Any]) -> str:
             f"{its['learning_rate']:.1e}".replace(".0e", "e").replace("e-0", "e-") if name in METHODS else "",
             "{:.1f} ({:.1f} to {:.1f})".format(*(100 * value for value in (mean, *its["pass@1_interval"]))),
             "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain)) if gain else "",
+            ", ".join(f"{100 * score:.1f}" for score in its["pass@1"]) if name in METHODS else "",
             f"{100 * fmean(its[_K]):.1f}",
             f"{fmean(its['entropy']):.2f}",
             f"{fmean(its['cut_off']):.1%}",

@@ -81,11 +81,18 @@ class Bench:
         options = parse_options("train", "", [f"--{name}={value}" for name, value in given.items()])
         checked = preflight(options)
         trainer = build_trainer(options, checked.problems, checked.engine_length)
-        engine.install(trainer.model)
+        engine.install(trainer.model, _packed(trainer))
         for model in (trainer.model, trainer.ref_model):
             share_prefixes(model)
         passes._PASS_COST["cpu"] = 10**6  # padding is now free, so a split would only part the rows of a group
         return trainer, {name: getattr(options.data, name) for name in ("instruction", "system_prompt")}
+
+
+def _packed(trainer: CLPOTrainer) -> torch.dtype | None:
+    """The sampler has the precision of the training passes, which is bfloat16 where the CPU has it."""
+    if not torch.backends.mkldnn.is_available():
+        return None
+    return torch.bfloat16 if trainer.args.bf16 else torch.float32
 
 
 def _train(trainer: CLPOTrainer) -> dict[str, Any]:
@@ -108,7 +115,8 @@ def score(trainer: CLPOTrainer, problems: list[dict[str, Any]], phase: str) -> d
         chats = [row["prompt"] for row in rows[start : start + _BATCH]]
         texts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
         inputs = tokenizer(texts, padding=True, padding_side="left", add_special_tokens=False, return_tensors="pt")
-        drawn = engine.sample(trainer.model, inputs["input_ids"], inputs["attention_mask"], room, trainer.temperature)
+        prompts = inputs["input_ids"], inputs["attention_mask"]
+        drawn = engine.sample(trainer.model, *prompts, room, trainer.temperature, _packed(trainer))
         for ids, its in zip(*(values.tolist() for values in drawn), strict=True):
             replies.append(ids[: [*ids, tokenizer.eos_token_id].index(tokenizer.eos_token_id) + 1])
             entropies += its[: min(len(replies[-1]), limit)]

@@ -14,7 +14,7 @@ from playwright.sync_api import Page, sync_playwright
 from plotly.subplots import make_subplots
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-COLOURS = ["#000000", "#d55e00", "#999999", "#e69f00", "#cc79a7", "#0072b2", "#009e73", "#56b4e9", "#8c510a"]
+COLOURS = "#000000 #d55e00 #e69f00 #999999 #7b3294 #cc79a7 #0072b2 #009e73 #56b4e9 #8c510a"
 LEFT_OUT = "#accuracy, #cost, #stability, #benchmarks, footer, .pager, article:nth-child(n+4)"
 
 
@@ -23,7 +23,7 @@ def learning(page: Page, output: Path) -> None:
     titles = [f"{regime.title()} regime" for regime in results["curves"]]
     figure = make_subplots(cols=len(titles), shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.03)
     for column, methods in enumerate(results["curves"].values(), start=1):
-        for (method, curves), colour in zip(methods.items(), COLOURS, strict=False):
+        for (method, curves), colour in zip(methods.items(), COLOURS.split(), strict=True):
             line = {"color": colour, "width": 3.5 if method in ("grpo", "recommended") else 1.5}
             style = {"name": method, "mode": "lines", "line": line, "showlegend": column == 1}
             figure.add_scatter(

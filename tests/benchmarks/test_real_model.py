@@ -70,4 +70,7 @@ def test_each_method_gets_three_seeds_at_a_rate_that_its_sweep_brackets(tmp_path
     assert sorted(finals) == sorted([*best.items()] * 3)
     summary = results.summary(bench)
     assert list(summary["methods"]["grpo"]["sweep"]) == [1.5e-6, 5e-6, 1.5e-5, 5e-5]
-    assert "| `recommended` | 5e-5 | 50.0 (50.0 to 50.0) | +25.0 (+25.0 to +25.0) |" in results.table(summary)
+    assert (
+        "| `recommended` | 5e-5 | 50.0 (50.0 to 50.0) | +25.0 (+25.0 to +25.0) | 50.0, 50.0, 50.0 |"
+        in results.table(summary)
+    )

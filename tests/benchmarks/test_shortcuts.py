@@ -23,10 +23,13 @@ def model(request):
     return model
 
 
-def test_the_engine_gives_the_models_own_probabilities(model):
+@pytest.mark.parametrize("packed", [None, torch.float32])
+def test_the_engine_gives_the_models_own_probabilities(model, packed):
+    if packed and not torch.backends.mkldnn.is_available():
+        pytest.skip("this build of torch has no oneDNN")
     ids = torch.tensor([[PAD] * (5 - len(prompt)) + prompt for prompt in PROMPTS * 4])
     mask = torch.tensor([[0] * (5 - len(prompt)) + [1] * len(prompt) for prompt in PROMPTS * 4])
-    replies, entropies = engine.sample(model, ids, mask, 12, temperature=0.8)
+    replies, entropies = engine.sample(model, ids, mask, 12, temperature=0.8, packed=packed)
     assert 0 < (replies[:, -2] == END).sum() < len(ids), "some rows end early, and others go on"
     for prompt, reply, its in zip(PROMPTS * 4, replies.tolist(), entropies, strict=True):
         length = reply.index(END) + 1 if END in reply else len(reply)
