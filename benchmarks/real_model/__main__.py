@@ -23,9 +23,9 @@ def main() -> None:
     parser.add_argument("--model", default=read_recipe("demo/clpo")["model_name_or_path"])
     parser.add_argument("--folder", type=Path, default=Path("runs/bench-real-model"))
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/real_model.json"))
-    parser.add_argument("--tokens", type=int, default=16_000, help="Each run's budget.")
+    parser.add_argument("--tokens", type=int, default=12_000, help="Each run's budget.")
     parser.add_argument("--held_out", type=int, default=200)
-    parser.add_argument("--workers", type=int, default=2, help="Runs at a time. Each takes one core and 9 GB.")
+    parser.add_argument("--workers", type=int, default=2, help="Runs at a time. Each takes one core and 10 GB.")
     args = parser.parse_args()
     files = sorted(args.data.glob("mawps_*.jsonl"))
     if not files:
