@@ -17,7 +17,7 @@ from clpo_trl import _compat  # noqa: F401 (checks the version of TRL)
 from clpo_trl._compat.members import add_mapping
 from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
-from clpo_trl._methods.table import IMITATING, METHODS, REFINING
+from clpo_trl._methods.names import IMITATING, NAMES, REFINING
 from clpo_trl._statistics import ks_up_to
 
 ENTAILMENT_MODEL = "facebook/bart-large-mnli"
@@ -36,7 +36,7 @@ def _keyword(default: Any, help: str) -> Any:
 class CLPOConfig(GRPOConfig):
     """Options of `CLPOTrainer`. Takes every argument of `trl.GRPOConfig`; `docs/options.md` describes the rest."""
 
-    method: str = _keyword("clpo", f"What is trained on: {', '.join(METHODS)}. GRPO and DAPO are settings of clpo.")
+    method: str = _keyword("clpo", f"What is trained on: {', '.join(NAMES)}. GRPO and DAPO are settings of clpo.")
     hard_threshold: float = _option(0.3, "A problem is hard when its accuracy is at most this.")
     medium_threshold: float = _option(0.7, "A problem that is not hard is medium up to this accuracy, and then easy.")
     hard_kl_scale: float = _option(0.3, "Factor on beta for hard problems and their rewrites.")
@@ -208,7 +208,7 @@ def _cpu_has_bf16() -> bool:
 
 _CHOICES = {
     "restructure": ("both", "hard", "medium", "none"),
-    "method": tuple(METHODS),
+    "method": NAMES,
     "critic": ("policy", "teacher", "fixed"),
     "trace_source": ("column", "teacher"),
     "rewriter": ("policy", "teacher"),

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from clpo_trl._methods.table import REFINING
+from clpo_trl._methods.names import REFINING
 
 MIXED, UNSOLVED, RIGHT = 1 / 3, 1 / 3, 1 / 2
 REWRITTEN = {"both": 0.6, "hard": 0.45, "medium": 0.15, "none": 0.0}

@@ -1,4 +1,4 @@
-"""Each value of the option `method`."""
+"""The function behind each value of the option `method`."""
 
 from collections.abc import Callable
 
@@ -13,5 +13,3 @@ METHODS: dict[str, Callable[..., Rollout]] = {"clpo": run_rollout} | {
     method.__name__: method
     for method in (raft, refinement_ft, critique_ft, citl_ft, luffy, critique_grpo, rewrite_first)
 }
-IMITATING = ("raft", "refinement_ft", "critique_ft", "citl_ft", "rewrite_first")
-REFINING = ("refinement_ft", "citl_ft", "critique_grpo")

@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub import ModelCard, ModelCardData
 
 from clpo_trl._data.hub import is_hub_id
-from clpo_trl._methods.table import REFINING
+from clpo_trl._methods.names import REFINING
 from clpo_trl._prompts import PLAIN_ENDING, make_prompt, plain_text
 from clpo_trl._runs.model_settings import ModelSettings
 

@@ -116,8 +116,8 @@ def test_the_key_is_sent_and_written_nowhere(capsys, tiny_model, tmp_path, monke
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"rewriter": "teacher"}, "needs teacher_model and teacher_base_url"),
-        ({"rewrite_judge": "teacher", "teacher_model": "big"}, "needs teacher_model and teacher_base_url"),
+        ({"rewriter": "teacher"}, "named by teacher_model and teacher_base_url"),
+        ({"rewrite_judge": "teacher", "teacher_model": "big"}, "named by teacher_model and teacher_base_url"),
         ({"teacher_base_url": "localhost:8000"}, "must look like"),
         ({"teacher_base_url": "http://localhost:80a/v1"}, "must look like"),
         ({"teacher_base_url": "http://me:secret@localhost/v1"}, "may hold no key"),

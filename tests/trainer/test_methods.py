@@ -4,6 +4,8 @@ import pytest
 from transformers import AutoTokenizer
 
 from clpo_trl import CLPOConfig, CLPOTrainer, InputError
+from clpo_trl._methods.names import NAMES
+from clpo_trl._methods.table import METHODS
 from clpo_trl._runs.log import FILE_NAME, read_records
 from tests import by_hand
 from tests.by_hand import CASES, REFINED
@@ -31,6 +33,10 @@ def test_the_update_is_the_methods_equation(tiny_model, trained, case):
     expected, outside = by_hand.expected_weights(case, policy, AutoTokenizer.from_pretrained(tiny_model))
     assert relative_error(weights(policy), weights(trained(case)[0].model), expected) < 2e-5
     assert outside > 0, "a clip, or the lack of one, would not show"
+
+
+def test_the_option_takes_the_name_of_each_method():
+    assert sorted(NAMES) == sorted(METHODS)
 
 
 def test_cross_entropy_is_over_the_whole_vocabulary_whatever_the_sampler_left(tiny_model, trained, tmp_path):
