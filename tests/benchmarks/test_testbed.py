@@ -93,3 +93,4 @@ def test_the_docs_give_the_stored_results():
     page = (ROOT / "docs" / "benchmarks.md").read_text()
     stored = json.loads((ROOT / "benchmarks" / "results" / "learning.json").read_text())
     assert [line for line in tables(stored).splitlines() if line not in page] == []
+    assert {page.count(table) for table in tables(stored).split("\n\n")} == {1}
