@@ -17,6 +17,8 @@ FINELY_TUNED = ("grpo", "recommended", "no_replay")
 """These then also try the rungs on either side."""
 SWEEP_SEEDS, FINAL_SEEDS = (102, 103, 104), tuple(range(6))
 """One and two for each base model. The last learns too little to rank rates, so only the finely tuned sweep on it."""
+FRESH_SEEDS, RECHECKED = (6, 7, 8), ("grpo", "recommended")
+"""The final seeds had a part in choosing `recommended`, so the headline is checked on seeds that had none."""
 
 
 class Grid:
@@ -50,8 +52,11 @@ class Grid:
         sweep = self.sweep(regime, method)
         return max(sweep, key=lambda rate: fmean(sweep[rate]))
 
-    def finals(self, regime: str, method: str) -> list[Cell]:
-        return [Cell("final", regime, method, self.best_rate(regime, method), seed) for seed in FINAL_SEEDS]
+    def finals(self, regime: str, method: str, seeds: Sequence[int] = FINAL_SEEDS) -> list[Cell]:
+        return [Cell("final", regime, method, self.best_rate(regime, method), seed) for seed in seeds]
+
+    def fresh(self, regime: str, method: str) -> list[Cell]:
+        return self.finals(regime, method, FRESH_SEEDS) if method in RECHECKED else []
 
     def _next(self, regime: str, method: str) -> list[Cell]:
         if cells := self._unrun(sweep_cells(regime, method, FIRST_RATES)):
@@ -62,7 +67,7 @@ class Grid:
             rates = [LADDER[i] for i in (best - stride, best + stride) if 0 <= i < len(LADDER)]
             if cells := self._unrun(sweep_cells(regime, method, rates)):
                 return cells
-        return self._unrun(self.finals(regime, method))
+        return self._unrun(self.finals(regime, method) + self.fresh(regime, method))
 
     def _unrun(self, cells: list[Cell]) -> list[Cell]:
         return [cell for cell in cells if not self.path(cell).exists()]

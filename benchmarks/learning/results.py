@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks.learning import task
 from benchmarks.learning.cell import BASES, MARKS, TOKENS
-from benchmarks.learning.grid import FINAL_SEEDS, Grid, sweep_cells
+from benchmarks.learning.grid import FINAL_SEEDS, FRESH_SEEDS, RECHECKED, Grid, sweep_cells
 
 _WATCHED = ("clpo", "train_rewriter", "carry_back", "recommended")
 Curve = Sequence[float]
@@ -37,7 +37,11 @@ def summary(grid: Grid) -> dict[str, Any]:
 
     def seconds(regime: str, method: str) -> int:
         swept = sweep_cells(regime, method, list(grid.sweep(regime, method)))
-        return sum(grid.read(cell)["seconds"] for cell in swept + grid.finals(regime, method))
+        cells = swept + grid.finals(regime, method) + grid.fresh(regime, method)
+        return sum(grid.read(cell)["seconds"] for cell in cells)
+
+    def fresh(regime: str) -> dict[str, list[Curve]]:
+        return {m: [on_marks(grid.read(cell)["curve"]) for cell in grid.fresh(regime, m)] for m in RECHECKED}
 
     return {
         "version": 2,
@@ -50,6 +54,8 @@ def summary(grid: Grid) -> dict[str, Any]:
         **{key: last(key) for key in ("pass@4", "entropy", "rollouts")},
         "marks": MARKS,
         "curves": curves,
+        "fresh_seeds": FRESH_SEEDS,
+        "fresh_curves": {regime: fresh(regime) for regime in task.REGIMES},
         "learning_rate": each(grid.best_rate),
         "sweep": each(lambda r, m: {rate: [round(x, 4) for x in its] for rate, its in grid.sweep(r, m).items()}),
         "rewrites": {m: {r: rewrites(r, m) for r in task.REGIMES} for m in grid.methods if m in _WATCHED},

@@ -37,6 +37,8 @@ def tables(results: dict[str, Any]) -> str:
     parts = [by_method(share), by_method(passed), by_method(spread), _by_base(results), _rewriters(results)]
     if "carry_back" in results["rewrites"]:
         parts.append(drift.table(_total([q for its in results["rewrites"]["carry_back"].values() for q in its])))
+    fresh = [_share(share_to_match(its["recommended"], its["grpo"])) for its in results["fresh_curves"].values()]
+    parts.append(_table(["On fresh seeds", *results["fresh_curves"]], [["`recommended`", *fresh]]))
     return "\n\n".join(parts)
 
 

@@ -7,6 +7,7 @@ from trl.trainer.utils import add_fused_lm_head
 
 from benchmarks import engine
 from benchmarks.real_model.prefixes import share_prefixes
+from clpo_trl._config import _cpu_has_bf16
 
 PAD = END = 0
 PROMPTS = [[3, 4, 5], [3, 4, PAD, 6, 7], [8], [3, 4, 5]]
@@ -23,8 +24,10 @@ def model(request):
     return model
 
 
-@pytest.mark.parametrize("packed", [None, torch.float32])
-def test_the_engine_gives_the_models_own_probabilities(model, packed):
+@pytest.mark.parametrize(("packed", "rounding"), [(None, 1e-4), (torch.float32, 1e-4), (torch.bfloat16, 0.03)], ids=str)
+def test_the_engine_gives_the_models_own_probabilities(model, packed, rounding):
+    if packed is torch.bfloat16 and not _cpu_has_bf16():
+        pytest.skip("this CPU has no bfloat16")
     if packed and not torch.backends.mkldnn.is_available():
         pytest.skip("this build of torch has no oneDNN")
     ids = torch.tensor([[PAD] * (5 - len(prompt)) + prompt for prompt in PROMPTS * 4])
@@ -34,9 +37,9 @@ def test_the_engine_gives_the_models_own_probabilities(model, packed):
     for prompt, reply, its in zip(PROMPTS * 4, replies.tolist(), entropies, strict=True):
         length = reply.index(END) + 1 if END in reply else len(reply)
         logits = model(torch.tensor([prompt + reply[: length - 1]])).logits[0, -length:]
-        assert torch.allclose(torch.special.entr((logits / 0.8).softmax(-1)).sum(-1), its[:length], atol=1e-4)
+        assert torch.allclose(torch.special.entr((logits / 0.8).softmax(-1)).sum(-1), its[:length], atol=rounding)
 
-    drawn = engine.sample(model, ids[:1].expand(4000, -1), mask[:1].expand(4000, -1), 1)[0]
+    drawn = engine.sample(model, ids[:1].expand(4000, -1), mask[:1].expand(4000, -1), 1, packed=packed)[0]
     expected = model(torch.tensor(PROMPTS[:1])).logits[0, -1].softmax(-1)
     assert (drawn.flatten().bincount(minlength=12) / 4000 - expected).abs().max() < 0.02
 

@@ -79,6 +79,7 @@ def test_each_sweep_closes_in_on_its_best_rate_and_grpos_is_as_fine_as_ours(simu
     finals = {cell.method: cell.rate for cell in ran if cell.phase == "final"}
     assert finals == dict.fromkeys(METHODS, 4e-4) | {"clpo": 2.5e-5, "grpo": 2.8e-4}
     assert {c.seed for c in ran if c.phase == "sweep"}.isdisjoint(c.seed for c in ran if c.phase == "final")
+    assert {c.method for c in ran if c.phase == "final" and c.seed > 5} == {"grpo", "recommended"}
     assert sorted(cell.base for cell in grid.finals("plain", "raft")) == [0, 0, 1, 1, 2, 2]
 
 
