@@ -22,9 +22,8 @@ _CITATION = """\
 }"""
 _OF_CLPO = "restructure restructure_unsolved keep_originals carry_back right_only resample train_rewriter"
 _SHOWN = (
-    "filter_groups max_refills hard_threshold "
-    "medium_threshold beta hard_kl_scale non_hard_kl_scale loss_type epsilon num_generations generation_batch_size "
-    "max_completion_length temperature learning_rate seed"
+    "max_refills hard_threshold medium_threshold beta hard_kl_scale non_hard_kl_scale loss_type num_generations "
+    "generation_batch_size max_completion_length temperature learning_rate seed"
 )
 
 
@@ -51,9 +50,7 @@ def model_card(
         tags=sorted({"generated_from_trainer", *tags}),
     )
     rows = {"rollouts": steps // args._steps_per_rollout, "updates": steps}
-    own = _OF_CLPO if args.method == "clpo" else "trace_source" if args.method == "luffy" else ""
-    own += " critic critique_show_answer" * (args.method in REFINING) + " replay" * args._imitates
-    rows |= {key: getattr(args, key) for key in f"method {own} {_SHOWN}".split()}
+    rows |= {key: getattr(args, key) for key in _settings_in_use(args)}
     rows |= {package: version(package) for package in ("clpo-trl", "trl", "transformers", "torch")}
     base = _link(base_id, "") if base_id else _code(os.path.basename(base_model))
     data = _link(data_id, "datasets/") if data_id else _code(settings.dataset_name)
@@ -72,6 +69,20 @@ def model_card(
         sections += ["## Validation", "These weights, on the run's own validation problems.", _table(validation)]
     sections += ["## Training", _table(rows), "## Citation", _fenced("bibtex", _CITATION)]
     return ModelCard("\n\n".join(sections) + "\n")
+
+
+def _settings_in_use(args: Any) -> list[str]:
+    used = {
+        "method": True,
+        _OF_CLPO: args.method == "clpo",
+        "trace_source": args.method == "luffy",
+        "critic critique_show_answer": args.method in REFINING,
+        "replay": args._imitates,
+        "filter_groups": not args._imitates,
+        "epsilon": args.method == "clpo" and (args.train_rewriter or not args.right_only),
+        _SHOWN: True,
+    }
+    return [name for names, is_used in used.items() if is_used for name in names.split()]
 
 
 def _other_method(args: Any) -> str:
