@@ -33,7 +33,7 @@ class Engine:
         length, self._filled = prompts.size(1) + room, 0
         distinct, copies = torch.cat([prompts, mask], dim=1).unique(dim=0, return_inverse=True)
         prompts, mask = distinct.chunk(2, dim=1)
-        self._cache = torch.empty(len(self._layers), 2, len(prompts), self._shared, length, self._size)
+        self._cache = [torch.empty(2, len(prompts), self._shared, length, self._size) for _ in self._layers]
         self._hidden = pad((1.0 - mask) * -1e9, (0, room))[:, None, None]
         # Rotary positions are relative, so the padding on the left may take the first of them.
         self._cos, self._sin = (
@@ -44,9 +44,11 @@ class Engine:
         self.keep(copies)
 
     def keep(self, rows: Tensor) -> None:
-        cache = self._cache[..., : self._filled, :].index_select(2, rows)
-        self._cache = cache.new_empty(*cache.shape[:-2], *self._cache.shape[-2:])
-        self._cache[..., : self._filled, :], self._hidden = cache, self._hidden[rows]
+        """One layer at a time, so that the cache is never held twice."""
+        for layer, cache in enumerate(self._cache):
+            self._cache[layer] = cache.new_empty(2, len(rows), *cache.shape[2:])
+            self._cache[layer][..., : self._filled, :] = cache[..., : self._filled, :].index_select(1, rows)
+        self._hidden = self._hidden[rows]
 
     def read(self, tokens: Tensor) -> Tensor:
         """The logits that follow these further tokens."""

@@ -1,5 +1,6 @@
 """Train one run from its recipe, score it, and keep only the scores."""
 
+import ctypes
 import json
 import time
 from collections import Counter
@@ -10,6 +11,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from transformers import TrainerCallback
 
 from benchmarks import engine
 from benchmarks.real_model.prefixes import share_prefixes
@@ -95,7 +97,16 @@ def _packed(trainer: CLPOTrainer) -> torch.dtype | None:
     return torch.bfloat16 if trainer.args.bf16 else torch.float32
 
 
+class _ReturnMemory(TrainerCallback):
+    """Each pass has another size, so glibc's heap fills with holes, and would grow past 12 GB in a run."""
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step % 4 == 0 and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+            trim(0)
+
+
 def _train(trainer: CLPOTrainer) -> dict[str, Any]:
+    trainer.add_callback(_ReturnMemory)
     trainer.train()
     records = read_records(Path(trainer.args.output_dir) / FILE_NAME)
     rollouts = [record["metrics"] for record in records if record["type"] == "rollout"]
