@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/real_model.json"))
     parser.add_argument("--tokens", type=int, default=12_000, help="Each run's budget.")
     parser.add_argument("--held_out", type=int, default=200)
-    parser.add_argument("--workers", type=int, default=2, help="Runs at a time. Each takes one core and 10 GB.")
+    parser.add_argument("--workers", type=int, default=2, help="Runs at a time. Each takes one core and 11 GB.")
     args = parser.parse_args()
     files = sorted(args.data.glob("mawps_*.jsonl"))
     if not files:
@@ -46,7 +46,7 @@ def main() -> None:
         run_missing(pool, args.workers, bench.run, lambda: results.missing(bench))
     summary = results.summary(bench) | {"problems": {name: len(parts[name]) for name in ("train", "sweep", "final")}}
     args.output.write_text(json.dumps(summary, indent=2) + "\n")
-    print(results.table(summary))
+    print(results.tables(summary))
 
 
 if __name__ == "__main__":

@@ -70,7 +70,26 @@ def interval(scores: Any, baselines: Any = None) -> list[float]:
     return np.quantile(means, [0.025, 0.975]).round(4).tolist()
 
 
-def table(results: dict[str, Any]) -> str:
+def tables(results: dict[str, Any]) -> str:
+    """The final scores, and the sweeps that chose their rates."""
+    return f"{_final_table(results)}\n\n{_sweep_table(results)}"
+
+
+def _written(rate: float) -> str:
+    return np.format_float_scientific(rate, trim="-", exp_digits=1)
+
+
+def _sweep_table(results: dict[str, Any]) -> str:
+    sweeps = {m: {float(rate): score for rate, score in results["methods"][m]["sweep"].items()} for m in METHODS}
+    rates = sorted({rate for sweep in sweeps.values() for rate in sweep})
+    lines = [f"| Sweep's pass@1 | {' | '.join(map(_written, rates))} |", "|---|" + "---:|" * len(rates)]
+    for method, sweep in sweeps.items():
+        cells = [f"{100 * sweep[rate]:.1f}" if rate in sweep else "" for rate in rates]
+        lines.append(f"| `{method}` | {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _final_table(results: dict[str, Any]) -> str:
     head = f"| Method | Rate | pass@1 | Over `grpo` | Each seed | {_K} | Entropy | Cut off | Length |"
     lines = [f"{head} pass@1 with twice the room |", "|---|" + "---:|" * 9]
     baseline = fmean(results["methods"]["grpo"]["pass@1"])
@@ -79,7 +98,7 @@ def table(results: dict[str, Any]) -> str:
         gain = [mean - baseline, *its["over_grpo_interval"]] if name not in ("before", "grpo") else []
         cells = [
             f"`{name}`" if name in METHODS else "Before training",
-            f"{its['learning_rate']:.1e}".replace(".0e", "e").replace("e-0", "e-") if name in METHODS else "",
+            _written(its["learning_rate"]) if name in METHODS else "",
             "{:.1f} ({:.1f} to {:.1f})".format(*(100 * value for value in (mean, *its["pass@1_interval"]))),
             "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain)) if gain else "",
             ", ".join(f"{100 * score:.1f}" for score in its["pass@1"]) if name in METHODS else "",

@@ -9,6 +9,7 @@ from benchmarks.real_model import results
 from benchmarks.real_model.__main__ import main
 from benchmarks.real_model.problems import split, without_twins
 from benchmarks.real_model.runs import Bench
+from tests.rig import ROOT
 
 DEEDS = ["washes cups", "knits hats", "sells pens", "picks figs", "draws maps"]
 
@@ -72,5 +73,12 @@ def test_each_method_gets_three_seeds_at_a_rate_that_its_sweep_brackets(tmp_path
     assert list(summary["methods"]["grpo"]["sweep"]) == [1.5e-6, 5e-6, 1.5e-5, 5e-5]
     assert (
         "| `recommended` | 5e-5 | 50.0 (50.0 to 50.0) | +25.0 (+25.0 to +25.0) | 50.0, 50.0, 50.0 |"
-        in results.table(summary)
+        in results.tables(summary)
     )
+    assert "| `recommended` |  |  | 50.0 | 50.0 | 50.0 |" in results.tables(summary)
+
+
+def test_the_docs_give_the_stored_results():
+    page = (ROOT / "docs" / "benchmarks.md").read_text()
+    stored = json.loads((ROOT / "benchmarks" / "results" / "real_model.json").read_text())
+    assert [page.count(table) for table in results.tables(stored).split("\n\n")] == [1, 1]
