@@ -1,4 +1,4 @@
-"""The demo's model on MAWPS: GRPO, the resampling control and `recommended`, at one budget of generated tokens.
+"""The demo's model on MAWPS: GRPO, the resampling control, and `recommended` with and without replay.
 
 python -m benchmarks.real_model --data FOLDER    # holds mawps_*.jsonl; goes on where it stopped
 """

@@ -27,6 +27,7 @@ METHODS: dict[str, dict[str, Any]] = {
     "grpo": {"config": "demo/grpo"},
     "resample": {"config": "demo/clpo", "resample": True},
     "recommended": {"config": "demo/recommended"},
+    "no_replay": {"config": "demo/recommended", "replay": False},
 }
 LONG_RUN = {
     "generation_batch_size": 32,

@@ -57,7 +57,7 @@ def test_a_folder_of_runs_on_another_split_is_refused(files, tmp_path, monkeypat
 def test_each_method_gets_three_seeds_at_a_rate_that_its_sweep_brackets(tmp_path):
     bench, best, ran = (
         Bench(tmp_path, "model", 100),
-        {"grpo": 5e-6, "resample": 1.5e-5, "recommended": 5e-5},
+        {"grpo": 5e-6, "resample": 1.5e-5, "recommended": 5e-5, "no_replay": 5e-6},
         [],
     )
     while runs := results.missing(bench):
