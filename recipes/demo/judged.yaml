@@ -1,4 +1,4 @@
-# What `make demo` runs, and our advice for a small model on word problems. It downloads a judge of 0.9 GB.
+# What `make demo` runs, and our advice for rewriting word problems with a small model. It downloads a judge of 0.9 GB.
 extends: clpo.yaml
 rewrite_judge: entailment
 entailment_model: MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli  # stricter than the default
