@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 from typing import Any
 
+from benchmarks import markdown
 from benchmarks.learning import drift
 from benchmarks.learning.cell import BASES
 from benchmarks.learning.results import share_to_match
@@ -16,7 +17,7 @@ _T_95 = 2.571
 def tables(results: dict[str, Any]) -> str:
     def by_method(cell: Callable[[str, str], str]) -> str:
         methods, regimes = results["pass@1"]["hard"], results["pass@1"]
-        return _table(["Method", *regimes], [[f"`{m}`", *(cell(r, m) for r in regimes)] for m in methods])
+        return markdown.table(["Method", *regimes], [[f"`{m}`", *(cell(r, m) for r in regimes)] for m in methods])
 
     def share(regime: str, method: str) -> str:
         low, high = map(_share, results["tokens_to_match_grpo_interval"][regime][method])
@@ -30,7 +31,7 @@ def tables(results: dict[str, Any]) -> str:
         return f"{100 * fmean(scores):.1f}" + gain * (method != "grpo")
 
     def spread(regime: str, method: str) -> str:
-        rate = f"{results['learning_rate'][regime][method]:.1e}".replace(".0e", "e").replace("e-0", "e-")
+        rate = markdown.learning_rate(results["learning_rate"][regime][method])
         any_of_four, entropy = (fmean(results[key][regime][method]) for key in ("pass@4", "entropy"))
         return f"{100 * any_of_four:.1f}, {entropy:.2f}, {rate}"
 
@@ -38,7 +39,7 @@ def tables(results: dict[str, Any]) -> str:
     if "carry_back" in results["rewrites"]:
         parts.append(drift.table(_total([q for its in results["rewrites"]["carry_back"].values() for q in its])))
     fresh = [_share(share_to_match(its["recommended"], its["grpo"])) for its in results["fresh_curves"].values()]
-    parts.append(_table(["On fresh seeds", *results["fresh_curves"]], [["`recommended`", *fresh]]))
+    parts.append(markdown.table(["On fresh seeds", *results["fresh_curves"]], [["`recommended`", *fresh]]))
     return "\n\n".join(parts)
 
 
@@ -50,7 +51,7 @@ def _by_base(results: dict[str, Any]) -> str:
             ours, grpo = (curves[method][base::BASES] for method in ("recommended", "grpo"))
             scores = [100 * fmean(curve[at] for curve in its) for its, at in ((grpo, 0), (grpo, -1), (ours, -1))]
             rows[-1].append("{:.0f}, {:.0f}, {:.0f}; ".format(*scores) + _share(share_to_match(ours, grpo)))
-    return _table(["Base model", *results["curves"]], rows)
+    return markdown.table(["Base model", *results["curves"]], rows)
 
 
 def _rewriters(results: dict[str, Any]) -> str:
@@ -60,7 +61,7 @@ def _rewriters(results: dict[str, Any]) -> str:
         quarters = [_total(its) for its in zip(*results["rewrites"][method].values(), strict=True)]
         for name, sign in (signs | {"Accepted": "solved"}).items():
             rows.append([f"`{method}`: {name}", *(f"{100 * its[sign] / its['asked']:.1f}" for its in quarters)])
-    return _table(["Of the rewrites asked for", "First quarter", "Second", "Third", "Last"], rows)
+    return markdown.table(["Of the rewrites asked for", "First quarter", "Second", "Third", "Last"], rows)
 
 
 def _total(counts: Sequence[dict[str, int]]) -> Counter[str]:
@@ -69,8 +70,3 @@ def _total(counts: Sequence[dict[str, int]]) -> Counter[str]:
 
 def _share(value: float | None) -> str:
     return "never" if value is None or value > 1 else f"{value:.2f}"
-
-
-def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(cells)} |" for cells in (head, *rows)]
-    return "\n".join([lines[0], "|---|" + "---:|" * (len(head) - 1), *lines[1:]])

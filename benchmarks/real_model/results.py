@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks import markdown
 from benchmarks.real_model.runs import METHODS, SAMPLES, Bench, Run
 
 LADDER = (5e-7, 1.5e-6, 5e-6, 1.5e-5, 5e-5, 1.5e-4, 5e-4)
@@ -75,30 +76,26 @@ def tables(results: dict[str, Any]) -> str:
     return f"{_final_table(results)}\n\n{_sweep_table(results)}"
 
 
-def _written(rate: float) -> str:
-    return np.format_float_scientific(rate, trim="-", exp_digits=1)
-
-
 def _sweep_table(results: dict[str, Any]) -> str:
     sweeps = {m: {float(rate): score for rate, score in results["methods"][m]["sweep"].items()} for m in METHODS}
     rates = sorted({rate for sweep in sweeps.values() for rate in sweep})
-    lines = [f"| Sweep's pass@1 | {' | '.join(map(_written, rates))} |", "|---|" + "---:|" * len(rates)]
-    for method, sweep in sweeps.items():
-        cells = [f"{100 * sweep[rate]:.1f}" if rate in sweep else "" for rate in rates]
-        lines.append(f"| `{method}` | {' | '.join(cells)} |")
-    return "\n".join(lines)
+    rows = [
+        [f"`{method}`", *(f"{100 * sweep[rate]:.1f}" if rate in sweep else "" for rate in rates)]
+        for method, sweep in sweeps.items()
+    ]
+    return markdown.table(["Sweep's pass@1", *map(markdown.learning_rate, rates)], rows)
 
 
 def _final_table(results: dict[str, Any]) -> str:
-    head = f"| Method | Rate | pass@1 | Over `grpo` | Each seed | {_K} | Entropy | Cut off | Length |"
-    lines = [f"{head} pass@1 with twice the room |", "|---|" + "---:|" * 9]
+    head = ["Method", "Rate", "pass@1", "Over `grpo`", "Each seed", _K, "Entropy", "Cut off", "Length"]
+    rows = []
     baseline = fmean(results["methods"]["grpo"]["pass@1"])
     for name, its in results["methods"].items():
         mean = fmean(its["pass@1"])
         gain = [mean - baseline, *its["over_grpo_interval"]] if name not in ("before", "grpo") else []
         cells = [
             f"`{name}`" if name in METHODS else "Before training",
-            _written(its["learning_rate"]) if name in METHODS else "",
+            markdown.learning_rate(its["learning_rate"]) if name in METHODS else "",
             "{:.1f} ({:.1f} to {:.1f})".format(*(100 * value for value in (mean, *its["pass@1_interval"]))),
             "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain)) if gain else "",
             ", ".join(f"{100 * score:.1f}" for score in its["pass@1"]) if name in METHODS else "",
@@ -108,5 +105,5 @@ def _final_table(results: dict[str, Any]) -> str:
             f"{fmean(its['length']):.1f}",
             f"{100 * fmean(its['pass@1_with_room']):.1f}",
         ]
-        lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+        rows.append(cells)
+    return markdown.table([*head, "pass@1 with twice the room"], rows)
