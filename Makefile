@@ -41,8 +41,9 @@ install: .venv/.installed
 	tests/rig/install.sh $(RIG)/python
 	touch $@
 
+# The demo's problems were written for it, so it need not download the benchmarks to look for them.
 demo: install
-	$(ONE_GPU) $(BIN)/clpo train --config demo/judged --output_dir $(DEMO_DIR) $(ARGS)
+	$(ONE_GPU) $(BIN)/clpo train --config demo/judged --drop_benchmark_overlap false --output_dir $(DEMO_DIR) $(ARGS)
 	@$(BIN)/clpo report $(DEMO_DIR) --output $(DEMO_DIR)/report.html
 
 train: install
@@ -75,9 +76,13 @@ test-slow: test-rig test-processes
 test-all:
 	$(MAKE) --jobs=2 --output-sync test-slow test
 
-test-gpu: install
-	@[ -n "$(HAS_GPU)" ] || { echo "make test-gpu needs an NVIDIA GPU, and nvidia-smi finds none."; exit 1; }
-	PATH="$(CURDIR)/$(BIN):$$PATH" pytest -v -m gpu --tb=no -rN tests/gpu
+# It installs nothing, since the machine may have no network. It takes a PYTHON that you name, then .venv's, then python3.
+GPU_PYTHON := $(or $(if $(filter file,$(origin PYTHON)),$(wildcard $(BIN)/python)),$(PYTHON))
+test-gpu:
+	@[ -n "$(HAS_GPU)$$CLPO_TEST_CPU_PROCESSES" ] || { echo "make test-gpu needs an NVIDIA GPU, and nvidia-smi finds none." \
+		"CLPO_TEST_CPU_PROCESSES=1 runs it on the CPU."; exit 1; }
+	@$(GPU_PYTHON) -c "import pytest, trl" || { echo "Run make install first, or name another Python in PYTHON."; exit 1; }
+	PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(GPU_PYTHON) -m pytest -v -m gpu --tb=no -rN tests/gpu
 
 bench-learning: install
 	$(BIN)/python -m benchmarks.learning $(ARGS)

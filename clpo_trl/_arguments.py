@@ -6,12 +6,12 @@ from itertools import islice
 from typing import Any
 
 from accelerate.utils import is_peft_model
-from datasets import Dataset
-from torch import nn
+from datasets import Dataset, IterableDataset
 from transformers.integrations.fsdp import is_fsdp_enabled
 from trl.trainer.utils import get_callable_name, get_config_model_id
 
 from clpo_trl._config import CLPOConfig
+from clpo_trl._copies import find_copies, is_copy_of, is_meant, wording_of
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward, self_check
 from clpo_trl._methods.records import ACCEPTED
@@ -26,15 +26,6 @@ def refuse_unsupported(**arguments: Any) -> None:
                 f"CLPOTrainer does not support `{name}`: it rewrites and regroups single-turn text problems. "
                 f"Remove `{name}`, or use GRPOTrainer."
             )
-
-
-def verifier_index(reward_funcs: Sequence[Any], name: str | None) -> int:
-    if not reward_funcs:
-        raise InputError("CLPOTrainer needs a reward function to measure accuracy, such as clpo_trl.math_reward.")
-    names = [_reward_name(function) for function in reward_funcs]
-    if name is not None and names.count(name) != 1:
-        raise InputError(f"accuracy_reward_func={name!r} must name exactly one of the reward functions: {names}.")
-    return 0 if name is None else names.index(name)
 
 
 def check_rewriting(args: CLPOConfig, rewrite_func: Any) -> None:
@@ -77,8 +68,7 @@ def check_dataset(dataset: Any, args: CLPOConfig, reward_funcs: Sequence[Any]) -
         _check_traces(dataset["trace"] if isinstance(dataset, Dataset) and "trace" in rows[0] else [], rows)
     if "solution" not in rows[0] and args._rewrites:
         warnings.warn(
-            "train_dataset has no `solution` column, so the rewriter is not shown the answer, and a rewrite that "
-            "gives it away may pass the checks.",
+            "train_dataset has no `solution` column, so a rewrite that gives the answer away may pass the checks.",
             stacklevel=3,
         )
     if _uses_math_reward(reward_funcs):
@@ -114,6 +104,28 @@ def check_validation(dataset: Any, args: CLPOConfig, reward_funcs: Sequence[Any]
             raise InputError(f"{name} is empty.")
 
 
+def without_validation_copies(train: Any, validation: Any, args: CLPOConfig) -> Any:
+    """`train` without the problems that the run validates on."""
+    if validation is None or not args.drop_validation_copies:
+        return train
+    parts = validation.values() if isinstance(validation, dict) else [validation]
+    tests = [wording_of(row) for part in parts for row in part]
+    if isinstance(train, IterableDataset):
+        is_copy = is_copy_of(tests)
+        return train.filter(lambda row: not is_copy(row))
+    copies = {index for index, _ in find_copies(list(map(wording_of, train)), tests)}
+    if not copies or is_meant(len(copies), len(train), args._keeps_best):
+        return train
+    found = f"{len(copies):,} of the {len(train):,} problems in train_dataset are copies of those in eval_dataset"
+    if len(train) - len(copies) < args._problems_per_rollout:
+        raise InputError(
+            f"{found}, which leaves too few for a rollout. Validate on others, or set drop_validation_copies=False."
+        )
+    if not args.process_index:
+        warnings.warn(f"{found}, and are left out of training.", stacklevel=3)
+    return train.select([index for index in range(len(train)) if index not in copies])
+
+
 def _check_columns(name: str, row: dict[str, Any], reward_funcs: Sequence[Any]) -> None:
     if "prompt" not in row:
         raise InputError(f"{name} needs a `prompt` column. It has {list(row)}.")
@@ -140,9 +152,3 @@ def check_reference(model: Any, args: CLPOConfig, peft_config: Any) -> None:
             "fsdp_cpu_ram_efficient_loading would leave the reference model without weights on all processes but "
             "the first. Set it to false in the accelerate config."
         )
-
-
-def _reward_name(function: Any) -> str:
-    if isinstance(function, nn.Module):
-        function = get_config_model_id(function.config)
-    return function.split("/")[-1] if isinstance(function, str) else str(get_callable_name(function))

@@ -58,16 +58,21 @@ class CLPOConfig(GRPOConfig):
     max_generated_tokens: int | None = _option(
         None, "End the run with the rollout that brings the tokens generated in all rounds to this number."
     )
-    accuracy_reward_func: str | None = _option(
-        None, "Name of the reward function that decides whether a completion is right. The first one by default."
+    accuracy_reward_func: list[str] | str | None = field(
+        default=None,
+        metadata={"help": "The reward that decides whether a completion is right, or one for each task.", "nargs": "+"},
     )
     accuracy_threshold: float | None = _keyword(
-        None, "The least reward of that function that counts as solved. By default, any reward above 0 counts."
+        None, "The least reward that counts as solved. Graded rewards need it; otherwise any reward above 0 counts."
     )
+    drop_validation_copies: bool = _keyword(True, "Leave out the training problems that copy a validation problem.")
 
     rewrite_max_completion_length: int = _option(512, "Most tokens that the policy may write for one rewrite.")
     rewrite_temperature: float = _option(0.7, "Sampling temperature of the rewrite round.")
-    rewrite_show_answer: bool = _option(True, "Show the gold answer to the rewriter.")
+    rewrite_show_answer: bool = _option(
+        None, "Show the gold answer to the rewriter. By default, only if a template of yours holds {answer}."
+    )
+    rewrite_new_numbers: bool = _keyword(False, "Accept a rewrite that brings a number which its problem lacks.")
     rewrite_same_numbers: bool = _option(
         False, "Reject a rewrite that loses, gains or swaps a number. Suits word problems."
     )
@@ -94,11 +99,13 @@ class CLPOConfig(GRPOConfig):
 
     teacher_model: str | None = _keyword(None, "The name of a model behind an OpenAI-style endpoint.")
     teacher_base_url: str | None = _keyword(
-        None, "That endpoint, such as http://localhost:8000/v1. Its key, if it needs one, is read from OPENAI_API_KEY."
+        None, "That endpoint, such as http://localhost:8000/v1. Its key, if it needs one, is read from TEACHER_API_KEY."
     )
     teacher_max_completion_length: int = _keyword(4096, "Most tokens of a teacher's reply, its thinking included.")
     teacher_concurrency: int = _keyword(32, "Most requests that wait for the teacher at one time, in the whole run.")
-    teacher_timeout: float = _keyword(300.0, "Seconds that the teacher may take over one attempt at a request.")
+    teacher_timeout: float = _keyword(
+        300.0, "Seconds that one attempt may take, and for which a busy teacher is awaited."
+    )
     teacher_max_retries: int = _keyword(2, "How often a request that failed is sent again.")
     teacher_generation_kwargs: dict[str, Any] | str | None = _keyword(  # noqa: RUF009 - the default is None
         None, "Further fields of each request, such as chat_template_kwargs. A field that is null is left out."
@@ -108,6 +115,10 @@ class CLPOConfig(GRPOConfig):
         None, "dtype of the final and the pushed model: bfloat16, float16 or float32. By default, that of the weights."
     )
     hub_include_logs: bool = _option(False, "Also push the logs that hold problems, answers and completions.")
+    hub_overwrite: bool = _keyword(False, "Push to a repository that holds another run's model, and replace it.")
+    overwrite_output_dir: bool = _keyword(
+        False, "Delete the checkpoints and the model in output_dir, and start afresh."
+    )
 
     beta: float = _option(0.001, "KL coefficient, before the scale for difficulty. 0 loads no reference model.")
     use_bias_correction_kl: bool = _option(False, "Multiply the KL estimate by the ratio. The paper does not.")
@@ -129,14 +140,22 @@ class CLPOConfig(GRPOConfig):
             self.bf16 = bool(self.bf16) and _cpu_has_bf16()  # type: ignore[has-type]
         if self.use_vllm and self.top_k == -1:  # type: ignore[has-type]
             self.top_k = 0  # vLLM's older word for no limit, which TRL's checks would take for a limit
-        keeps_best = self.load_best_model_at_end or self.save_strategy == "best"
-        if keeps_best and self.metric_for_best_model is None:  # type: ignore[has-type]
+        if self.rewrite_show_answer is None:
+            self.rewrite_show_answer = "{answer}" in f"{self.simplify_template} {self.diversify_template}"
+        if isinstance(judges := self.accuracy_reward_func, list | tuple):
+            self.accuracy_reward_func = list(judges) if judges[1:] else next(iter(judges), None)
+        self._asked_for_privacy = bool(self.hub_private_repo)  # type: ignore[has-type]
+        if not self.trackio_static_space_id:  # type: ignore[has-type]
+            # A push would otherwise publish all the options in a static Space, which cannot be private.
+            self.trackio_static_space_id = False
+            self.hub_private_repo = self.hub_private_repo is not False  # type: ignore[has-type]
+        if self._keeps_best and self.metric_for_best_model is None:  # type: ignore[has-type]
             self.metric_for_best_model = "pass@1"  # the Trainer's choice, the loss, says nothing under GRPO
         default_interval = self.save_steps is None
         if default_interval:
             self.save_steps = (self.eval_steps or self.logging_steps) if self.load_best_model_at_end else 500
         super().__post_init__()
-        if default_interval and not keeps_best:
+        if default_interval and not self._keeps_best:
             steps = max(self._steps_per_rollout, 1)
             self.save_steps = math.ceil(500 / steps) * steps
         _check(self)
@@ -159,6 +178,21 @@ class CLPOConfig(GRPOConfig):
     def _rewrites(self) -> bool:
         in_clpo = self.method == "clpo" and self.restructure != "none" and not self.resample
         return in_clpo or self.method == "rewrite_first"
+
+    @property
+    def _longest_call(self) -> float | None:
+        """Seconds that a user's function may take before the processes that wait for it would die, unsaved."""
+        return 0.9 * self.ddp_timeout if self.world_size > 1 else None
+
+    @property
+    def _needs_verdicts(self) -> bool:
+        """Whether right and wrong decide what is trained on, or which checkpoint the run ends on."""
+        by_score = self._keeps_best and "pass@" in str(self.metric_for_best_model)
+        return bool(self.filter_groups or self._imitates or by_score)
+
+    @property
+    def _keeps_best(self) -> bool:
+        return bool(self.load_best_model_at_end or self.save_strategy == "best")
 
     @property
     def _imitates(self) -> bool:
@@ -337,7 +371,7 @@ def _bad_teacher(config: CLPOConfig) -> Iterator[str]:
         yield f"{config._teacher_roles[0]} needs a teacher, named by teacher_model and teacher_base_url. Set both."
     address = urlsplit(config.teacher_base_url or "http://unset")
     if "@" in address.netloc or address.query:
-        yield "teacher_base_url is written to the run's log, so it may hold no key or query. Set OPENAI_API_KEY."
+        yield "teacher_base_url is written to the run's log, so it may hold no key or query. Set TEACHER_API_KEY."
     if address.scheme not in ("http", "https") or not re.fullmatch(r"(?:[^:\s]+|\[.+\])(?::\d{1,5})?", address.netloc):
         yield f"teacher_base_url must look like http://localhost:8000/v1, not {config.teacher_base_url!r}."
 

@@ -3,8 +3,6 @@
 import atexit
 import math
 import os
-import sys
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -19,8 +17,7 @@ from clpo_trl._errors import InputError
 T = TypeVar("T")
 R = TypeVar("R")
 
-PATIENCE = 60.0
-"""Seconds before `waiting_for` speaks. Each later one comes after twice the wait."""
+_TOGETHER = "_raised_together"
 
 
 def equal_share(items: Sequence[T], copies: int = 1) -> list[T]:
@@ -89,32 +86,28 @@ def raise_together(failure: Exception | None) -> None:
     """Raise on every rank if any has failed. A rank that left alone would leave the rest waiting in a collective."""
     # As text, since not every exception can be pickled.
     reports = gather_object([failure if isinstance(failure, InputError | None) else repr(failure)])
-    if failure is not None:
-        raise failure
     for rank, report in enumerate(reports):
-        if isinstance(report, InputError):
-            raise report
-        if report is not None:
-            raise RuntimeError(f"Stopping, because process {rank} failed with {report}")
+        if failure is None and report is not None:
+            stranger = RuntimeError(f"Stopping, because process {rank} failed with {report}")
+            failure = report if isinstance(report, InputError) else stranger
+    if failure is not None:
+        vars(failure)[_TOGETHER] = True
+        raise failure
 
 
 @contextmanager
-def waiting_for(what: str) -> Iterator[None]:
-    """Say what the run is waiting for, when a user's function takes long."""
-    done = threading.Event()
-
-    def watch() -> None:
-        waited = 0.0
-        while not done.wait(pause := waited or PATIENCE):
-            waited += pause
-            rank = os.environ.get("RANK", "0")
-            print(f"warning: Process {rank} has waited {waited:g} s for {what}.", file=sys.stderr, flush=True)
-
-    threading.Thread(target=watch, daemon=True).start()
+def together() -> Iterator[None]:
+    """A block that reads only what all processes hold alike, so that a fault in it is raised by all."""
     try:
         yield
-    finally:
-        done.set()
+    except InputError as failure:
+        vars(failure)[_TOGETHER] = True
+        raise
+
+
+def is_on_every_process(failure: BaseException) -> bool:
+    """Whether all have left their work at the same place, so that they can still save a checkpoint."""
+    return _TOGETHER in vars(failure) or PartialState().num_processes == 1
 
 
 @atexit.register

@@ -120,6 +120,12 @@ def loose_key(text: str) -> str:
     return "".join(_KEPT.findall(_SPELLINGS.sub("", _DRESSING.sub(" ", plain)).casefold()))
 
 
+def bare_words(text: str) -> list[str]:
+    """Its words and runs of digits, without signs or LaTeX commands. Each letter of another script is a word."""
+    plain = re.sub(r"\\(?:begin|end)\{\w+|\\[A-Za-z]+", " ", without_thousands(unicodedata.normalize("NFKC", text)))
+    return re.findall(r"\d+|[a-z]+|[^\W_]", plain.casefold())
+
+
 def problem_id(question: str, options: Iterable[str] = ()) -> str:
     """The same for every copy of a problem, whatever its spacing, its place or the order of its options.
 

@@ -1,7 +1,9 @@
 """`CLPOTrainer`: where the methods and the engine meet TRL's training loop. See `docs/architecture.md`."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -15,6 +17,7 @@ from clpo_trl import _arguments as arguments
 from clpo_trl._compat.hooks import TAGS, Hooks, check_upstream
 from clpo_trl._compat.members import log_metrics
 from clpo_trl._config import CLPOConfig
+from clpo_trl._data.hub import is_in_reach, offline_if_unreachable
 from clpo_trl._errors import InputError
 from clpo_trl._guests.critic import Critic
 from clpo_trl._guests.traces import Tracer
@@ -25,18 +28,21 @@ from clpo_trl._methods.refill import further_problems, with_refills
 from clpo_trl._methods.rewriter_rows import rewriter_rows
 from clpo_trl._methods.rounds import Rounds, Sources
 from clpo_trl._methods.table import METHODS
-from clpo_trl._ranks import slowly_on_main
+from clpo_trl._ranks import on_main, slowly_on_main, together
 from clpo_trl._rewriting.rewriter import CheckedRewriter, RewriteFunc
-from clpo_trl._runs.checkpoints import Checkpointer
+from clpo_trl._runs import repository
+from clpo_trl._runs.checkpointer import Checkpointer
 from clpo_trl._runs.model_settings import ModelSettings
-from clpo_trl._runs.publisher import Publisher, with_retries
+from clpo_trl._runs.publisher import Publisher
 from clpo_trl._runs.recorder import Recorder
-from clpo_trl._sampling.adapter_rounding import AdapterRounding
+from clpo_trl._runs.settings import of_config
+from clpo_trl._sampling.adapters import starting_engine
 from clpo_trl._sampling.sampler import PolicySampler
 from clpo_trl._sampling.scorer import RewardScorer
 from clpo_trl._sampling.teacher import Teacher
+from clpo_trl._sampling.verdicts import verifiers
 from clpo_trl._training.course import Course
-from clpo_trl._training.loading import leave_placement_to_backend
+from clpo_trl._training.loading import before_reference_loads, loading_models
 from clpo_trl._training.passes import Pass
 from clpo_trl._training.rewriter_head import add_rewriter_head
 from clpo_trl._training.updates import Updater
@@ -78,61 +84,70 @@ class CLPOTrainer(Hooks):
         rewrite_checks: Sequence[Callable[..., Any]] | None = None,
     ) -> None:
         check_upstream()
+        source = model if isinstance(model, str) else get_config_model_id(model.config)
         if args is None:
-            source = model if isinstance(model, str) else get_config_model_id(model.config)
             args = CLPOConfig(output_dir=f"{source.split('/')[-1]}-CLPO")
         if not isinstance(args, CLPOConfig):
             raise InputError(f"args must be a CLPOConfig, not a {type(args).__name__}. It takes the same arguments.")
         functions = reward_funcs if isinstance(reward_funcs, list) else [] if reward_funcs is None else [reward_funcs]
         arguments.refuse_unsupported(tools=tools, rollout_func=rollout_func, environment_factory=environment_factory)
-        verifier = arguments.verifier_index(functions, args.accuracy_reward_func)
-        arguments.check_rewriting(args, rewrite_func)
+        judges = verifiers(functions, args.accuracy_reward_func)
+        from_disk = partial(
+            _from_disk, source, *functions, args.rewrite_judge == "entailment" and args.entailment_model
+        )
+        with from_disk():
+            arguments.check_rewriting(args, rewrite_func)
         checks = arguments.named_checks(rewrite_checks)
         arguments.check_dataset(train_dataset, args, functions)
         arguments.check_validation(eval_dataset, args, functions)
         arguments.check_reference(model, args, peft_config)
-        self._teacher = Teacher(args)
+        train_dataset = arguments.without_validation_copies(train_dataset, eval_dataset, args)
+        self._teacher, given = Teacher(args), of_config(args)
         if args._teacher_roles:
             slowly_on_main(self._teacher.require_answer)
-        if isinstance(model, str) or args.model_init_kwargs:  # or TRL would warn that it ignores them
-            leave_placement_to_backend(args)
+        if args.log_completions and (name := args.log_completions_hub_repo):  # TRL would write to a public one
+            on_main(lambda: repository.create(args, name=name, kind="dataset"))
 
-        super().__init__(
-            model=model,
-            reward_funcs=functions,
-            args=args,
-            train_dataset=train_dataset,
-            eval_dataset=eval_dataset,
-            processing_class=processing_class,
-            reward_processing_classes=reward_processing_classes,
-            callbacks=callbacks,
-            optimizers=optimizers,
-            quantization_config=quantization_config,
-            peft_config=peft_config,
-        )
+        with from_disk(), loading_models(self, model, args, peft_config), starting_engine(model, args, peft_config):
+            super().__init__(
+                model=model,
+                reward_funcs=functions,
+                args=args,
+                train_dataset=train_dataset,
+                eval_dataset=eval_dataset,
+                processing_class=processing_class,
+                reward_processing_classes=reward_processing_classes,
+                callbacks=callbacks,
+                optimizers=optimizers,
+                quantization_config=quantization_config,
+                peft_config=peft_config,
+            )
         self._sampler = PolicySampler(self)
-        self._scorer = RewardScorer(self, verifier)
-        self._rewriter = CheckedRewriter(self, self._sampler, self._teacher, rewrite_func, checks)
+        self._scorer = RewardScorer(self, judges)
+        if functions[1:] and not args.accuracy_reward_func and self.is_world_process_zero():
+            print(f"{self.reward_func_names[judges[0]]} decides what is solved. accuracy_reward_func names another.")
+        with from_disk():
+            self._rewriter = CheckedRewriter(self, self._sampler, self._teacher, rewrite_func, checks)
         critic, tracer = Critic(args, self._sampler, self._teacher), Tracer(args, self._sampler, self._teacher)
         self._sources = Sources(self._sampler, self._scorer, self._rewriter, critic, tracer)
         if args.train_rewriter:
             add_rewriter_head(self.model, args)
-        self._course = Course()
-        self._recorder = Recorder(self, [rewrite_func, *checks.values()])
+        self._course = Course(self._scorer.verdicts)
+        self._recorder = Recorder(self, [rewrite_func, *checks.values()], given)
         self._updater: Updater = Updater(self, self._recorder.updated)
         settings = ModelSettings(
             chat=is_conversational(next(iter(train_dataset))),
             chat_template_kwargs=dict(self.chat_template_kwargs),
             max_completion_length=self.max_completion_length,
         )
-        self._publisher: Publisher = Publisher(self, settings)
+        self._publisher: Publisher = Publisher(self, settings, self._scorer.verdicts)
         self._checkpointer: Checkpointer = Checkpointer(self, self._course, self._recorder, self._publisher)
-        for callback in (self._course, self._recorder, self._checkpointer, AdapterRounding(self, self._sampler)):
+        for callback in (self._course, self._recorder, self._checkpointer):
             self.add_callback(callback)
 
     def create_accelerator_and_postprocess(self) -> None:
         super().create_accelerator_and_postprocess()
-        leave_placement_to_backend(self.args)  # the reference loads next, also for a model passed as an object
+        before_reference_loads(self)
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         self._updater.waiting.clear()
@@ -160,8 +175,12 @@ class CLPOTrainer(Hooks):
         if self.args.method == "rewrite_first":
             method = partial(method, ledger=self._course.ledger)
         further = further_problems(self.train_dataset, problems, seed=f"refill/{self.args.seed}/{done}")
-        with self._sampler.awake():
+        with self._checkpointer.saving_on_failure(), self._sampler.awake():
             rollout = with_refills(method, problems, lambda n: list(islice(further, n)), self.args.max_refills)
+            if self._course.ends_with(self.args, self.state, rounds.tokens.total()):
+                with together():
+                    self._scorer.silence.require_some()
+                    self._scorer.verdicts.require_clear(at_the_end=True)
 
         start = time.perf_counter()
         rewrites = rewriter_rows(rollout.rewrites) if self.args.train_rewriter else []
@@ -211,8 +230,10 @@ class CLPOTrainer(Hooks):
             given = [tags] if isinstance(tags, str) else tags or []
             self._publisher.write_card(model_name, dataset_name, [*TAGS, *given])
 
-    def init_hf_repo(self, *args: Any, **kwargs: Any) -> None:
-        with_retries(super().init_hf_repo, *args, **kwargs)
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
+        """On every process. Where the Hub is out of reach, this is left to the push."""
+        self.hub_model_id = on_main(lambda: repository.create(self.args, token, private) if is_in_reach() else None)
+        self.push_in_progress = None
 
     def push_to_hub(
         self,
@@ -225,9 +246,18 @@ class CLPOTrainer(Hooks):
     ) -> Any:
         """Save the model and push its files, but nothing else in `output_dir`. `kwargs` go to `create_model_card`."""
         self.callback_handler.on_push_begin(self.args, self.state, self.control)
+        self._publisher.save_final()  # first, so that a refusal loses nothing
         if self.hub_model_id is None:
-            self.init_hf_repo(token=token or self.args.hub_token, private=private)
-        self._publisher.save_final()
+            self.init_hf_repo(token, private)
         self.create_model_card(**kwargs)
         if self.is_world_process_zero():
-            return self._publisher.upload(commit_message, blocking, token=token, revision=revision)
+            packed = self._publisher.pack()
+            return self._publisher.send(
+                commit_message, blocking, packed, token=token, revision=revision, private=private
+            )
+
+
+def _from_disk(*sources: Any) -> AbstractContextManager[Any]:
+    """A block in which the models among these load from the cache, if the Hub is out of reach."""
+    by_id = any(isinstance(source, str) and source and not os.path.isdir(source) for source in sources)
+    return offline_if_unreachable() if by_id else nullcontext()

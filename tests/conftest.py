@@ -1,5 +1,6 @@
 import gc
 import os
+from functools import cache
 from importlib.util import find_spec
 
 import pytest
@@ -21,6 +22,18 @@ def pytest_runtest_setup(item):
         # `make test-all` sets the variable, so that there a broken install fails rather than skips.
         if find_spec(mark.args[0]) is None and not os.environ.get("CLPO_TEST_ALL"):
             pytest.skip(f"{mark.args[0]} is not installed; make test-all installs it")
+
+
+@pytest.fixture(autouse=True)
+def no_real_hub(request, monkeypatch):
+    """A run looks for the benchmarks on the Hub. Only the slow tests, which download models, may reach it."""
+    from clpo_trl._data import hub
+
+    def answers(endpoint, real=hub._answers.__wrapped__):
+        return "127.0.0.1" in endpoint and real(endpoint)
+
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr(hub, "_answers", cache(answers))
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,15 @@
 """Functions for recipes to name, since a random model solves nothing."""
 
+import asyncio
 import itertools
 import os
 import signal
+import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
 
 _calls = itertools.count()
 
@@ -42,6 +48,45 @@ def coin_and_signal(trainer_state, **kwargs):
             time.sleep(target == "launcher")
         time.sleep(600 * (target == "launcher" and len(names) > 1))  # as in a collective that never returns
     return coin(**kwargs)
+
+
+def coin_with_a_fault(trainer_state, **kwargs):
+    """With `FAULT=4 1 raise`, the last process fails once: in its second call at step 4."""
+    step, call, kind = os.environ.get("FAULT", "-1 0 none").split()
+    is_last = int(os.environ.get("RANK", 0)) == int(os.environ.get("WORLD_SIZE", 1)) - 1
+    if is_last and kind == "nan":
+        return [float("nan")] * len(kwargs["prompts"])
+    if is_last and trainer_state.global_step == int(step):
+        os.environ["FAULT"] = f"{step} {int(call) - 1} {kind}"
+        if call == "0":
+            return FAULTS[kind]()
+    return coin(**kwargs)
+
+
+async def async_coin_with_a_fault(**kwargs):
+    async def in_a_task():
+        return coin_with_a_fault(**kwargs)
+
+    return await asyncio.create_task(in_a_task())
+
+
+def _hang(target):
+    os.kill(target, signal.SIGTERM)
+    with ThreadPoolExecutor(1) as pool, suppress(Exception):
+        pool.submit(time.sleep, int(os.environ.get("HANG", 600))).result()
+
+
+def _first_process():
+    return next(p.pid for p in psutil.Process().parent().children() if p.pid != os.getpid())
+
+
+FAULTS = {
+    "raise": lambda: 1 / 0,
+    "exit": lambda: sys.exit(0),
+    "malformed": lambda: ["right"],
+    "hang": lambda: _hang(os.getpid()),
+    "hang_unsignalled": lambda: _hang(_first_process()),
+}
 
 
 def politely(questions, **kwargs):

@@ -92,7 +92,8 @@ def scripted_trainer(model, folder, script=MIXED, *, problems=None, chat=True, t
         "train_dataset": dataset(script, chat),
         "rewrite_func": lambda questions, **kwargs: [script[question] for question in questions],
     } | (trainer or {})
-    config = CLPOConfig(**settings(folder, problems or len(script), **overrides))
+    options = {"drop_validation_copies": False} | overrides  # most tests validate on the script itself
+    config = CLPOConfig(**settings(folder, problems or len(script), **options))
     return ScriptedTrainer(model, args=config, **arguments)
 
 

@@ -70,7 +70,7 @@ def test_the_papers_size_passes_the_check_and_costs_what_the_page_says(
     settings, name, evaluation, capsys, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("clpo_trl._jobs.check.teacher_faults", lambda options: [])
+    monkeypatch.setattr("clpo_trl._jobs.check.teacher_faults", lambda *_, **__: [])
     (tmp_path / "data.csv").write_text(
         "problem,answer\n" + "".join(f"What is {n} + 1000?,{n + 1000}\n" for n in range(320))
     )

@@ -121,6 +121,7 @@ def run_cell(cell: Cell, folder: Path) -> dict[str, Any]:
             rewrite_max_completion_length=20,
             simplify_template="simplify {question} =",
             diversify_template="diversify {question} =",
+            rewrite_new_numbers=True,  # as in the published runs, which count the drift that gets through
             learning_rate=cell.rate,
             lr_scheduler_type="constant",
             max_steps=_PROBLEMS // 16,

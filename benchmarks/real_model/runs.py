@@ -36,6 +36,8 @@ LONG_RUN = {
     "gradient_accumulation_steps": 2,
     "max_steps": 100_000,
 }
+AS_PUBLISHED = {"rewrite_show_answer": True, "rewrite_new_numbers": True}
+"""The published figures were measured with these."""
 SAMPLES = {"sweep": 2, "final": 4}
 _COUNTED = ("tokens/", "rewrites/asked", "rewrites/accepted", "rewrites/carried_back", "resampled/", "seconds/")
 _BATCH = 160
@@ -81,7 +83,7 @@ class Bench:
         """As `clpo train` builds it, and the wording of its prompts."""
         given = {"model_name_or_path": self.model, "dataset_name": self.folder / "train.jsonl", "seed": run.seed}
         given |= {"max_generated_tokens": self.tokens, "learning_rate": run.rate, "output_dir": self.folder / str(run)}
-        given |= METHODS[run.method or "grpo"] | LONG_RUN
+        given |= METHODS[run.method or "grpo"] | LONG_RUN | AS_PUBLISHED
         options = parse_options("train", "", [f"--{name}={value}" for name, value in given.items()])
         checked = preflight(options)
         trainer = build_trainer(options, checked.problems, checked.engine_length)

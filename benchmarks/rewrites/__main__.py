@@ -27,14 +27,19 @@ from clpo_trl._statistics import interval
 Rejections = Callable[[Sequence[Pair]], list[str | None]]
 
 _BATCH = 16
+_CHECKS = {
+    "Default checks": {"same_numbers": False},
+    "`rewrite_new_numbers`": {"same_numbers": False, "new_numbers": True},
+    "`rewrite_same_numbers`": {"same_numbers": True},
+}
 
 
 def _request(pair: Pair) -> RewriteRequest:
     return RewriteRequest({"solution": pair.solution}, pair.question, Difficulty.MEDIUM)
 
 
-def by_checks(same_numbers: bool, pairs: Sequence[Pair]) -> list[str | None]:
-    checks, prompts = Checks(lambda *_: True, (), same_numbers), RewritePrompts(None, None, False, 0, True)
+def by_checks(options: dict[str, bool], pairs: Sequence[Pair]) -> list[str | None]:
+    checks, prompts = Checks(lambda *_: True, (), **options), RewritePrompts(None, None, False, 0, True)
     drafts = (prompts.read(_request(pair), f"<problem>{pair.rewrite}</problem>", truncated=False) for pair in pairs)
     return [checks.checked(_request(pair), draft).rejection for pair, draft in zip(pairs, drafts, strict=True)]
 
@@ -98,8 +103,8 @@ def main(argv: list[str] | None = None) -> None:
         chosen = in_random_order([pair for pair in pairs if pair.held_out != args.tuning_half])
         head = [f"On {kind} problems", "Faithful rejected", "Changed accepted", "Why faithful ones were rejected"]
         print("\n" + markdown.header(head, text_columns=(0, 3)))
-        for name, same_numbers in (("Default checks", False), ("`rewrite_same_numbers`", True)):
-            print(row(name, partial(by_checks, same_numbers), chosen, None), flush=True)
+        for name, options in _CHECKS.items():
+            print(row(name, partial(by_checks, options), chosen, None), flush=True)
         for name, judge in judges.items():
             print(row(name, partial(by_judge, judge), chosen, args.limit), flush=True)
 

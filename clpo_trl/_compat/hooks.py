@@ -9,6 +9,7 @@ from trl import GRPOTrainer
 from clpo_trl._compat import check_trl_version
 from clpo_trl._compat.members import first_step, swapped
 from clpo_trl._errors import InputError
+from clpo_trl._runs.best import note_score
 
 TAGS = ["trl", "grpo", "clpo"]
 
@@ -54,6 +55,7 @@ class Hooks(GRPOTrainer):
 
     def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
         super()._maybe_log_save_evaluate(*args, **kwargs)
+        self._checkpointer.mark()
         # An epoch that has ended may still be due a validation. The next one stops as it begins.
         if not self.control.should_training_stop and not float(self.state.epoch).is_integer():
             self._checkpointer.stop_if_asked()
@@ -61,7 +63,20 @@ class Hooks(GRPOTrainer):
     def _evaluate(self, *args: Any, **kwargs: Any) -> Any:
         # eval_on_start means before the first rollout, but the Trainer also applies it to each resume.
         resumed = self.state.global_step and self.state.global_step == first_step(self)
-        return None if resumed else super()._evaluate(*args, **kwargs)
+        if resumed:
+            return None
+        self._checkpointer.mark()
+        with self._checkpointer.saving_on_failure(validating=True):
+            return super()._evaluate(*args, **kwargs)
+
+    def _determine_best_metric(self, metrics: Any, trial: Any) -> bool:
+        return note_score(self, metrics, partial(super()._determine_best_metric, metrics, trial))
+
+    def _load_rng_state(self, checkpoint: str | None) -> None:
+        if self._checkpointer.moment:  # the validation that the checkpoint was due has drawn from its state
+            self._checkpointer.moment.restore()
+        else:
+            super()._load_rng_state(checkpoint)
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         self._publisher.save(Path(output_dir or self.args.output_dir), partial(super()._save, state_dict=state_dict))

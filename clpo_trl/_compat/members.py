@@ -1,8 +1,10 @@
-"""Private members of TRL, transformers, accelerate, torch and argparse, each behind a name of ours."""
+"""Private members of TRL, transformers, accelerate, torch and Python, each behind a name of ours."""
 
 import argparse
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any
 
 
@@ -98,8 +100,19 @@ def save_checkpoint(trainer: Any) -> None:
     trainer._save_checkpoint(trainer.model_wrapped, None)
 
 
+def validate_at(trainer: Any, checkpoint: Path) -> None:
+    """Make up for the validation that would have come before this checkpoint, which has just been loaded."""
+    trainer._load_rng_state(str(checkpoint))
+    if trainer._determine_best_metric(trainer.evaluate(), None):
+        trainer.state.best_model_checkpoint, trainer.control.should_save = str(checkpoint), False
+
+
+def finish_pushing(trainer: Any) -> None:
+    trainer._finish_current_push()
+
+
 def save_without_pushing(trainer: Any) -> None:
-    trainer._finish_current_push()  # which is reading the files
+    finish_pushing(trainer)
     trainer.save_model(_internal_call=True)
 
 
@@ -113,6 +126,18 @@ def outside_zero3() -> AbstractContextManager[None]:
     from transformers.integrations import deepspeed
 
     return swapped(deepspeed, _hf_deepspeed_config_weak_ref=None)
+
+
+def shared_store(prefix: str) -> Any:
+    """A corner of the store through which the processes found each other."""
+    from torch import distributed
+
+    return distributed.PrefixStore(prefix, distributed.distributed_c10d._get_default_store())
+
+
+def before_threads_are_joined(function: Callable[[], None]) -> None:
+    """At the interpreter's exit. `atexit` comes only after that wait."""
+    threading._register_atexit(function)  # type: ignore[attr-defined]
 
 
 def actions_of(parser: argparse.ArgumentParser) -> list[argparse.Action]:

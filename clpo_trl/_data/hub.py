@@ -18,12 +18,21 @@ def is_hub_id(name: str) -> bool:
     return True
 
 
+def is_in_reach(again: bool = False) -> bool:
+    """As it was when first asked, unless `again`."""
+    from huggingface_hub import constants
+
+    if again:
+        _answers.cache_clear()
+    return not constants.HF_HUB_OFFLINE and _answers(constants.ENDPOINT)
+
+
 @contextmanager
 def offline_if_unreachable() -> Iterator[bool]:
     """Yields whether the Hub is out of reach. If so, its clients read their cache at once, not after minutes."""
     from huggingface_hub import constants
 
-    if not constants.HF_HUB_OFFLINE and _answers(constants.ENDPOINT):
+    if is_in_reach():
         yield False
         return
     # `datasets` copies the switch when it is imported.
@@ -43,7 +52,6 @@ def _answers(endpoint: str) -> bool:
     from huggingface_hub import get_session
 
     try:
-        get_session().head(endpoint, timeout=_PATIENCE_SECONDS)
+        return get_session().head(endpoint, timeout=_PATIENCE_SECONDS).status_code not in (502, 503, 504)
     except Exception:  # The HTTP library, and so its exceptions, changes between versions of the client.
         return False
-    return True

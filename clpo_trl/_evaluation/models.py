@@ -31,10 +31,12 @@ class ModelFiles:
         folder = self.holding(FILE_NAME)
         return ModelSettings.load(folder / FILE_NAME) if folder else ModelSettings()
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, described: bool = True) -> str:
         """Of the content, because training overwrites a folder. A large file is sampled at even steps."""
         digest = hashlib.sha256()
-        for path in (path for folder in self.folders for path in _matching(folder, _WEIGHTS + _DESCRIPTIONS)):
+        for path in (
+            path for folder in self.folders for path in _matching(folder, _WEIGHTS + _DESCRIPTIONS * described)
+        ):
             size = path.stat().st_size
             digest.update(f"{path.name} {size}".encode())
             with path.open("rb") as file:

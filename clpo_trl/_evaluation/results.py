@@ -14,6 +14,9 @@ from clpo_trl._statistics import interval, ks_up_to, pass_at_k
 FILE_NAME = "results.json"
 FORMAT = "clpo-eval"
 VERSION = 1
+UNSCREENED = (
+    "The training data was not checked for overlap with this benchmark, so the model may have seen its problems."
+)
 
 _REASONS = {
     "pictures": "that need a picture",
@@ -70,7 +73,15 @@ def format_table(results: Mapping[str, Any]) -> str:
     for name, entry in benchmarks.items():
         shares = [_percent(entry[key]) for key in ("cut_off", "unanswered")]
         scores = [_cell(entry, key) for key in keys]
-        rows.append([name, f"{entry['problems']:,}", str(entry["samples"]), *scores, *shares])
+        rows.append(
+            [
+                name + "*" * entry.get("unscreened", False),
+                f"{entry['problems']:,}",
+                str(entry["samples"]),
+                *scores,
+                *shares,
+            ]
+        )
         if left_out := {reason: count for reason, count in entry["left_out"].items() if reason != "limit"}:
             reasons = (f"{count:,} {_REASONS.get(reason, reason)}" for reason, count in left_out.items())
             notes.append(f"{name} leaves out {', '.join(reasons)}.")
@@ -78,6 +89,8 @@ def format_table(results: Mapping[str, Any]) -> str:
             notes.append(
                 f"{name}: the verifier gave up on {_percent(entry['ungraded'])}% of samples. They count as wrong."
             )
+    if any(entry.get("unscreened") for entry in benchmarks.values()):
+        notes.append(f"* {UNSCREENED}")
     if limited := [name for name, entry in benchmarks.items() if "limit" in entry["left_out"]]:
         notes.append(f"Only a part, because of --limit: {', '.join(limited)}.")
     if len(benchmarks) > 1:

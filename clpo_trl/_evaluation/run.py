@@ -12,7 +12,7 @@ from tqdm import tqdm
 from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import samples
-from clpo_trl._evaluation.benchmarks import Benchmark, load_benchmark, parse_specs, resembles
+from clpo_trl._evaluation.benchmarks import NAMES, Benchmark, load_benchmark, parse_specs, resembles
 from clpo_trl._evaluation.models import find_model
 from clpo_trl._evaluation.options import EvalOptions, checked_options, resolve_settings
 from clpo_trl._evaluation.problems import choose, read_math
@@ -22,6 +22,7 @@ from clpo_trl._evaluation.sampling.workers import Job
 from clpo_trl._evaluation.scoring import regrade, score
 from clpo_trl._grading import self_check
 from clpo_trl._prompts import PLAIN_ENDING
+from clpo_trl._runs.model_settings import FILE_NAME as SETTINGS_FILE
 
 logger = logging.getLogger(__name__)
 
@@ -74,8 +75,11 @@ def _sample_and_score(options: EvalOptions) -> dict[str, Any]:
         self_check()  # Not after hours of sampling.
 
         lenient = bool(trained.lenient) if options.lenient is None else options.lenient
+        doubtful = {*NAMES, *trained.unscreened} - {*trained.screened} if model.holding(SETTINGS_FILE) else set()
         plans = {
-            b.name: BenchmarkPlan(b.source, options.num_samples, [p.id for p in b.problems], b.left_out)
+            b.name: BenchmarkPlan(
+                b.source, options.num_samples, [p.id for p in b.problems], b.left_out, b.name in doubtful
+            )
             for b in benchmarks
         }
         header = Header(options.model, recorded, lenient, {**(earlier.benchmarks if earlier else {}), **plans})

@@ -29,6 +29,8 @@ class BenchmarkPlan:
     samples: int
     problem_ids: list[str]
     left_out: dict[str, int] = field(default_factory=dict)
+    unscreened: bool = False
+    """Whether the model was trained without leaving this benchmark's problems out."""
 
 
 @dataclass(frozen=True)

@@ -56,6 +56,7 @@ def score(header: Header, saved: Iterable[SavedSample], folder: Path | None) -> 
         if whole:
             left_out = {**plan.left_out, **({"unfinished": unfinished} if unfinished else {})}
             benchmarks[name] = {"source": plan.source, "left_out": left_out, **results.summarise(whole)}
+            benchmarks[name] |= {"unscreened": True} if plan.unscreened else {}
     if not benchmarks:
         raise InputError("No problem has all of its samples yet. Run the evaluation again to go on with it.")
     found = results.make_results(header.model, {**header.settings, "lenient": header.lenient}, benchmarks)

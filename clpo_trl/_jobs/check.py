@@ -3,22 +3,25 @@
 import warnings
 from textwrap import shorten
 
+from clpo_trl._data.hub import offline_if_unreachable
 from clpo_trl._driver import driver_fault
 from clpo_trl._jobs.memory import memory_cautions, memory_report
 from clpo_trl._jobs.options import Options, parse_options
-from clpo_trl._jobs.output_folder import as_the_run_began, starting_point
 from clpo_trl._jobs.plan import Plan, hours_report
-from clpo_trl._jobs.preflight import Preflight, cautions, machine_faults, preflight, teacher_faults
+from clpo_trl._jobs.preflight import Preflight, machine_faults, preflight, teacher_faults
+from clpo_trl._jobs.resuming import starting_point
 from clpo_trl._methods.questions import question_of
 from clpo_trl._methods.records import Difficulty, RewriteRequest
 from clpo_trl._prompts import plain_text, render, request_kwargs
 from clpo_trl._rewriting.rewriter import rewrite_prompts
+from clpo_trl._training.precision import asks_for_16_bits
 
 
 def run_check(argv: list[str]) -> str:
     description = "Show what `clpo train` would do with the same options, and find its faults. Loads no weights."
     options = parse_options("check", description, argv, dry_run=True)
-    checked = preflight(as_the_run_began(options), report_overlap=True)
+    with offline_if_unreachable():
+        checked = preflight(options, report_overlap=True)
     checkpoint = starting_point(options, checked.problems)
     config, problems = options.config, checked.problems
     completion_length = config.max_completion_length or checked.engine_length - problems.longest_prompt
@@ -34,12 +37,27 @@ def run_check(argv: list[str]) -> str:
     ]
     if checkpoint:
         sections.append(f"The run would resume from {checkpoint}.")
-    notes = [*filter(None, [driver_fault()]), *machine_faults(options), *teacher_faults(options), *cautions(options)]
+    notes = [
+        *filter(None, [driver_fault()]),
+        *machine_faults(options),
+        *teacher_faults(options, patient=False),
+        *_cautions(options),
+    ]
     notes += memory_cautions(options, checked.model, row_length, checked.engine_length)
     for note in notes:
         warnings.warn(note, stacklevel=1)
     sections.append(f"The recipe passes, with {len(notes)} warning(s)." if notes else "The recipe passes.")
     return "\n\n".join(sections)
+
+
+def _cautions(options: Options) -> list[str]:
+    dtype = options.asked_dtype
+    if options.model.use_peft or not asks_for_16_bits(options.config, dtype):
+        return []
+    return [
+        f"dtype={dtype} may keep the weights in 16 bits, where most updates of this size are rounded away. Use "
+        "float32, unless FSDP2 or DeepSpeed holds fp32 copies."
+    ]
 
 
 def _examples(options: Options, checked: Preflight) -> list[str]:

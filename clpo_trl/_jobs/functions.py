@@ -8,7 +8,6 @@ from pkgutil import resolve_name
 from typing import Any
 
 from trl.rewards import accuracy_reward, get_soft_overlong_punishment, reasoning_accuracy_reward, think_format_reward
-from trl.trainer.utils import get_callable_name
 
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
@@ -44,18 +43,6 @@ def trainer_functions(options: Options) -> dict[str, Any]:
         "rewrite_func": _imported(run.rewrite_func, "rewrite_func") if run.rewrite_func else None,
         "rewrite_checks": [_imported(name, "rewrite_checks") for name in run.rewrite_checks],
     }
-
-
-def accuracy_function(options: Options, rewards: list[Any]) -> str | None:
-    """The name of the reward that tells right from wrong, or None for the first.
-
-    A TRL recipe may list a reward model or a reward for the format before it, since there the order means nothing.
-    """
-    of_form = set(map(get_callable_name, _OF_FORM.values()))
-    fitting = [reward for reward in rewards if not isinstance(reward, str) and get_callable_name(reward) not in of_form]
-    if options.config.accuracy_reward_func or not fitting or fitting[0] is rewards[0]:
-        return options.config.accuracy_reward_func
-    return str(get_callable_name(fitting[0]))
 
 
 def _imported(path: str, option: str) -> Callable[..., Any]:

@@ -21,7 +21,7 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from clpo_trl._errors import InputError
 from clpo_trl._jobs.launch_flags import CONFIGS, split_flags
 from clpo_trl._probe.results import FILE_NAME
-from clpo_trl._runs.signals import OUTCOME, StopRequest
+from clpo_trl._runs.signals import BEGUN, OUTCOME, StopRequest
 
 _BACK_ENDS = ("multi_gpu", "cpu", "tpu", "use_fsdp", "use_deepspeed", "use_megatron_lm")
 
@@ -143,7 +143,10 @@ def launch(flags: list[str], argv: list[str]) -> int:
                 wait([launcher], timeout=0.2)
             raise
         error, told_code = launcher.exception(), outcome.read()
-        code = int(told_code) if told_code else 0 if error is None else _exit_code(error)
+        if error is None and told_code == BEGUN.encode():  # as when a reward calls os._exit(0)
+            print("clpo: the processes ended before their work was done.", file=sys.stderr)
+            return 1
+        code = int(told_code) if told_code.isdigit() else 0 if error is None else _exit_code(error)
         return 128 + request.signal if request.signal and code == 128 + signal.SIGTERM else code
 
 

@@ -19,10 +19,14 @@ _AT_ONCE = 256
 
 
 class Loader:
-    def __init__(self, data: DataOptions, run: RunOptions, tokenizer: Any, template_kwargs: Any) -> None:
+    def __init__(
+        self, data: DataOptions, run: RunOptions, tokenizer: Any, template_kwargs: Any, judges: Any = None
+    ) -> None:
+        if run.uses_verifier and data.dataset_as_is is None:
+            data = replace(data, dataset_as_is=False)
         self.data, self.run, self._tokenizer, self._template_kwargs = data, run, tokenizer, template_kwargs
         for_trl = any(map(_is_of_trl, run.reward_funcs))
-        self._needs = Needs(_gold_check() if run.uses_verifier else None, run.has_own_functions, for_trl)
+        self._needs = Needs(_gold_check() if run.needs_golds(judges) else None, run.has_own_functions, for_trl)
         self.lengths: set[int] = set()
         """In tokens, of the prompts that were counted. The longest that is not overlong is among them."""
 
@@ -31,8 +35,9 @@ class Loader:
         loaded = _data.load_problems(replace(self.data, **changes), measure, self._needs, most_rows)
         for row in loaded.rows:
             row["prompt"] = self._for_model(row["prompt"])
-        if self._needs.in_dollars and not any("solution" in row for row in loaded.rows):
-            raise InputError(f"TRL's accuracy rewards read a `solution` column, and {loaded.source} has no golds.")
+        if not any("solution" in row for row in loaded.rows) and (self._needs.in_dollars or self.run.uses_verifier):
+            readers = "TRL's accuracy rewards read" if self._needs.in_dollars else "math_reward reads"
+            raise InputError(f"{readers} a `solution` column, and {loaded.source} has no golds. Set solution_column.")
         return loaded
 
     def fitting(self, rows: list[dict[str, Any]], as_is: bool) -> list[dict[str, Any]]:

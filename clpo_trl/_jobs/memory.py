@@ -6,7 +6,7 @@ import torch
 
 from clpo_trl._jobs.options import Options
 from clpo_trl._jobs.preflight import ModelFacts
-from clpo_trl._training.loading import may_load_in_bf16
+from clpo_trl._training.precision import asks_for_16_bits, is_16_bits, may_load_in_bf16
 
 GPU_GB = 80
 RESERVE_GB = 6
@@ -38,7 +38,7 @@ def memory_report(options: Options, model: ModelFacts, row_length: int) -> str:
     checkpointing = "with" if config.activation_checkpointing else "without"
     sharing = "and asleep during training" if config.vllm_enable_sleep_mode else "at all times"
     lines += [
-        f"  Assumes AdamW, {options.model.dtype} weights, and passes of {config.per_device_train_batch_size} x "
+        f"  Assumes AdamW, {_dtype(options, model)} weights, and passes of {config.per_device_train_batch_size} x "
         f"{row_length:,} tokens {checkpointing} activation checkpointing.",
         f"  vLLM takes {config.vllm_gpu_memory_utilization:.0%} of an {GPU_GB} GB card, {sharing}."
         if engine
@@ -109,17 +109,26 @@ def _peak_gb(options: Options, estimate: _Estimate) -> float:
 
 def _fsdp_width(options: Options, model: ModelFacts) -> int:
     narrow = model.stored_dtype == torch.bfloat16 and may_load_in_bf16(options.config, options.model.use_peft)
-    return 2 if narrow else _width(options)
+    return 2 if narrow else _width(options, model)
 
 
-def _width(options: Options) -> int:
-    return 4 if options.model.dtype in ("float32", None) else 2
+def _dtype(options: Options, model: ModelFacts) -> str:
+    """Of the trained weights, or of LoRA's base."""
+    dtype, lora = options.asked_dtype, options.model.use_peft
+    if lora and dtype == "auto":
+        dtype = model.stored_dtype
+    narrow = is_16_bits(dtype) if lora else asks_for_16_bits(options.config, dtype)
+    return str(dtype).removeprefix("torch.") if narrow else "float32"
+
+
+def _width(options: Options, model: ModelFacts) -> int:
+    return 4 if _dtype(options, model) == "float32" else 2
 
 
 def _estimates(options: Options, model: ModelFacts, row_length: int) -> dict[str, _Estimate]:
     config, shape, ranks = options.config, model.config.get_text_config(), options.config.world_size
     lora = options.model.use_peft
-    width = _width(options)
+    width = _width(options, model)
     frozen = model.parameters if lora or config.beta else 0  # LoRA's base, or the reference
     trained = model.trainable
     trained_width = 4 if lora else width

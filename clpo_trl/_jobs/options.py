@@ -15,6 +15,7 @@ from clpo_trl._compat.members import actions_of, takes_mapping
 from clpo_trl._config import CLPOConfig
 from clpo_trl._data import DataOptions
 from clpo_trl._errors import InputError
+from clpo_trl._jobs.earlier import Earlier, earlier_run
 from clpo_trl._jobs.launch_flags import LAUNCH_KEYS
 from clpo_trl._jobs.recipes import DEFAULT, read_recipe
 from clpo_trl._jobs.run_options import RunOptions
@@ -27,8 +28,14 @@ class Options:
     data: DataOptions
     model: ModelConfig
     config: CLPOConfig
+    earlier: Earlier
+    """With only the defaults that it has changed."""
     limit: int = 0
     """How many problems a probe takes."""
+
+    @property
+    def asked_dtype(self) -> Any:
+        return (self.config.model_init_kwargs or {}).get("dtype", self.model.dtype)
 
 
 class _Parser(TrlParser):
@@ -61,14 +68,18 @@ def parse_options(
     parser.set_defaults(**dict.fromkeys(_VALIDATION_KEYS))
     default_rewards = parser.get_default("reward_funcs")
 
-    if (name := parser.parse_known_args(argv)[0].config) is not None:
-        _apply_recipe(parser, read_recipe(name), name)
+    name = parser.parse_known_args(argv)[0].config
+    named = set() if name is None else _apply_recipe(parser, read_recipe(name), name)
     if command == "probe":  # beside the folder in which the recipe would train
         parser.set_defaults(output_dir=f"{str(parser.get_default('output_dir') or 'runs/clpo').rstrip('/')}-probe")
     namespace, unknown = parser.parse_known_args(argv)
     if unknown:
         raise InputError(_unknown(unknown[0].partition("=")[0], parser, "The command line"))
-    values = vars(namespace)
+    plain = vars(namespace)
+    earlier = earlier_run(plain["output_dir"], plain["resume_from_checkpoint"], plain["overwrite_output_dir"])
+    parser.set_defaults(**{key: value for key, value in earlier.defaults.items() if key not in named})
+    values = vars(parser.parse_known_args(argv)[0])
+    earlier = earlier._replace(defaults={key: values[key] for key in earlier.defaults if values[key] != plain[key]})
     if not values["model_name_or_path"]:
         raise InputError("No model is named. Give a recipe, as in --config demo/clpo, or --model_name_or_path.")
     if values["reward_model_name_or_path"] and values["reward_funcs"] is default_rewards:
@@ -84,14 +95,17 @@ def parse_options(
 
     try:
         config = build(_planned_config(values) if dry_run else CLPOConfig)
-        return Options(build(RunOptions), build(DataOptions), build(ModelConfig), config, values.get("limit", 0))
+        return Options(
+            build(RunOptions), build(DataOptions), build(ModelConfig), config, earlier, values.get("limit", 0)
+        )
     except ZeroDivisionError:
         raise InputError("The batch sizes, num_generations and eval_steps must be at least 1.") from None
     except (ValueError, TypeError, ImportError, OSError) as error:
         raise InputError(str(error)) from None
 
 
-def _apply_recipe(parser: _Parser, recipe: dict[str, Any], name: str) -> None:
+def _apply_recipe(parser: _Parser, recipe: dict[str, Any], name: str) -> set[str]:
+    """Returns the options that it sets."""
     environment = recipe.pop("env", None) or {}
     if not isinstance(environment, dict):
         raise InputError(f"{name}: env must hold `NAME: value` lines.")
@@ -105,6 +119,7 @@ def _apply_recipe(parser: _Parser, recipe: dict[str, Any], name: str) -> None:
     given = {key: value for key, value in recipe.items() if value is not None and value is not DEFAULT}
     typed = {key: _typed(value, actions[key], name) for key, value in given.items()}
     parser.set_defaults_with_config(**typed, **{key: None for key in _NULL_LIFTS if recipe.get(key, DEFAULT) is None})
+    return set(given)
 
 
 _NULL_LIFTS = ("max_completion_length", "vllm_importance_sampling_clip_max", "pad_to_multiple_of", "shuffle_dataset")

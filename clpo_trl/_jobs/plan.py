@@ -127,10 +127,10 @@ class _Engines:
             shuffler.shuffle(groups)
             rows = [length for length in groups for _ in range(samples)]
             each = math.ceil(len(rows) / self.count)
-            rounds.append(max(self._decode(rows[start : start + each]) for start in range(0, len(rows), each)))
+            rounds.append(max(self.decode(rows[start : start + each]) for start in range(0, len(rows), each)))
         return fmean(rounds)
 
-    def _decode(self, lengths: list[int]) -> float:
+    def decode(self, lengths: list[int]) -> float:
         longest = max(lengths)
         if self.padded:
             return longest * (self.step + len(lengths) * (PROMPT + longest / 2) * self.cached_token)
@@ -237,14 +237,32 @@ def _engines(options: Options, model: ModelFacts) -> tuple[_Engines, int, str]:
     return _Engines(count, slots, cache, step, token / width), gpus, f"{words} with room for {cache:,} tokens"
 
 
+def assumed_step(options: Options, model: ModelFacts, rows: int, length: int) -> float:
+    """The seconds of a decoding step, on average, as one engine writes `rows` completions of this length."""
+    return _engines(options, model)[0].decode([length] * rows) / length
+
+
+def assumed_pass(options: Options, model: ModelFacts, tokens: int) -> float:
+    """The seconds of a forward and a backward pass over one row."""
+    return _forwards_in_training(options) * _forward_flops(model, tokens) / FLOPS
+
+
 def _flops_per_row(options: Options, model: ModelFacts, lengths: _Lengths) -> float:
     """All the passes over one trained completion, counted in forward passes."""
-    config, shape = options.config, model.config.get_text_config()
-    attention = 2 * getattr(shape, "num_hidden_layers", 0) * getattr(shape, "hidden_size", 0)
-    forward = fmean((n + PROMPT) * (2 * _multiplied(model) + attention * (n + PROMPT)) for n in lengths.spread(64))
-    training = (2 if options.model.use_peft else 3) + bool(config.activation_checkpointing)
+    config, training = options.config, _forwards_in_training(options)
+    forward = fmean(_forward_flops(model, n + PROMPT) for n in lengths.spread(64))
     sampling_policy = 1 if config.num_iterations > 1 else 1 - 1 / config._updates_per_rollout
     return float(forward * (training * config.num_iterations + sampling_policy * config._has_ratio + bool(config.beta)))
+
+
+def _forward_flops(model: ModelFacts, tokens: int) -> int:
+    shape = model.config.get_text_config()
+    attention = 2 * getattr(shape, "num_hidden_layers", 0) * getattr(shape, "hidden_size", 0)
+    return tokens * (2 * _multiplied(model) + attention * tokens)
+
+
+def _forwards_in_training(options: Options) -> int:
+    return (2 if options.model.use_peft else 3) + bool(options.config.activation_checkpointing)
 
 
 def _amount(value: float) -> str:

@@ -19,19 +19,22 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Traine
 from transformers.integrations import get_reporting_integration_callbacks
 from trl import get_peft_config
 
-from clpo_trl._arguments import check_rewriting, verifier_index
+from clpo_trl._arguments import check_rewriting
 from clpo_trl._compat.hooks import check_upstream
 from clpo_trl._compat.members import outside_zero3
+from clpo_trl._data.hub import is_in_reach
 from clpo_trl._errors import InputError
 from clpo_trl._guests.critic import room_for_critiques
-from clpo_trl._jobs.functions import accuracy_function, trainer_functions
+from clpo_trl._jobs.functions import trainer_functions
 from clpo_trl._jobs.options import Options
 from clpo_trl._jobs.problems import Problems, prepare_problems
 from clpo_trl._prompts import count_tokens, request_kwargs
 from clpo_trl._rewriting.judges import REPLY_LENGTH, judge_request
 from clpo_trl._rewriting.rewriter import room_for_rewriting
+from clpo_trl._runs.repository import repository_name
 from clpo_trl._sampling.sampler import model_max_length
 from clpo_trl._sampling.teacher import Teacher
+from clpo_trl._sampling.verdicts import verifiers
 from clpo_trl._training.loading import launched_with_fsdp2
 
 
@@ -73,7 +76,7 @@ def machine_faults(options: Options) -> list[str]:
     config, faults = options.config, []
     if config.use_vllm and find_spec("vllm") is None:
         faults.append("use_vllm is set, but vLLM is not installed. Install the vllm extra, or pass --use_vllm false.")
-    if config.push_to_hub and not (config.hub_token or get_token()):
+    if config.push_to_hub and not (config.hub_token or get_token()) and is_in_reach():
         faults.append(
             "push_to_hub is set, but there is no Hub token. Run `hf auth login`, or pass --push_to_hub false."
         )
@@ -98,26 +101,13 @@ def machine_faults(options: Options) -> list[str]:
     return faults
 
 
-def teacher_faults(options: Options) -> list[str]:
+def teacher_faults(options: Options, patient: bool = True) -> list[str]:
     try:
         if options.config._teacher_roles:
-            Teacher(options.config).require_answer()
+            Teacher(options.config).require_answer(patient)
     except InputError as error:
         return [str(error)]
     return []
-
-
-def cautions(options: Options) -> list[str]:
-    if options.model.dtype in ("float32", None) or options.model.use_peft:
-        return []
-    return [
-        f"dtype={options.model.dtype} may keep the weights in 16 bits, where most updates of this size are rounded "
-        "away. Use float32, unless FSDP2 or DeepSpeed holds fp32 copies."
-    ]
-
-
-def hub_repository(config: Any) -> str:
-    return str(config.hub_model_id or Path(config.output_dir).absolute().name)
 
 
 def _check_output_folder(folder: Path) -> None:
@@ -135,7 +125,7 @@ def _check_settings(options: Options) -> None:
     functions = trainer_functions(options)
     rewards = functions["reward_funcs"]
     check_rewriting(config, functions["rewrite_func"])
-    verifier_index(rewards, accuracy_function(options, rewards))
+    verifiers(rewards, config.accuracy_reward_func)
     if config.reward_weights is not None and len(config.reward_weights) != len(rewards):
         last = ", and a last one for overlong_buffer" if options.run.overlong_buffer else ""
         first = "a first one for the reward model, " if options.run.reward_model_name_or_path else ""
@@ -158,7 +148,7 @@ def _check_settings(options: Options) -> None:
         raise InputError(f"dtype must be float32, bfloat16, float16 or auto, not {options.model.dtype!r}.")
     if config.push_to_hub:
         try:
-            validate_repo_id(hub_repository(config))
+            validate_repo_id(repository_name(config))
         except HFValidationError as error:
             raise InputError(f"{error} Set hub_model_id.") from None
 

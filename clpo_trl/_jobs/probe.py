@@ -7,6 +7,7 @@ from typing import Any
 
 from tqdm import tqdm
 
+from clpo_trl._data.hub import offline_if_unreachable
 from clpo_trl._errors import InputError
 from clpo_trl._jobs.options import Options, parse_options
 from clpo_trl._jobs.preflight import Preflight, machine_faults, preflight, teacher_faults
@@ -41,8 +42,9 @@ def run_probe(argv: list[str]) -> None:
     config, folder = options.config, Path(options.config.output_dir)
     faults = machine_faults(options)
     raise_together(InputError(" ".join(faults)) if faults else None)
-    checked = on_main(lambda: _prepare(options))
-    trainer = build_trainer(options, checked.problems, checked.engine_length)
+    with offline_if_unreachable():
+        checked = on_main(lambda: _prepare(options))
+        trainer = build_trainer(options, checked.problems, checked.engine_length)
     rows = trainer.train_dataset
     chosen = random.Random(config.seed).sample(range(len(rows)), min(options.limit, len(rows)))
     results = _measure(trainer, [rows[index] for index in chosen])
@@ -57,7 +59,7 @@ def _prepare(options: Options) -> Preflight:
     folder = Path(options.config.output_dir)
     if (folder / log.FILE_NAME).exists():
         raise InputError(f"{folder} holds a training run. Choose another --output_dir.")
-    if (folder / FILE_NAME).exists() and not options.run.overwrite_output_dir:
+    if (folder / FILE_NAME).exists() and not options.config.overwrite_output_dir:
         raise InputError(f"{folder} holds a probe. Choose another --output_dir, or pass --overwrite_output_dir.")
     checked = preflight(options)
     if faults := teacher_faults(options):

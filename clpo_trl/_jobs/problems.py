@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import math
 import os
@@ -10,13 +9,12 @@ from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from clpo_trl._data import DataOptions, as_dataset
-from clpo_trl._data.problems import ProblemSet
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
 from clpo_trl._jobs.loader import Loader
 from clpo_trl._jobs.run_options import RunOptions
+from clpo_trl._jobs.selection import hold_out, without_benchmarks, without_copies
 from clpo_trl._jobs.validation_sets import load_sets, load_test_split
-from clpo_trl._methods.questions import question_of
 from clpo_trl._runs.log import HOLDOUT
 
 if TYPE_CHECKING:  # they import torch
@@ -40,6 +38,10 @@ class Problems:
     summary: str
     as_is: bool
     prompt_limit: int
+    screening: dict[str, Any]
+    """What the benchmarks took out. A checkpoint keeps it."""
+    from_training: list[str]
+    """The validation sets that share problems with the training data as it was read."""
 
 
 def load_problems(name: str | os.PathLike[str] | None = None, **options: Any) -> Dataset:
@@ -49,13 +51,13 @@ def load_problems(name: str | os.PathLike[str] | None = None, **options: Any) ->
         name: A Hub id, a folder or a file.
         **options: The command's data options, such as `problem_column` or `dataset_as_is`, and the others that decide
             which rows it trains on: `reward_funcs`, `reward_model_name_or_path`, `validation_size`, `benchmarks`,
-            `drop_benchmark_overlap`, `model_name_or_path` and `chat_template_kwargs`. Lengths are counted in a model's
-            tokens, so without a model no prompt is dropped for its length.
+            `drop_benchmark_overlap`, `drop_validation_copies`, `model_name_or_path` and `chat_template_kwargs`. Lengths
+            are counted in a model's tokens, so without a model no prompt is dropped for its length.
 
     Rows that are dropped are reported in a warning. Bad input raises `InputError`.
     """
     data_names = [field.name for field in fields(DataOptions)]
-    known = [*data_names, *_RUN_OPTIONS, "model_name_or_path", "chat_template_kwargs"]
+    known = [*data_names, *_RUN_OPTIONS, "drop_validation_copies", "model_name_or_path", "chat_template_kwargs"]
     if unknown := [key for key in options if key not in known]:
         raise InputError(f"load_problems has no option {unknown[0]!r}. It takes {', '.join(known[1:])}.")
     given = {key: value for key, value in options.items() if value is not None}
@@ -74,9 +76,11 @@ def load_problems(name: str | os.PathLike[str] | None = None, **options: Any) ->
         logger.warning("max_prompt_length counts a model's tokens, so it has no effect without model_name_or_path.")
     loader = Loader(data, run, tokenizer, given.get("chat_template_kwargs"))
     loaded = loader.load()
-    train, _, lines = _select(loaded, run, report_overlap=False)
+    rows, _, overlap = without_benchmarks(loaded.rows, run)
+    train, held_out = hold_out(rows, run.validation_size)
+    train, _, split = without_copies(train, {HOLDOUT: held_out}, given.get("drop_validation_copies", True))
     if len(train) + loaded.counts.repeats < loaded.counts.read:
-        logger.warning("\n".join(lines))
+        logger.warning("\n".join([loaded.summary(), *overlap, *split]))
     return as_dataset(train)
 
 
@@ -99,20 +103,23 @@ def _tokenizer(model: str | os.PathLike[str]) -> Any:
 def prepare_problems(options: Options, tokenizer: Any, report_overlap: bool) -> Problems:
     run, config = options.run, options.config
     data = replace(options.data, trace_column=(options.data.trace_column or "trace") if config._reads_traces else None)
-    loader = Loader(data, run, tokenizer, config.chat_template_kwargs)
+    loader = Loader(data, run, tokenizer, config.chat_template_kwargs, config.accuracy_reward_func)
     loaded = loader.load(most_rows=_rows_of_a_stream(options) if data.streamed else None)
-    train, held_out, lines = _select(loaded, run, report_overlap)
-    validation = {HOLDOUT: held_out} if held_out else {}
+    rows, screening, overlap = without_benchmarks(loaded.rows, run, report_overlap, options.earlier.screening)
+    train, held_out = hold_out(rows, run.validation_size)
+    validation, lines = {HOLDOUT: held_out} if held_out else {}, [loaded.summary(), *overlap]
     if run.validation_sets:
-        sets, summaries = load_sets(loader, train, loaded.as_is)
+        sets, summaries = load_sets(loader, loaded.as_is)
         validation |= sets
         lines += summaries
-        if config.load_best_model_at_end:
-            lines.append(f"The run ends on the checkpoint with the best {config.metric_for_best_model}.")
     elif not held_out and (config.eval_strategy != "no" or config.eval_on_start):
         test = load_test_split(loader, loaded)
         validation[HOLDOUT] = test.rows
         lines.append(test.summary("Validation"))
+    train, copied, split = without_copies(train, validation, config.drop_validation_copies, config._keeps_best)
+    lines += split
+    if run.validation_sets and config.load_best_model_at_end:
+        lines.append(f"The run ends on the checkpoint with the best {config.metric_for_best_model}.")
     if len(train) < config._problems_per_rollout:
         raise InputError(
             f"{len(train)} problems are left to train on, but one rollout takes {config._problems_per_rollout} "
@@ -121,7 +128,7 @@ def prepare_problems(options: Options, tokenizer: Any, report_overlap: bool) -> 
         )
     limit = data.prompt_limit(loaded.as_is) or max(loader.lengths)
     longest = max(length for length in loader.lengths if length <= limit)
-    return Problems(train, validation, longest, "\n".join(lines), loaded.as_is, limit)
+    return Problems(train, validation, longest, "\n".join(lines), loaded.as_is, limit, screening, copied)
 
 
 def _rows_of_a_stream(options: Options) -> int:
@@ -131,41 +138,3 @@ def _rows_of_a_stream(options: Options) -> int:
     rollouts = math.ceil(config.max_steps / config._steps_per_rollout)
     rows = rollouts * config._problems_per_rollout * (1 + config.max_refills) + _SHUFFLED_AHEAD
     return math.ceil(rows / (1 - size) if size < 1 else rows + size)
-
-
-def _select(
-    loaded: ProblemSet, run: RunOptions, report_overlap: bool
-) -> tuple[list[dict[str, Any]], list[dict[str, Any]], list[str]]:
-    """The rows to train on, those to validate on, and the lines that account for them."""
-    rows, lines = loaded.rows, [loaded.summary()]
-    if report_overlap or run.drop_benchmark_overlap:
-        rows, line = _against_benchmarks(rows, run, strict=not report_overlap)
-        lines.append(line)
-    train, validation = _split(rows, run.validation_size) if run.validation_size else (rows, [])
-    if validation:
-        lines.append(f"  {len(validation):,} held out for validation, {len(train):,} to train on")
-    return train, validation, lines
-
-
-def _against_benchmarks(rows: list[dict[str, Any]], run: RunOptions, strict: bool) -> tuple[list[dict[str, Any]], str]:
-    from clpo_trl._evaluation.overlap import find_overlap
-
-    overlap = find_overlap([question_of(row) for row in rows], run.benchmarks)
-    found = overlap.indices
-    if not run.drop_benchmark_overlap:
-        return rows, overlap.summary() + ("\n  --drop_benchmark_overlap leaves them out." if found else "")
-    if overlap.unavailable and strict:
-        reasons = "; ".join(f"{name}: {reason}" for name, reason in overlap.unavailable.items())
-        raise InputError(f"drop_benchmark_overlap cannot read {reasons}. List those that can be read in --benchmarks.")
-    kept = [row for index, row in enumerate(rows) if index not in found]
-    return kept, f"{overlap.summary()}\n  {len(rows) - len(kept):,} dropped for that"
-
-
-def _split(rows: list[dict[str, Any]], size: float) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Chosen by a hash of the text, so that runs with any seed or row order validate on the same problems."""
-    questions = [question_of(row) for row in rows]
-    firsts = dict(zip(questions[::-1], rows[::-1], strict=True))
-    count = math.ceil(size * len(firsts)) if size < 1 else int(size)
-    chosen = sorted(firsts, key=lambda text: hashlib.sha256(text.encode()).digest())[:count]
-    held_out = {text: firsts[text] for text in chosen}
-    return [row for text, row in zip(questions, rows, strict=True) if text not in held_out], list(held_out.values())

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 VERIFIER_NAMES = ("math_reward", "clpo_trl.math_reward", "clpo_trl:math_reward")
+REWARDS_OF_FORM = ("think_format_reward", "get_soft_overlong_punishment")
 
 
 @dataclass
@@ -36,10 +37,7 @@ class RunOptions:
         metadata={"help": "The benchmarks in which to look for training problems, named as for clpo eval."},
     )
     drop_benchmark_overlap: bool = field(
-        default=False, metadata={"help": "Leave out the training problems that occur in these benchmarks."}
-    )
-    overwrite_output_dir: bool = field(
-        default=False, metadata={"help": "Delete the checkpoints and the model in output_dir, and start afresh."}
+        default=True, metadata={"help": "Leave out the training problems that occur in these benchmarks."}
     )
     reward_model_name_or_path: str | None = field(
         default=None, metadata={"help": "A reward model, scored before reward_funcs. Alone, it replaces math_reward."}
@@ -53,3 +51,8 @@ class RunOptions:
     @property
     def has_own_functions(self) -> bool:
         return bool(self.rewrite_func or self.rewrite_checks or {*self.reward_funcs} - {*VERIFIER_NAMES})
+
+    def needs_golds(self, judges: str | list[str] | None) -> bool:
+        """Whether a row without a gold could not be judged. `judges` is `accuracy_reward_func`."""
+        others = {*self.reward_funcs} - {*VERIFIER_NAMES, *REWARDS_OF_FORM}
+        return self.uses_verifier and (judges == "math_reward" or not others)

@@ -1,18 +1,14 @@
 """What a run validates on, where that is not a part of its training problems."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from clpo_trl._data.problems import ProblemSet
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.benchmarks import Spec, load_benchmark, parse_specs
 from clpo_trl._evaluation.validation_rows import validation_row
 from clpo_trl._jobs.loader import Loader
-from clpo_trl._methods.questions import question_of
+from clpo_trl._jobs.selection import Rows
 from clpo_trl._runs.log import HOLDOUT
-from clpo_trl._text import loose_key
-
-Rows = list[dict[str, Any]]
 
 
 def set_names(words: Sequence[str], holdout: bool) -> list[str]:
@@ -39,9 +35,8 @@ def metric_of_a_set(metric: str, names: Sequence[str]) -> str:
     return f"eval_{meant}_{score}"
 
 
-def load_sets(loader: Loader, train: Rows, as_is: bool) -> tuple[dict[str, Rows], list[str]]:
+def load_sets(loader: Loader, as_is: bool) -> tuple[dict[str, Rows], list[str]]:
     """Each of `validation_sets` by its name, and the lines that account for them."""
-    trained = {loose_key(question_of(row)) for row in train}
     sets, lines = {}, []
     for spec in parse_specs(loader.run.validation_sets):
         try:
@@ -50,8 +45,6 @@ def load_sets(loader: Loader, train: Rows, as_is: bool) -> tuple[dict[str, Rows]
             raise InputError(f"validation_sets: {_about_validation(error)}") from None
         sets[spec.name] = rows
         lines.append(summary)
-        if seen := sum(loose_key(question_of(row)) in trained for row in rows):
-            lines.append(f"  {seen:,} of them are also trained on, which flatters the score")
     return sets, lines
 
 

@@ -58,6 +58,7 @@ def _score_cell(score: Score | None, seeds: list[BenchmarkScore]) -> Cell:
     for name in ("cut_off", "unanswered", "ungraded"):
         if share := fmean([getattr(its, name) for its in seeds], drawn):
             details.append(f"{points(share)}% {name.replace('_', ' ')} ({share * sum(drawn):,.0f})")
+    details += ["overlap with training not checked"] * any(its.unscreened for its in seeds)
     return Cell(points(score.value), details)
 
 

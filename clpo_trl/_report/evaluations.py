@@ -24,6 +24,7 @@ class BenchmarkScore:
     partial: bool
     """Whether `--limit`, or a run that was not finished, left problems out."""
     right_by_problem: dict[str, int]
+    unscreened: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,4 +76,5 @@ def _scores(entry: dict[str, Any]) -> BenchmarkScore:
         ungraded=_fraction(entry.get("ungraded") or 0),
         partial=not {"limit", "unfinished"}.isdisjoint(entry.get("left_out") or ()),
         right_by_problem={problem: int(right) for problem, right in entry["right_by_problem"].items()},
+        unscreened=bool(entry.get("unscreened")),
     )

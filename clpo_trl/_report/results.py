@@ -125,6 +125,9 @@ def remarks(view: View, results: Results) -> list[str]:
         unlike.append("num_samples")
     if unlike:
         notes.append(f"The evaluations differ in {', '.join(unlike)}.")
+    for key, seeds in entries.items():
+        if names := [name for name in results.benchmarks if any(its.unscreened for its in scores_on(seeds, name))]:
+            notes.append(f"The training data of {key.name} was not checked for overlap with {', '.join(names)}.")
     evaluated = {one.run for one in every}
     if missing := [run.source.name for run in every_run(view.methods) if run not in evaluated]:
         notes.append(f"No evaluation was found for {', '.join(missing)}.")

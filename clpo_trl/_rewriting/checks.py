@@ -8,6 +8,7 @@ from clpo_trl._grading.golds import usable_gold
 from clpo_trl._methods.records import Draft, RewriteRequest
 from clpo_trl._rewriting.leaks import leaks
 from clpo_trl._rewriting.names import loses_a_name
+from clpo_trl._rewriting.new_numbers import brings_a_number
 from clpo_trl._rewriting.numbers import changes_numbers, numbers_in, swaps_numbers
 from clpo_trl._rewriting.parts import Parts, loses_code, parts_of
 from clpo_trl._rewriting.words import topics
@@ -32,6 +33,8 @@ class Checks:
     reserved: tuple[str, ...]
     """The tokenizer's control tokens. Spelled out in a question, they would end or forge a turn."""
     same_numbers: bool
+    new_numbers: bool = False
+    """Accept a number that the question lacks, unless `same_numbers` forbids it."""
 
     def checked(self, request: RewriteRequest, draft: Draft) -> Draft:
         """The draft with the question's options and code put back, and the first fault that it has."""
@@ -57,7 +60,7 @@ class Checks:
             return "unrelated"
         if loses_code(question, text) or loses_a_name(question, text, request.problem):
             return "parts_changed"
-        if self.same_numbers and changes_numbers(old, new):
+        if (self.same_numbers and changes_numbers(old, new)) or (not self.new_numbers and brings_a_number(parts, new)):
             return "numbers_changed"
         return "roles_changed" if self.same_numbers and swaps_numbers(old, new) else None
 

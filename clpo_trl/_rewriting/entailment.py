@@ -33,7 +33,8 @@ class Entailment:
         self._tokenizer = AutoTokenizer.from_pretrained(name)
         dtype = torch.float16 if device.type != "cpu" else torch.bfloat16 if bf16 else torch.float32
         with outside_zero3(), patch_environment(FSDP_CPU_RAM_EFFICIENT_LOADING="false"):
-            self._model = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype).to(device).eval()
+            model = AutoModelForSequenceClassification.from_pretrained(name, dtype=dtype, use_kernels=False)
+        self._model = model.to(device).eval()
         self._room = min(self._tokenizer.model_max_length, self._model.config.max_position_embeddings)
 
     def both_ways(self, pairs: Sequence[tuple[str, str]], least: float = 0.0) -> list[float | None]:

@@ -75,7 +75,7 @@ def _reveals(gold: str, question: str, rewrite: str) -> bool:
         return False
     if not before and not _is_implied(magnitude, question):
         return True
-    asked = _asked(question) | _asked(rewrite)
+    asked = asked_for(question) | asked_for(rewrite)
     return _statements(magnitude, asked, rewrite) > _statements(magnitude, asked, question)
 
 
@@ -94,7 +94,7 @@ def _is_implied(magnitude: Decimal, question: str) -> bool:
     return magnitude in range(5 if re.search(r"[\\^=]|\$[A-Za-z(]", question) else 2)
 
 
-def _asked(text: str) -> set[str]:
+def asked_for(text: str) -> set[str]:
     """The noun phrase, or the variable, that the text's last question asks for."""
     starts = [found.end() for found in _ASKED.finditer(text)]
     following = tokens(text[starts[-1] : starts[-1] + 60]) if starts else []

@@ -5,14 +5,14 @@ import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from functools import cached_property
 from typing import Any
 
 from trl import GRPOTrainer
-from trl.trainer.utils import start_event_loop_in_daemon
 
+from clpo_trl._calls import call, call_async
+from clpo_trl._errors import InputError
+from clpo_trl._methods.metrics import PATIENCE
 from clpo_trl._methods.records import Draft, RewriteRequest
-from clpo_trl._ranks import waiting_for
 
 Candidate = tuple[RewriteRequest, str]
 
@@ -25,6 +25,8 @@ class OwnFunctions:
 
     def __init__(self, trainer: GRPOTrainer) -> None:
         self._trainer = trainer
+        self._silent: dict[str, set[int]] = {}
+        """The steps since each function last replied."""
 
     def rewrite(self, function: Callable[..., Any], requests: Sequence[RewriteRequest]) -> list[Draft]:
         shown = self._trainer.args.rewrite_show_answer
@@ -70,7 +72,7 @@ class OwnFunctions:
             failures.append(type(error).__name__)
             return _NO_REPLY
 
-        def call(keywords: dict[str, Any]) -> Any:
+        def plain(keywords: dict[str, Any]) -> Any:
             given = keywords | {"trainer_state": self._trainer.state}
             try:
                 return function(**{name: value for name, value in given.items() if takes_all or name in parameters})
@@ -86,25 +88,20 @@ class OwnFunctions:
         async def together(results: list[Any]) -> list[Any]:
             return list(await asyncio.gather(*map(awaited, results)))
 
-        with waiting_for(what):
-            results = list(map(call, calls))
-            if any(map(inspect.isawaitable, results)):
-                results = asyncio.run_coroutine_threadsafe(together(results), self._loop).result()
+        limit = self._trainer.args._longest_call
+        results = call(what, lambda: list(map(plain, calls)), limit)
+        if any(map(inspect.isawaitable, results)):
+            results = call_async(what, lambda: together(results), limit)
+        silent = self._silent.get(what, set()) | {self._trainer.state.global_step}
+        self._silent[what] = silent if len(failures) == len(calls) else set()
+        if len(self._silent[what]) >= PATIENCE:
+            raise InputError(f"For {PATIENCE} rollouts, every call of {what} has ended in {failures[0]}. Mend it.")
         if failures:
             message = (
                 f"{len(failures)} of {len(calls)} calls of {what} ended in {failures[0]}, and lost their rewrites."
             )
             warnings.warn(message, stacklevel=1)
         return results
-
-    @cached_property
-    def _loop(self) -> asyncio.AbstractEventLoop:
-        """An async client works on one loop only, so this is that of the async rewards, if there are any."""
-        loop: asyncio.AbstractEventLoop | None = getattr(self._trainer, "async_loop", None)
-        if loop is None:
-            _, loop, ready = start_event_loop_in_daemon(name="clpo-rewrites")
-            ready.wait()
-        return loop
 
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

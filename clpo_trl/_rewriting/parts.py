@@ -14,7 +14,7 @@ from clpo_trl._grading.wording import read_option
 from clpo_trl._rewriting.asking import asks
 from clpo_trl._rewriting.names import quoted_code
 
-_MARK = re.compile(r"<code (\d{1,3})>")
+MARK = re.compile(r"<code (\d{1,3})>")
 _FENCED = r"(?s:```.*?```|\[asy\].*?\[/asy\]|\\begin\{asy\}.*?\\end\{asy\})|^[ \t]*>>> .*(?:\n[ \t]*\S.*)*"
 _STATEMENT = r"^(?=[ \t]*(?:(?:def|class|import|from|assert|for|while|if|with) |@?[A-Za-z_][\w.]*(?:\(| ?= ?)))"
 _CODE_START = re.compile(rf"({_FENCED})|{_STATEMENT}", re.MULTILINE)
@@ -61,18 +61,18 @@ class Parts:
 def parts_of(question: str, gold: str | None) -> Parts:
     """A question that is all code, such as a function with its docstring, is all wording too."""
     stem, ending, options = _without_options(question, gold)
-    spans = [] if _MARK.search(stem) else list(_code_spans(stem))
+    spans = [] if MARK.search(stem) else list(_code_spans(stem))
     wording = stem
     for number, (start, end) in reversed(list(enumerate(spans, start=1))):
         wording = wording[:start] + _mark(number) + wording[end:]
-    if not _MARK.sub("", wording).strip():
+    if not MARK.sub("", wording).strip():
         return Parts(stem, (), 0, ending, options, gold)
-    leading = re.match(rf"(?:\s*{_MARK.pattern})*", wording)
+    leading = re.match(rf"(?:\s*{MARK.pattern})*", wording)
     assert leading is not None
     if spans:  # a small model loses marks, so it is shown none that it does not need
-        wording = re.sub(rf"(?:{_MARK.pattern}\s*)+\Z", "", wording[leading.end() :])
+        wording = re.sub(rf"(?:{MARK.pattern}\s*)+\Z", "", wording[leading.end() :])
     code = tuple(stem[start:end] for start, end in spans)
-    return Parts(wording.strip(), code, len(_MARK.findall(leading[0])), ending, options, gold)
+    return Parts(wording.strip(), code, len(MARK.findall(leading[0])), ending, options, gold)
 
 
 def loses_code(question: str, rewrite: str) -> bool:
@@ -96,7 +96,7 @@ def _filled(text: str, pieces: dict[str, str]) -> str:
             after = "\n\n" * (match.end() < len(text))
         return before + piece + after
 
-    return re.sub(rf"(?P<before>\s{{0,2}})(?P<mark>{_MARK.pattern})(?P<after>\s*)", fill, text) if pieces else text
+    return re.sub(rf"(?P<before>\s{{0,2}})(?P<mark>{MARK.pattern})(?P<after>\s*)", fill, text) if pieces else text
 
 
 def right_option(options: dict[str, str], gold: str | None) -> str | None:

@@ -64,7 +64,7 @@ class CheckedRewriter:
         self._sampler, self._function, self._own_checks, self._own = sampler, function, checks, OwnFunctions(trainer)
         self.reasons = (*REASONS, *checks)
         reserved = tuple(str(token) for token in sampler.tokenizer.added_tokens_decoder.values() if token.special)
-        self._checks = Checks(self._fits, reserved, args.rewrite_same_numbers)
+        self._checks = Checks(self._fits, reserved, args.rewrite_same_numbers, args.rewrite_new_numbers)
         authors: dict[str, Author] = {"policy": PolicyAuthor(sampler), "teacher": TeacherAuthor(teacher)}
         self._author, self._prompts = authors[args.rewriter], rewrite_prompts(args, sampler.tokenizer)
         self._judge: Judge | None = None

@@ -29,7 +29,7 @@ class RunLog:
     def __init__(self, folder: str | Path) -> None:
         self.path = Path(folder) / FILE_NAME
 
-    def start(self, header: Mapping[str, Any], step: int, rollouts_done: int) -> None:
+    def start(self, header: Mapping[str, Any], step: int, rollouts_done: int, validates_again: bool = False) -> None:
         """Begin a run at this step. Lines that it will write again, or cannot read, move to a numbered copy."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         superseded = damaged = False
@@ -42,6 +42,7 @@ class RunLog:
                     step
                     and record["step"] <= step
                     and (record["type"] != "rollout" or record["rollout"] <= rollouts_done)
+                    and not (validates_again and (record["type"], record["step"]) == ("validation", step))
                 ):
                     file.write(_line(record))
                 else:

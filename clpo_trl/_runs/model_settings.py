@@ -24,6 +24,12 @@ class ModelSettings:
     max_completion_length: int | None = None
     dataset_name: str | None = None
     """A Hub id, or a local file's bare name."""
+    screened: list[str] = field(default_factory=list)
+    """The benchmarks whose problems were left out of training."""
+    unscreened: list[str] = field(default_factory=list)
+    """Those that should have been, and could not be read."""
+    run_id: str = ""
+    """Only in a copy that was pushed, where it tells whose model a repository holds."""
 
     def save(self, folder: str | Path) -> None:
         text = json.dumps({"version": VERSION, **asdict(self)}, indent=2, ensure_ascii=False, default=str)

@@ -1,12 +1,11 @@
 """Send what each rollout did to TRL's logging, the run log and the user."""
 
-import json
 import warnings
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,13 +19,15 @@ from clpo_trl._compat.members import log_metrics
 from clpo_trl._methods.metrics import Watchdog
 from clpo_trl._methods.records import Rollout
 from clpo_trl._ranks import on_main
-from clpo_trl._runs.log import RunLog, guest_record, rewrite_record
-from clpo_trl._runs.settings import changed_by_resume, settings_at
+from clpo_trl._runs import best
+from clpo_trl._runs.log import HOLDOUT, RunLog, guest_record, rewrite_record
+from clpo_trl._runs.settings import as_json, changed_by_resume, of_inputs, of_model, of_validation, settings_at
 from clpo_trl._runs.trackers import send_table
 from clpo_trl._training.tally import Parts, combined
 
-_MOST_SUMMED = 100_000
+MOST_READ = 100_000
 """All processes wait while the prompts are read."""
+_OF_AN_ADAPTER = ("peft_type", "r", "lora_alpha", "target_modules", "modules_to_save", "use_dora", "use_rslora")
 
 
 @dataclass
@@ -45,16 +46,37 @@ class Recorder(TrainerCallback):
     A callback with an `on_record` method also gets each record of the log.
     """
 
-    def __init__(self, trainer: GRPOTrainer, rewriting: Sequence[Any]) -> None:
-        """`rewriting` are the user's rewriter and checks."""
-        self._trainer, self._rewriting = trainer, rewriting
+    def __init__(self, trainer: GRPOTrainer, rewriting: Sequence[Any], given: dict[str, Any]) -> None:
+        """`rewriting` are the user's rewriter and checks, and `given` the options before the trainer completed them."""
+        self._trainer, self._rewriting, self._given = trainer, rewriting, given
         self._open: _OpenRollout | None = None
         self._log: RunLog | None = None
         self._watchdog = Watchdog()
         self.recipe: dict[str, Any] = {}
-        """All the settings of a run that was started from a recipe, which a resume compares."""
+        """All the settings of a run that was started from a recipe."""
         self.resumed_from: tuple[Path, dict[str, Any]] | None = None
         """The checkpoint, and the settings that it holds."""
+        self.validates_again = False
+        """Whether that checkpoint's validation had failed."""
+
+    @cached_property
+    def compared(self) -> dict[str, Any]:
+        """What a checkpoint holds of the settings, and a resume compares. The command sets its own."""
+        trainer, rows = self._trainer, self._trainer.train_dataset
+        inputs = _described(trainer, self._rewriting)
+        del inputs["adapter_parameters"]  # ZeRO-3 hides them
+        if inputs["checksum"] and "solution" in rows.column_names:
+            inputs["golds"] = sum(zlib.crc32(ascii(gold).encode()) for gold in rows.with_format(None)["solution"][:])
+        model = of_model(get_config_model_id(trainer.model.config))
+        if adapter := getattr(trainer.model, "active_peft_config", None):
+            values = {name: getattr(adapter, name, None) for name in _OF_AN_ADAPTER}
+            model |= {f"lora_config.{k}": sorted(v) if isinstance(v, set) else v for k, v in values.items()}
+        return as_json(self._given | of_inputs(inputs) | model | of_validation(self.validation_sets))
+
+    @property
+    def validation_sets(self) -> dict[str, Any]:
+        sets = self._trainer.eval_dataset
+        return sets if isinstance(sets, dict) else {} if sets is None else {HOLDOUT: sets}
 
     def settings(self) -> dict[str, Any]:
         args = self._trainer.args
@@ -93,7 +115,7 @@ class Recorder(TrainerCallback):
 
     def _start(self, log: RunLog, args: Any, state: Any) -> None:
         trainer, step, rollouts_done = self._trainer, state.global_step, state.global_step // args._steps_per_rollout
-        settings = json.loads(json.dumps(self.settings(), default=str))
+        settings = as_json(self.settings())
         header = {
             "clpo_trl": version("clpo-trl"),
             "model": get_config_model_id(trainer.model.config),
@@ -109,7 +131,7 @@ class Recorder(TrainerCallback):
             changes = changed_by_resume(before, settings)
             resume = {"step": step, "rollout": rollouts_done, "checkpoint": checkpoint.absolute(), "changes": changes}
             header["resumes"] = [*(one for one in log.header().get("resumes", ()) if one["step"] < step), resume]
-        log.start(header, step, rollouts_done)
+        log.start(header, step, rollouts_done, self.validates_again)
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if state.global_step % args._steps_per_rollout == 0 or control.should_training_stop:
@@ -117,7 +139,9 @@ class Recorder(TrainerCallback):
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         self._close_rollout()
-        self._write("end")
+        self._write("end", final_step=best.final_step(args, state))
+        if state.is_world_process_zero:
+            print(best.ending(args, state), flush=True)
         self._log = None  # a later evaluate() is no part of the run
 
     def _close_rollout(self) -> None:
@@ -154,7 +178,7 @@ def _described(trainer: GRPOTrainer, rewriting: Sequence[Any]) -> dict[str, Any]
     """What a script gave the trainer beside its config, so that a report can tell its seeds from its variants."""
     rows, adapters = trainer.train_dataset, getattr(trainer.model, "peft_config", {})
     size = len(rows) if isinstance(rows, Dataset) else None
-    summed = size and size <= _MOST_SUMMED and "prompt" in rows.column_names
+    summed = size and size <= MOST_READ and "prompt" in rows.column_names
     prompts = rows.with_format(None)["prompt"][:] if summed else ()
     return {
         "problems": size,

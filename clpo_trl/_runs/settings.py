@@ -1,9 +1,16 @@
-"""Compare the settings of runs, and say which of them do not bear on what is learnt."""
+"""The settings of a run: gather them, compare them, and say which do not bear on what is learnt."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import fields
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import Any
 
+from clpo_trl._evaluation.models import ModelFiles
+from clpo_trl._methods.questions import question_of
 from clpo_trl._runs.log import HOLDOUT
 
 PLACES = ("output_dir overwrite_output_dir resume_from_checkpoint logging_dir run_name hub_model_id local_rank",)
@@ -22,6 +29,17 @@ HARMLESS = (*INCIDENTAL, "max_steps num_train_epochs max_generated_tokens")
 """A resume may change these unasked."""
 _FILLED_IN = ("model_init_kwargs vllm_max_model_length pad_to_multiple_of fsdp* deepspeed accelerator_config",)
 """The first release logged these as the trainer had completed them, not as they were given."""
+OF_REWARDS = (
+    "instruction system_prompt chat_template_kwargs lenient_grading accuracy_reward_func accuracy_threshold",
+    "reward_funcs inputs.reward_funcs reward_model_name_or_path",
+)
+"""What a problem asks, and what counts as right."""
+_OF_VALIDATION = (
+    *OF_REWARDS,
+    "max_completion_length vllm_max_model_length temperature top_p top_k min_p repetition_penalty generation_kwargs",
+    "vllm_structured_outputs_regex num_generations_eval",
+)
+_OF_OTHER_SCORES = ("reward_weights overlong_buffer beta loss_type num_generations",)
 
 Changes = dict[str, tuple[Any, Any]]
 """The old and the new value of some settings."""
@@ -54,7 +72,7 @@ def settings_at(step: int, header: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def judge_alike(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
-    """Whether the best checkpoint is chosen by the same score on the same problems, as far as both say."""
+    """Whether the best checkpoint is chosen by the same score on the same problems and terms, as far as both say."""
 
     def yardstick(settings: Mapping[str, Any]) -> dict[str, Any]:
         metric = str(settings.get("metric_for_best_model")).removeprefix("eval_")
@@ -66,4 +84,45 @@ def judge_alike(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
 
     old, new = yardstick(before), yardstick(now)
     by = "problems" if "problems" in old and "problems" in new else "name"
-    return all(old[key] == new[key] for key in ("score", "greater", by))
+    terms = _OF_VALIDATION + _OF_OTHER_SCORES * ("pass@" not in new["score"])
+    changed = any(among(key, terms) for key in changes_between(before, now))
+    return not changed and all(old[key] == new[key] for key in ("score", "greater", by))
+
+
+def of_config(config: Any) -> dict[str, Any]:
+    """The options as they were given, so call it before the trainer has completed them, and how the run is launched."""
+    names = {field.name for field in fields(config)}
+    sharding = [name for name in ("fsdp", "deepspeed") if os.environ.get(f"ACCELERATE_USE_{name.upper()}") == "true"]
+    launch = {
+        "steps_per_rollout": config._steps_per_rollout,
+        "processes": config.world_size,
+        "back_end": next(iter(sharding), "unsharded"),
+    }
+    return as_json(
+        {key: value for key, value in config.to_dict().items() if key in names} | config._without_tokens | launch
+    )
+
+
+def of_model(name: str) -> dict[str, Any]:
+    """A folder is known by its weights, since it may move, or be written over."""
+    is_folder = bool(name) and os.path.isdir(name)
+    return {
+        "model_name_or_path": name,
+        "model_weights": ModelFiles(Path(name)).fingerprint(False) if is_folder else None,
+    }
+
+
+def of_validation(sets: Mapping[str, Iterable[Mapping[str, Any]]]) -> dict[str, Any]:
+    digests = {}
+    for name, rows in sets.items():
+        pairs = sorted(json.dumps([question_of(row), row.get("solution")], default=str) for row in rows)
+        digests[name] = f"{len(pairs)} ({hashlib.sha256(''.join(pairs).encode()).hexdigest()[:12]})"
+    return {"validation_problems": digests}
+
+
+def of_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {f"inputs.{key}": value for key, value in inputs.items()}
+
+
+def as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(settings, default=str)))

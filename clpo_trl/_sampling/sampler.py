@@ -16,10 +16,12 @@ from trl import GRPOTrainer
 from trl.chat_template_utils import get_chat_template_end_of_turn_token_id
 from trl.data_utils import prepare_multimodal_messages
 
+from clpo_trl._compat.generation import has_weights
 from clpo_trl._compat.members import generate, put_to_sleep, send_weights, swapped, tokenizer_of
 from clpo_trl._methods.records import Prompt, Sample, SamplingParams
 from clpo_trl._prompts import request_kwargs
 from clpo_trl._ranks import equal_share, on_main
+from clpo_trl._training.sharding import reshard
 
 
 def model_max_length(model_config: Any) -> int | None:
@@ -136,32 +138,34 @@ class Vllm:
     def __init__(self, trainer: GRPOTrainer) -> None:
         self._trainer, self._engine = trainer, trainer.vllm_generation
         self._colocated = self._engine.mode == "colocate"
+        self._was_training = True
         if self._colocated:  # as it started, it seeded this process's generators from its rank
             set_seed(trainer.args.seed, device_specific=True)
 
     @property
     def max_length(self) -> int:
-        return int(self._model_setting("max_model_len"))
-
-    @property
-    def dtype(self) -> torch.dtype:
-        return getattr(torch, str(self._model_setting("dtype")).removeprefix("torch."))
+        if self._colocated:
+            return int(self._engine.llm.llm_engine.model_config.max_model_len)
+        return int(on_main(lambda: self._engine.vllm_client.get_server_info()["model_config"]["max_model_len"]))
 
     @contextmanager
     def awake(self, stay: bool) -> Iterator[None]:
         """With `stay`, keep a sleeping engine awake. TRL would sleep, wake and send the weights for each round."""
-        engine = self._engine
-        sleeps = stay and self._colocated and engine.enable_sleep_mode
-        # After training, the best checkpoint may have been loaded. TRL goes by the step, and would not notice.
-        if sleeps or not self._trainer.is_in_train:
-            send_weights(self._trainer)
-        if not sleeps:
-            yield
-            return
-        engine.llm.wake_up(tags=["kv_cache"])
-        with swapped(engine, enable_sleep_mode=False):
-            yield
-        put_to_sleep(engine)
+        engine, training = self._engine, self._trainer.is_in_train
+        sleeps = self._colocated and engine.enable_sleep_mode
+        reshard(self._trainer.model)  # a user's callback may have run it
+        try:
+            # Outside training, or as it resumes, a checkpoint may have been loaded. TRL goes by the step alone.
+            if (stay and sleeps) or not (training and self._was_training):
+                send_weights(self._trainer)
+            self._was_training = training
+            if stay and sleeps:
+                engine.llm.wake_up(tags=["kv_cache"])
+            with swapped(engine, enable_sleep_mode=sleeps and not stay):
+                yield
+        finally:
+            if sleeps and has_weights(engine):
+                put_to_sleep(engine)
 
     def settings(self, params: SamplingParams) -> dict[str, Any]:
         """The attributes of TRL's `VLLMGeneration` for one round."""
@@ -198,8 +202,3 @@ class Vllm:
         """It depends on nothing that was sampled before, so a resumed run draws what an unbroken one does."""
         key = self._trainer.args.seed, self._trainer.state.global_step, params.seed, engine
         return random.Random(repr(key)).getrandbits(31)
-
-    def _model_setting(self, name: str) -> Any:
-        if self._colocated:
-            return getattr(self._engine.llm.llm_engine.model_config, name)
-        return on_main(lambda: self._engine.vllm_client.get_server_info()["model_config"][name])

@@ -1,10 +1,11 @@
 """Score samples with the run's reward functions, which TRL calls."""
 
+import asyncio
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from copy import deepcopy
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from statistics import fmean
 from typing import Any
 
@@ -15,27 +16,25 @@ from trl import GRPOTrainer
 from trl.chat_template_utils import parse_response
 from trl.trainer.utils import is_async_callable, nanstd, redact_secrets
 
+from clpo_trl._calls import call, call_async
 from clpo_trl._compat.members import call_rewards, completions_table, log_metrics, take_reward_notes, tokenizer_of
 from clpo_trl._errors import InputError
 from clpo_trl._methods.advantages import batch_deviation, plain_rows
 from clpo_trl._methods.records import Completion, Group, Problem, Sample, Term
-from clpo_trl._ranks import equal_share, raise_together, waiting_for
-from clpo_trl._sampling.verdicts import Verdicts
+from clpo_trl._ranks import equal_share, raise_together, together
+from clpo_trl._sampling.verdicts import Silence, Verdicts
 
 
 class RewardScorer:
     """Each process scores an equal share, and all get every score."""
 
-    def __init__(self, trainer: GRPOTrainer, verifier: int) -> None:
+    def __init__(self, trainer: GRPOTrainer, verifiers: Sequence[int]) -> None:
         self._trainer = trainer
-        self._verifier = verifier
-        """Which of the reward functions decides accuracy."""
-        self._verdicts = Verdicts(
-            trainer.reward_func_names[verifier], trainer.args.accuracy_threshold, trainer.accelerator.is_main_process
-        )
+        self.verdicts = Verdicts(trainer.reward_func_names, verifiers, trainer.args)
+        self.silence = Silence()
         self._failures: list[Exception] = []
-        named = zip(trainer.reward_funcs, trainer.reward_func_names, strict=True)
-        trainer.reward_funcs = [_guarded(function, name, self._failures) for function, name in named]
+        guarded = partial(_guarded, failures=self._failures, limit=trainer.args._longest_call)
+        trainer.reward_funcs = list(map(guarded, trainer.reward_funcs, trainer.reward_func_names))
 
     def score(self, problems: Sequence[Problem], samples: Sequence[Sequence[Sample]], logged: bool) -> list[Group]:
         trainer = self._trainer
@@ -48,9 +47,16 @@ class RewardScorer:
         matrix = self._call(rows, replies, [_listed(sample.token_ids) for _, sample in mine])[: len(pairs)]
 
         totals = (matrix * trainer.reward_weights).nansum(dim=1).masked_fill(matrix.isnan().all(dim=1), math.nan)
-        grades, weights = _scored(matrix[:, self._verifier]), trainer.reward_weights.tolist()
+        by_problem = [list(map(_scored, part.T)) for part in matrix.split(list(map(len, samples)))]
+        grades = [grade for its in self.verdicts.grades(by_problem) for grade in its]
+        verdicts, weights = list(map(self.verdicts.is_right, grades)), trainer.reward_weights.tolist()
+        with together():
+            self.verdicts.require_clear()
+            if logged and trainer.is_in_train and trainer.model.training:
+                shares = [verdicts[start : start + len(mine)] for start in range(0, len(pairs), len(mine))]
+                self.silence.note(shares, len(samples[0]))
         terms = [tuple(map(Term, _scored(line), weights)) for line in matrix]
-        scores = zip(self._verdicts.of(grades), _scored(totals), grades, terms, strict=True)
+        scores = zip(verdicts, _scored(totals), grades, terms, strict=True)
         groups = [
             Group(problem, tuple(Completion(sample, *next(scores)) for sample in its))
             for problem, its in zip(problems, samples, strict=True)
@@ -80,12 +86,13 @@ class RewardScorer:
         self._failures.clear()
         matrix = call_rewards(self._trainer, rows, replies, token_ids).cpu()
         raise_together(next(iter(self._failures), None))
-        for name, column in zip(self._trainer.reward_func_names, matrix.T, strict=True):
-            if column.isinf().any():  # it would make all of its group's advantages NaN
-                raise InputError(
-                    f"The reward function {name} returned {column[column.isinf()][0].item()}, from which no advantage "
-                    "can be computed. Return a finite number, or None to leave a completion unscored."
-                )
+        with together():
+            for name, column in zip(self._trainer.reward_func_names, matrix.T, strict=True):
+                if column.isinf().any():  # it would make all of its group's advantages NaN
+                    raise InputError(
+                        f"The reward function {name} returned {column[column.isinf()][0].item()}, from which no "
+                        "advantage can be computed. Return a finite number, or None to leave a completion unscored."
+                    )
         return matrix
 
     def _fill_table(
@@ -113,30 +120,37 @@ def _scored(rewards: torch.Tensor) -> list[float | None]:
     return [None if math.isnan(reward) else reward for reward in rewards.tolist()]
 
 
-def _guarded(function: Any, name: str, failures: list[Exception]) -> Callable[..., Any]:
-    """The function, noting an exception and going on, so that its process still reaches TRL's gather."""
+def _guarded(function: Any, name: str, failures: list[Exception], limit: float | None) -> Callable[..., Any]:
+    """The function, noting a failure and going on, so that its process still reaches TRL's gather."""
+    is_async, what = is_async_callable(function), f"the reward function {name}"
 
-    @contextmanager
-    def watched() -> Iterator[None]:
+    def plain(*args: Any, **kwargs: Any) -> list[float | None]:
+        count, work = len(kwargs["prompts"]), partial(function, *args, **kwargs)
         try:
-            with waiting_for(f"the reward function {name}"):
-                yield
+            if not failures:
+                return _as_rewards((call_async if is_async else call)(what, work, limit), count, name)
         except Exception as error:
             failures.append(error)
+        return [0.0] * count  # never used
 
-    def call(*args: Any, **kwargs: Any) -> Any:
-        with watched():
-            return function(*args, **kwargs)
-        return [None] * len(kwargs["prompts"])
-
-    async def call_async(*args: Any, **kwargs: Any) -> Any:
-        with watched():
-            return await function(*args, **kwargs)
-        return [None] * len(kwargs["prompts"])
+    async def awaited(*args: Any, **kwargs: Any) -> list[float | None]:
+        return await asyncio.to_thread(plain, *args, **kwargs)
 
     if isinstance(function, torch.nn.Module):
         return function
-    return update_wrapper(call_async if is_async_callable(function) else call, function)
+    return update_wrapper(awaited if is_async else plain, function)
+
+
+def _as_rewards(returned: Any, count: int, name: str) -> list[float | None]:
+    """TRL would find these faults on one process, while the others wait for it."""
+    with suppress(TypeError, ValueError):
+        rewards = [None if reward is None else float(reward + 0) for reward in returned]
+        if len(rewards) == count:
+            return rewards
+    raise InputError(
+        f"The reward function '{name}' returned {returned!r:.200}, but {count} rewards were expected: a number or "
+        "None for each completion."
+    )
 
 
 def _length_metrics(samples: list[Sample]) -> dict[str, float]:

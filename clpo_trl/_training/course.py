@@ -1,11 +1,13 @@
 """What a run carries from one rollout to the next, and when it is over."""
 
+import math
 from typing import Any
 
 from transformers import TrainerCallback
 
 from clpo_trl._methods.replay import Replay
 from clpo_trl._methods.rewrite_first import Ledger
+from clpo_trl._sampling.verdicts import Verdicts
 
 
 class Course(TrainerCallback):
@@ -15,6 +17,14 @@ class Course(TrainerCallback):
     replay: Replay
     order: Any = None
     """TRL's sampler of problems."""
+
+    def __init__(self, verdicts: Verdicts) -> None:
+        self.verdicts = verdicts
+
+    def ends_with(self, args: Any, state: Any, tokens: int) -> bool:
+        """Whether the rollout in hand, which has generated these, is the last."""
+        spent = self.generated + tokens >= (args.max_generated_tokens or math.inf)
+        return bool(spent or state.global_step + args._steps_per_rollout >= state.max_steps)
 
     def is_over(self, args: Any, state: Any) -> bool:
         return bool(state.global_step >= state.max_steps or self._is_spent(args, state))

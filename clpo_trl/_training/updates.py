@@ -16,8 +16,10 @@ from clpo_trl._compat.members import log_metrics, set_last_entropy, set_step_ski
 from clpo_trl._methods.records import BatchGroup, Row
 from clpo_trl._methods.replay import Replay
 from clpo_trl._ranks import unsharded
+from clpo_trl._training.kernels import share_kernels
 from clpo_trl._training.loss import pass_loss
 from clpo_trl._training.passes import Pass, Update, build_update, deal_updates
+from clpo_trl._training.sharding import without_gradient
 from clpo_trl._training.tally import Parts, Tally, combined
 
 
@@ -87,19 +89,21 @@ class Updater:
         routed = {"output_router_logits": True} if self._trainer.aux_loss_enabled else {}
         return pass_loss(batch, batch.through(model, self._trainer.accelerator, **routed), self._trainer, self._tally)
 
-    @torch.no_grad()
     def validation_loss(self, model: Any, rows: Sequence[Row]) -> torch.Tensor:
         trainer, update = self._trainer, build_update(self._trainer, rows)
         self._add_log_probs([update], stale=[])
-        with trainer.compute_loss_context_manager():
+        with without_gradient(model), trainer.compute_loss_context_manager():
             losses = [trainer.compute_loss(model, batch) for batch in update.passes]
         self._log_statistics()
         return sum(losses, torch.zeros((), device=trainer.accelerator.device))
 
-    @torch.no_grad()
     def _add_log_probs(self, updates: Sequence[Update], stale: Sequence[Update]) -> None:
         trainer, accelerator = self._trainer, self._trainer.accelerator
-        with disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs):
+        share_kernels(trainer.model, trainer.ref_model)
+        with (
+            without_gradient(trainer.model, trainer.ref_model),
+            disable_gradient_checkpointing(trainer.model, trainer.args.gradient_checkpointing_kwargs),
+        ):
             for batch in (batch for update in stale for batch in update.passes):
                 if batch.rewriting or trainer.args._has_ratio:
                     batch.old_log_probs = batch.through(trainer.model, accelerator).log_probs
@@ -109,7 +113,11 @@ class Updater:
             if reference is None:  # it is the policy without its adapter, or with the one that it started from
                 peft_model = accelerator.unwrap_model(reference := trainer.model)
                 context = use_adapter(peft_model, "ref" if "ref" in peft_model.peft_config else None)
+            trained = [weight for weight in trainer.model.parameters() if weight.requires_grad]
             with context:
+                # PEFT freezes an adapter that it turns off, and FSDP2 learns what is trained from its first pass.
+                for weight in trained:
+                    weight.requires_grad_(True)
                 for batch in (batch for update in updates for batch in update.passes if not batch.rewriting):
                     batch.reference_log_probs = batch.through(reference, accelerator).log_probs
 

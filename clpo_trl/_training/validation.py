@@ -13,7 +13,7 @@ from clpo_trl._evaluation.validation_rows import BENCHMARK_RULE, is_right
 from clpo_trl._methods.advantages import plain_rows
 from clpo_trl._methods.records import Problem, Sample, SamplingParams
 from clpo_trl._methods.rounds import Sampler, Scorer
-from clpo_trl._ranks import map_shares
+from clpo_trl._ranks import map_shares, together
 from clpo_trl._statistics import ks_up_to, pass_at_k
 from clpo_trl._training.updates import Updater
 
@@ -51,6 +51,12 @@ class Validation:
         """How many problems were scored, and their pass@k."""
         # With several processes the last batch is filled up with repeats.
         right = [n for n in self._right[: len(dataset) if isinstance(dataset, Sized) else None] if n is not None]
+        if self._right and not right:
+            with together():
+                raise InputError(
+                    "The verifier scored no validation problem: it returned only None or NaN. Check the columns that "
+                    "it reads there."
+                )
         size = self._size
         return len(right), {f"pass@{k}": fmean([pass_at_k(size, n, k) for n in right] or [0.0]) for k in ks_up_to(size)}
 

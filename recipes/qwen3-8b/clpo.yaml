@@ -36,6 +36,7 @@ temperature: 1.0
 top_p: 1.0
 rewrite_max_completion_length: 512
 rewrite_temperature: 0.7
+rewrite_show_answer: true  # as in the paper
 
 learning_rate: 1.0e-6
 lr_scheduler_type: constant_with_warmup

@@ -1,7 +1,7 @@
 # LoRA on one GPU of 80 GB. These settings are ours, not the paper's.
 #   clpo train --config qwen3-8b/lora
 extends: clpo.yaml
-dtype: bfloat16  # the frozen base; PEFT keeps the adapter in fp32
+dtype: bfloat16  # the frozen base; PEFT keeps the adapter in fp32, and vLLM gets it unmerged
 use_peft: true
 lora_r: 32
 lora_alpha: 32

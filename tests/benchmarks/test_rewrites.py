@@ -25,7 +25,8 @@ def test_each_check_and_judge_gets_its_two_error_rates(tiny_model, tmp_path, mon
         benchmark.main([str(tmp_path), "--kinds", "word", "--limit", "3", *judge, *asked])
     rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if "%" in line]
     rates = [(rejected.split()[0], accepted.split()[0]) for _, rejected, accepted, _ in rows]
-    assert rates == [("0.0%", "100.0%"), ("0.0%", "0.0%"), ("0.0%", "100.0%"), ("100.0%", "0.0%"), ("100.0%", "0.0%")]
+    assert rates[:3] == [("0.0%", "0.0%"), ("0.0%", "100.0%"), ("0.0%", "0.0%")]
+    assert rates[3:] == [("0.0%", "100.0%"), ("100.0%", "0.0%"), ("100.0%", "0.0%")]
 
 
 def test_the_sample_has_a_verdict_for_each_problem(tiny_model, tmp_path):

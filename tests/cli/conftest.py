@@ -16,5 +16,7 @@ def hub(tmp_path, monkeypatch):
         api = HfApi(endpoint=stand_in.url)
         monkeypatch.setattr("huggingface_hub.constants.HF_HUB_DISABLE_XET", True)
         monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", stand_in.url)
+        files = stand_in.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr("huggingface_hub.constants.HUGGINGFACE_CO_URL_TEMPLATE", files)
         monkeypatch.setattr("transformers.trainer.hf_api", lambda: api)
         yield stand_in

@@ -23,6 +23,7 @@ def shape_of_qwen3_8b(tmp_path_factory):
 
 @pytest.fixture
 def check(capsys, shape_of_qwen3_8b, tmp_path, monkeypatch):
+    monkeypatch.setattr("clpo_trl._jobs.preflight.is_in_reach", lambda: True)
     monkeypatch.setattr("clpo_trl._jobs.preflight.get_token", lambda: None)
     monkeypatch.setattr("clpo_trl._jobs.preflight.find_spec", lambda name: None)
     data, benchmark = tmp_path / "data.jsonl", tmp_path / "benchmark.jsonl"
@@ -43,7 +44,7 @@ def check(capsys, shape_of_qwen3_8b, tmp_path, monkeypatch):
 def test_what_it_prints_for_the_papers_run(check, tmp_path):
     code, out, err = check()
     assert code == 0
-    assert "100 problems kept" in out and "2 held out for validation, 98 to train on" in out
+    assert "100 problems kept" in out and "2 held out for validation, 95 to train on" in out
     assert "Answer: <answer><|im_end|>\n<|im_start|>assistant\n\n---" in out, "thinking is on for solving"
     assert "<|im_start|>assistant\n<think>\n\n</think>\n\nHere is" in out, "and off for rewriting"
     assert "its question:\n\n<problem>\n---" in out
@@ -162,7 +163,7 @@ def test_what_is_a_warning_in_check_stops_train(check):
         (["--num_processes", 3], "generation_batch_size (256) must be divisible"),
         (["--vllm_tensor_parallel_size", 3], "must divide the 8 process"),
         (["--hub_model_id", "a b/c"], "Set hub_model_id"),
-        (["--validation_size", 50], "50 problems are left to train on"),
+        (["--validation_size", 50], "47 problems are left to train on"),
         (["--reward_funcs", "tests.rewards.absent"], "cannot import 'tests.rewards.absent'"),
         (["--overlong_buffer", 9000], "overlong_buffer must be from 0 to max_completion_length (8192)"),
         (["--overlong_buffer", 9, "--reward_weights", 1], "a last one for overlong_buffer"),
@@ -182,15 +183,15 @@ def test_what_would_end_the_run_later_ends_the_check(check, flags, message):
     assert code == 2 and message in err
 
 
-def test_benchmark_overlap_is_reported_and_can_be_dropped(check):
-    assert "--drop_benchmark_overlap leaves them out" in check()[1]
-    assert "3 dropped for that\n  2 held out for validation, 95 to train on" in check("--drop_benchmark_overlap")[1]
+def test_benchmark_overlap_is_reported_whether_or_not_it_is_dropped(check):
+    assert "3 of its 3 problems\n  They are trained on" in check("--drop_benchmark_overlap", False)[1]
+    assert "3 dropped for that" in check()[1]
 
 
 def test_dapo_holds_problems_of_amc23(check, shape_of_qwen3_8b, tmp_path):
     files = ["--dataset_name", shared_file("dapo/dapo-math-17k.parquet")]
-    code, out, _ = check(*files, "--benchmarks", f"amc23={shared_file('eval/amc23.jsonl')}", "--drop_benchmark_overlap")
-    assert code == 0 and int(re.search(r"(\d+) dropped for that", out)[1]) >= 6
+    code, out, _ = check(*files, "--benchmarks", f"amc23={shared_file('eval/amc23.jsonl')}")
+    assert code == 0 and int(re.search(r"(\d+) dropped for that", out)[1]) >= 24
 
 
 def test_a_model_without_a_chat_template_gets_plain_prompts(check, shape_of_qwen3_8b, tmp_path):

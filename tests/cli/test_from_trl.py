@@ -15,10 +15,11 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from trl.scripts import grpo
 
 from clpo_trl._errors import InputError
-from clpo_trl._jobs.functions import accuracy_function, trainer_functions
+from clpo_trl._jobs.functions import trainer_functions
 from clpo_trl._jobs.launch_flags import split_flags
 from clpo_trl._jobs.options import parse_options
 from clpo_trl._runs.log import read_records
+from clpo_trl._sampling.verdicts import reward_name, verifiers
 from tests.cli import SAVING, clpo
 from tests.rig import ROOT
 
@@ -161,9 +162,10 @@ def test_neither_a_format_nor_a_reward_model_decides_accuracy(recipe):
     options = parse(recipe(reward_model_name_or_path="judge", reward_funcs=names))
     rewards = trainer_functions(options)["reward_funcs"]
     assert rewards[0] == "judge" and rewards[2](completion_ids=[[1] * 1152]) == [-0.5]
-    assert accuracy_function(options, rewards) == "reasoning_accuracy_reward"
+    assert reward_name(rewards[verifiers(rewards, None)[0]]) == "reasoning_accuracy_reward"
     options = parse(recipe(reward_funcs=["trl.rewards.think_format_reward", "accuracy_reward"]))
-    assert accuracy_function(options, trainer_functions(options)["reward_funcs"]) == "accuracy_reward"
+    rewards = trainer_functions(options)["reward_funcs"]
+    assert reward_name(rewards[verifiers(rewards, options.config.accuracy_reward_func)[0]]) == "accuracy_reward"
 
 
 def test_null_lifts_a_limit_unless_it_undoes_a_base(recipe):

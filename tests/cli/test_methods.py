@@ -5,8 +5,7 @@ import json
 import pytest
 
 from clpo_trl import report
-from clpo_trl._jobs.output_folder import changed_settings
-from clpo_trl._jobs.recipes import BUNDLED
+from clpo_trl._runs.folder import changed_settings
 from clpo_trl._runs.log import FILE_NAME, read_records
 from tests.by_hand import RECIPES
 from tests.cli import SAVING, clpo, small_run
@@ -81,14 +80,14 @@ def test_a_probe_takes_the_recipe_of_any_method(capsys, terse_model, tmp_path, r
 def test_check_warns_of_traces_that_would_be_left_out(capsys, tiny_model, tmp_path):
     for limit, warns in ((20, True), (80, False)):
         words = small_run(tiny_model, tmp_path, config="demo/luffy", max_completion_length=limit)
-        code, out, err = clpo(capsys, "check", *words, "--benchmarks", BUNDLED / "demo" / "problems.jsonl")
+        code, out, err = clpo(capsys, "check", *words)
         assert code == 0 and "64 of them have a trace" in out and ("100% of the traces are longer" in err) == warns
 
 
 def test_a_run_of_the_first_release_does_not_go_on_under_another_method():
     run = ROOT / "tests" / "released" / "stored" / "run"
     now = {"method": "raft", "train_rewriter": False, "rewrite_attempts": 2}
-    assert changed_settings(now, run, run / "checkpoint-4").keys() - {"dataset_name"} == {"method"}
+    assert changed_settings(now, run, run / "checkpoint-4").keys() - {"origin"} == {"method"}
 
 
 @pytest.mark.parametrize("recipe", ["demo/critique-ft", "qwen3-8b/critique-ft", "qwen3-8b/luffy"])

@@ -3,24 +3,25 @@
 import json
 import re
 import shlex
+from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
 import torch
 from huggingface_hub import ModelCard
 from huggingface_hub.errors import HfHubHTTPError
-from peft import AutoPeftModelForCausalLM
+from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
 from clpo_trl._runs.model_files import write_model
-from clpo_trl._runs.publisher import with_retries
+from clpo_trl._runs.repository import with_retries
 from tests.cli import SAVING
 from tests.rig.hub import TOKEN
 
 PUSH = ("--push_to_hub", "--hub_token", TOKEN)
 MODEL_FILES = {"README.md", "clpo_settings.json", "config.json", "generation_config.json", "model.safetensors"}
-MODEL_FILES |= {"chat_template.jinja", "tokenizer.json", "tokenizer_config.json", "training_args.bin"}
+MODEL_FILES |= {"chat_template.jinja", "tokenizer.json", "tokenizer_config.json"}
 
 
 def names(folder):
@@ -63,6 +64,8 @@ def test_a_bad_token_stops_the_start_and_a_failed_push_loses_nothing(train, hub,
     code, _, err = train("--push_to_hub", "--hub_token", TOKEN, **SAVING)
     assert code == 2 and "Nothing is lost" in err and "hf upload me/run" in err
     assert "hf upload run" in train("--push_to_hub", "--hub_token", TOKEN, **SAVING)[2]
+    *_, packed, _, private = shlex.split(err.splitlines()[-1])
+    assert names(Path(packed)) == MODEL_FILES and private == "--private"
     assert load_file(tmp_path / "run" / "model.safetensors") and (tmp_path / "run" / "checkpoint-2").is_dir()
 
 
@@ -85,12 +88,11 @@ def test_a_users_own_files_are_never_sent(train, hub, tmp_path, logs):
     assert hub.commits[0] == "Training in progress, step 1" and hub.commits[-1] == "End of training"
     assert names(hub.root / "me" / "run") == MODEL_FILES | ({"_run_log.jsonl"} if logs else set())
     assert all((tmp_path / "run" / name).read_text() == "mine" for name in own)
-    hint = shlex.split(train(*PUSH, **SAVING)[2].splitlines()[-1])
-    assert set(hint[6::2]) >= MODEL_FILES and set(hint[5::2]) == {"--include"} and not set(hint) & set(own)
+    assert "hf upload" not in train(*PUSH, **SAVING)[2] and not list((tmp_path / "run").glob("_to_push*"))
 
 
 def test_a_busy_hub_is_tried_again_until_the_tries_run_out(train, hub, monkeypatch):
-    monkeypatch.setattr("clpo_trl._runs.publisher.WAITS", (0, 0))
+    monkeypatch.setattr("clpo_trl._runs.repository.WAITS", (0, 0))
     hub.failures = {"/repos/create": [503], "/commit/": [429, 500]}
     code, _, err = train(*PUSH, hub_strategy="end")
     assert code == 0 and hub.commits == ["End of training"] and "The Hub answered 429" in err
@@ -110,17 +112,16 @@ def test_save_dtype_is_for_the_final_model_and_not_for_checkpoints(train, tmp_pa
     assert all(torch.equal(a, b.bfloat16()) for a, b in zip(final.parameters(), full.parameters(), strict=True))
 
 
-def test_an_adapter_pushed_during_the_run_has_save_dtype_too(train, hub, tmp_path, monkeypatch):
-    monkeypatch.setattr("clpo_trl._jobs.train._push", lambda trainer: None)
+def test_an_adapter_pushed_during_the_run_has_save_dtype_too(train, hub, tiny_model, monkeypatch):
+    monkeypatch.setattr("clpo_trl._jobs.train._push", lambda *_: None)
     flags = ["--use_peft", "--lora_target_modules", "all-linear", "--hub_strategy", "checkpoint"]
     assert train(*PUSH, *flags, save_dtype="float16", max_steps=1, **SAVING)[0] == 0
     pushed = hub.root / "me" / "run"
     assert dtypes(pushed / "adapter_model.safetensors") == {torch.float16}
     assert dtypes(pushed / "last-checkpoint" / "adapter_model.safetensors") == {torch.float32}
     assert "arXiv:2509.25004" in (pushed / "README.md").read_text()
-    assert (
-        AutoPeftModelForCausalLM.from_pretrained(pushed).generate(torch.tensor([[5, 6]]), max_new_tokens=1).numel() == 3
-    )
+    adapted = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny_model), pushed)
+    assert adapted.generate(torch.tensor([[5, 6]]), max_new_tokens=1).numel() == 3
 
 
 def test_a_model_in_shards_replaces_one_in_a_single_file(tiny_model, tmp_path):
@@ -134,7 +135,7 @@ def test_a_model_in_shards_replaces_one_in_a_single_file(tiny_model, tmp_path):
 
 
 def test_a_failure_that_the_client_wraps_is_tried_again_too(monkeypatch):
-    monkeypatch.setattr("clpo_trl._runs.publisher.WAITS", (0, 0))
+    monkeypatch.setattr("clpo_trl._runs.repository.WAITS", (0, 0))
     wrapped = RuntimeError("Error while uploading 'model.safetensors' to the Hub.")
     wrapped.__cause__ = HfHubHTTPError("busy", response=MagicMock(status_code=503, headers={}))
     with pytest.warns(UserWarning, match="503"):

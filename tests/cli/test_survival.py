@@ -15,7 +15,7 @@ from transformers import IntervalStrategy
 
 from clpo_trl._jobs.progress import TimeLeft
 from clpo_trl._runs.log import read_records
-from tests.cli import SAVING
+from tests.cli import SAVING, clpo, small_run
 from tests.scripted import scripted_trainer, verdict
 
 # Four rollouts of two updates, in two epochs.
@@ -159,8 +159,12 @@ def test_the_limit_on_checkpoints_spares_a_users_copy_and_takes_a_cut_short_save
     assert {path.name for path in folder.glob("checkpoint-*")} == {"checkpoint-1-copy", "checkpoint-2", "checkpoint-3"}
 
 
-def test_a_damaged_best_checkpoint_shows_at_the_start_and_not_at_the_end(train, unfinished):
-    options = {"validation_size": 2, "metric_for_best_model": "completions/min_length"}  # a tie, so the first is best
+def test_a_damaged_best_checkpoint_shows_at_the_start_and_not_at_the_end(train, unfinished, monkeypatch):
+    def coin(prompts, trainer_state, **kwargs):
+        return [float(trainer_state.global_step < 2)] * len(prompts)
+
+    options = {"validation_size": 2, "metric_for_best_model": "rewards/coin/mean"}
+    monkeypatch.setattr("tests.rewards.coin", coin)
     folder = unfinished(**options)
     (folder / "checkpoint-1" / "model.safetensors").unlink()
     code, _, err = train(**SAVING, **options)
@@ -201,6 +205,18 @@ def test_every_changed_setting_is_named_but_the_harmless_ones(train, unfinished)
     assert code == 0 and "Resuming from" in out and "other settings" not in err
     code, _, err = train(*lora, **SAVING, max_steps=3, entropy_coef=0.1, resume_from_checkpoint=True)
     assert code == 0 and "entropy_coef was 0.0, now 0.1" in err
+
+
+@pytest.mark.parametrize("back_end", ["deepspeed", "fsdp"])
+def test_only_deepspeed_cannot_resume_on_another_number_of_processes(capsys, tiny_model, unfinished, back_end):
+    folder = unfinished()
+    manifest = json.loads((path := folder / "checkpoint-2" / "clpo_checkpoint.json").read_text())
+    manifest["settings"] |= {"back_end": back_end, "processes": 2}
+    path.write_text(json.dumps(manifest))
+    words = small_run(tiny_model, folder, **SAVING)
+    assert ("--resume_from_checkpoint true" in clpo(capsys, "check", *words)[2]) == (back_end == "fsdp")
+    code, _, err = clpo(capsys, "check", *words, "--resume_from_checkpoint", True)
+    assert (code == 2 and "DeepSpeed resumes only on as many processes" in err) == (back_end == "deepspeed")
 
 
 def test_a_moved_reference_that_was_not_saved_is_refused(train, unfinished):
@@ -264,7 +280,7 @@ def test_a_slow_function_is_named_while_the_run_waits(tiny_model, tmp_path, monk
         until_named("the rewrite check picky")
         return True
 
-    monkeypatch.setattr("clpo_trl._ranks.PATIENCE", 0.02)
+    monkeypatch.setattr("clpo_trl._calls.PATIENCE", 0.02)
     slow = {"reward_funcs": judge, "rewrite_func": rewrite, "rewrite_checks": [picky]}
     assert scripted_trainer(tiny_model, tmp_path, {"b/WWWW": None}, trainer=slow).train().global_step == 1
 

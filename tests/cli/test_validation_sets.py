@@ -69,8 +69,8 @@ def test_a_resume_forgets_a_best_score_that_was_taken_on_other_problems(capsys, 
     resume = ["--max_steps", 2, "--resume_from_checkpoint", "true"]
     code, _, err = clpo(capsys, "train", *flags, *resume, "--validation_sets", *then)
     assert code == 0 and ("Validation has changed" in err) == forgets
-    best = Path("run", "checkpoint-2" if forgets else "checkpoint-1")
-    assert Path("run/model.safetensors").read_bytes() == (best / "model.safetensors").read_bytes()
+    best = json.loads(Path("run/checkpoint-2/trainer_state.json").read_text())["best_metric"]
+    assert (best == 1) != forgets, "every even problem is solved, and not every odd one"
 
 
 @pytest.mark.slow
@@ -136,16 +136,14 @@ def test_a_set_that_is_not_validated_on_is_not_read_and_its_metric_is_no_fault(c
     assert code == 0 and Path("probe/probe.json").exists(), err
 
 
-def test_check_counts_each_set_and_says_what_is_also_trained_on(capsys, tiny_model):
+def test_check_counts_each_set_and_says_what_it_takes_from_training(capsys, tiny_model):
     seen = [json.loads(line) for line in (BUNDLED / "demo" / "problems.jsonl").read_text().splitlines()[:2]]
     write("seen.jsonl", seen)
     write("long.jsonl", [*sums(4, 2), {"problem": "Add 1 to " + "1 and " * 3000, "answer": "1"}])
     sets = ["--validation_sets", "seen.jsonl", "amc23=long.jsonl", "--benchmarks", "odd.jsonl"]
     code, out, err = clpo(capsys, "check", *small_run(tiny_model, "run"), *sets)
     assert code == 0, err
-    assert (
-        "2 problems kept\n  2 of them are also trained on" in out and "2 problems, without 1 that are overlong" in out
-    )
+    assert "2 dropped from training as copies" in out and "2 problems, without 1 that are overlong" in out
     assert f"3 validations generate at most {3 * 4 * 4 * 3} more" in out
 
 

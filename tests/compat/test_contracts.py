@@ -4,6 +4,8 @@ import argparse
 import ast
 import inspect
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -21,7 +23,7 @@ from clpo_trl._sampling.sampler import Vllm
 from tests.rig import ROOT
 from tests.scripted import MIXED, FixedSampling, Snapshots, dataset, scripted_trainer, settings, verdict, weights
 
-COVERED = set()
+COVERED = {"_merge_lora"}  # in test_generation.py
 
 
 def covers(names):
@@ -237,6 +239,35 @@ def test_trl_calls_a_trainer_by_its_name(stock, tmp_path):
     assert "trained with Mine" in (tmp_path / "README.md").read_text()
 
 
+@covers("_determine_best_metric _load_rng_state")
+def test_only_a_higher_score_is_a_new_best_and_a_resume_loads_the_generators(stock, tmp_path):
+    trainer = stock(save_strategy="steps", save_steps=1, metric_for_best_model="reward", max_steps=2)
+    trainer.train()
+    assert [trainer._determine_best_metric({"eval_reward": score}, None) for score in (1, 1, 2)] == [True, False, True]
+    assert (trainer.state.best_metric, trainer.state.best_global_step) == (2, 2)
+    calls = record_calls(trainer, "_load_rng_state", "training_step")
+    trainer.train(str(tmp_path / "checkpoint-1"))
+    assert calls[:2] == ["_load_rng_state", "training_step"]
+
+
+@covers("_get_default_store")
+def test_the_processes_store_takes_keys_of_ours():
+    torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        members.shared_store("one").set("stop", "15")
+        assert members.shared_store("one").get("stop") == b"15" and not members.shared_store("two").check(["stop"])
+    finally:
+        torch.distributed.destroy_process_group()
+
+
+@covers("_register_atexit")
+def test_a_thread_that_hangs_does_not_hold_up_the_exit_for_ever():
+    code = "import threading, os; from concurrent.futures import ThreadPoolExecutor as Pool; Pool().submit(input)\n"
+    code += "threading._register_atexit(lambda: os._exit(3))"
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE) as process:
+        assert process.wait(60) == 3
+
+
 @covers("_last_lr")
 def test_a_schedule_reports_the_rates_that_it_last_saw():
     schedule = torch.optim.lr_scheduler.LambdaLR(torch.optim.SGD([torch.zeros(1)], lr=1.0), lambda step: 1)
@@ -296,10 +327,10 @@ def test_one_folder_names_private_members_and_each_has_its_contract(stock):
     assert set().union(*(used | defined for path in inside for used, defined in [found[path]])) - ours == COVERED
 
 
-def test_at_most_five_attribute_swaps():
-    """`_data/hub.py` has the fifth, by itself, since it may not import TRL."""
+def test_at_most_eight_attribute_swaps():
+    """`_data/hub.py` has the last, by itself, since it may not import TRL."""
     nodes = [node for path in (ROOT / "clpo_trl").rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
-    assert 0 < sum(isinstance(node, ast.Call) and getattr(node.func, "id", "") == "swapped" for node in nodes) <= 4
+    assert 0 < sum(isinstance(node, ast.Call) and getattr(node.func, "id", "") == "swapped" for node in nodes) <= 7
 
 
 def test_an_untested_trl_is_named_before_any_model_loads(tiny_model, tmp_path, monkeypatch):

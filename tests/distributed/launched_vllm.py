@@ -21,11 +21,13 @@ from transformers import AutoModelForCausalLM
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._methods.records import Draft
 from clpo_trl._rewriting.prompts import RewritePrompts
-from clpo_trl._sampling.adapter_rounding import surviving_share
 from tests.scripted import G, settings
 
 HARD_PER_ROLLOUT = [1, 0, G - 1, G + 1]
 PROBLEMS = 6
+# Layers of one fused weight differ in rank and in scale, and a wrong scale shows as a gap.
+LORA = {"r": 8, "lora_alpha": 6, "target_modules": "all-linear", "use_rslora": True}
+LORA |= {"rank_pattern": {"v_proj": 12, "layers.0.mlp.up_proj": 2}, "alpha_pattern": {"down_proj": 12}}
 
 
 @torch.no_grad()
@@ -73,6 +75,7 @@ def main():
         max_steps=2 * len(HARD_PER_ROLLOUT),
         max_completion_length=6,
         rewrite_max_completion_length=4,
+        rewrite_new_numbers=True,
         simplify_template="Reword {question}",
         diversify_template="Vary {question}",
         chat_template_kwargs={"enable_thinking": True},
@@ -99,7 +102,7 @@ def main():
         CLPOConfig(**config),
         Dataset.from_dict({"prompt": prompts, "solution": ["none"] * len(prompts)}),
         Dataset.from_dict({"prompt": held_out, "solution": ["none"] * len(held_out)}),
-        peft_config=LoraConfig(r=8, lora_alpha=16, target_modules="all-linear") if kind == "lora" else None,
+        peft_config=LoraConfig(**LORA) if kind == "lora" else None,
     )
     initial, decode = AutoModelForCausalLM.from_pretrained(model), trainer._tokenizer.decode
     engine, calls, written, report = trainer.vllm_generation, Counter(), [], []
@@ -176,7 +179,6 @@ def main():
 
     trainer._sampler.sample, trainer._recorder.rolled_out = watch_sampling, watch_rollout
     trainer.train(os.environ.get("RESUME"))
-    share = surviving_share(trainer, trainer._sampler.vllm.dtype)
     base = {
         name.removeprefix("base_model.model.").replace(".base_layer", ""): p
         for name, p in trainer.model.named_parameters()
@@ -187,7 +189,6 @@ def main():
             "rollouts": report,
             "validations": list(validations.values()),
             "random_state_disturbed": any(disturbed),
-            "adapter_share": share,
             "log": trainer.state.log_history,
             "base_unchanged": all(torch.equal(base[name], p) for name, p in initial.named_parameters()),
         }

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 from contextlib import ExitStack
 
 import pytest
@@ -12,6 +13,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clpo_trl._runs.log import read_records
+from tests.distributed.test_resume import history, load_pushed
 from tests.rig import ROOT, accelerate, free_port, requires_deepspeed, requires_vllm, run
 from tests.rig.hub import StandInHub
 from tests.rig.installed import install, outside_the_checkout, wheel
@@ -58,7 +60,7 @@ def check_run(folder, pushed, model, processes):
     rollouts = [record["metrics"] for record in records if record["type"] == "rollout"]
     assert sum(metrics["batch/rewrites"] for metrics in rollouts) > 0
     assert sum(metrics["updates/applied"] for metrics in rollouts) == 4
-    assert type(AutoModelForCausalLM.from_pretrained(pushed)) is type(AutoModelForCausalLM.from_pretrained(model))
+    assert load_pushed(pushed, model).config.model_type == "qwen3"
     assert "## Validation" in (pushed / "README.md").read_text()
     assert not (pushed / "_run_log.jsonl").exists()
     return json.loads((folder / "checkpoint-4" / "trainer_state.json").read_text())["log_history"]
@@ -77,10 +79,71 @@ def test_the_papers_recipe_is_killed_resumes_and_pushes_on_eight_processes(terse
     check_run(folder, tmp_path / "hub" / "me" / "run", terse_model, 8)
 
 
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    return install(wheel(folder), folder / "environment")
+
+
 @requires_vllm
-def test_from_a_wheel_the_papers_recipe_is_preempted_resumes_and_pushes_bfloat16(terse_model, tmp_path):
+def test_from_a_wheel_and_offline_the_papers_recipe_survives_a_reward_that_raises(terse_model, tmp_path, installed):
+    """The model is in the Hub's cache under its real name, and nothing answers at the Hub's address."""
+    cached, commit = tmp_path / "cache" / "models--Qwen--Qwen3-8B", "0" * 40
+    AutoModelForCausalLM.from_pretrained(terse_model).bfloat16().save_pretrained(cached / "snapshots" / commit)
+    AutoTokenizer.from_pretrained(terse_model).save_pretrained(cached / "snapshots" / commit)
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text(commit)
+    env = outside_the_checkout(tmp_path) | {"HF_HUB_CACHE": str(cached.parent), "HF_HUB_OFFLINE": "0"}
+
+    def train(name, **more):
+        words = [
+            installed[0],
+            "train",
+            "--config",
+            "qwen3-8b/clpo",
+            "--num_processes",
+            2,
+            "--accelerate_config",
+            "fsdp2",
+        ]
+        words += [*flags("Qwen/Qwen3-8B", tmp_path / name, 2, rows=24), "--main_process_port", free_port()]
+        words += [
+            "--reward_funcs",
+            "rewards.coin_with_a_fault",
+            "--validation_size",
+            16,
+            "--per_device_eval_batch_size",
+            32,
+        ]
+        words += ["--benchmarks", "paper", f"amc23={shared_file('eval/amc23.jsonl')}", "--save_steps", 4]
+        with socket.socket() as closed:
+            closed.bind(("127.0.0.1", 0))
+            hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}"}
+            return run(words, tmp_path / "log", cwd=tmp_path, **env, **hub, **more)
+
+    output = train("unbroken")
+    assert "rig: FSDP on 2 in bf16" in output and "17,917 rows read" in output and "Hub is still out of reach" in output
+    assert "copies of validation problems" in output and "rig: 0 of 16 validation problems are trained on" in output
+    assert "dropped for that" in output and "not checked: math500" in output
+    output = train("run", succeeds=1, FAULT="2 0 raise")
+    assert "ZeroDivisionError" in output and not (tmp_path / "run" / "_finished").exists()
+    assert f"Resuming from {tmp_path}/run/checkpoint-2" in train("run")
+
+    assert history(tmp_path / "run") == history(tmp_path / "unbroken")
+    assert history(tmp_path / "run")[1]["metrics"]["kl"] == pytest.approx(0, abs=1e-6)
+    start, ours, unbroken = (
+        load_file(folder / "model.safetensors")
+        for folder in (cached / "snapshots" / commit, tmp_path / "run/checkpoint-4", tmp_path / "unbroken/checkpoint-4")
+    )
+    assert all(
+        torch.equal(ours[name], unbroken[name]) and not torch.equal(ours[name], start[name].float()) for name in start
+    )
+
+
+@requires_vllm
+def test_from_a_wheel_the_papers_recipe_is_preempted_resumes_and_pushes_bfloat16(terse_model, tmp_path, installed):
     """With FSDP2, bf16 and colocated vLLM, and a last process that aborts whenever it exits."""
-    clpo, packages = install(wheel(tmp_path), tmp_path / "environment")
+    clpo, packages = installed
     folder, log = tmp_path / "run", tmp_path / "log"
     command = [clpo, "train", "--config", "qwen3-8b/clpo", "--num_processes", ENGINES, "--accelerate_config", "fsdp2"]
     command += [*flags(terse_model, folder, ENGINES, rows=48), "--reward_funcs", "rewards.coin_and_signal"]
@@ -95,8 +158,8 @@ def test_from_a_wheel_the_papers_recipe_is_preempted_resumes_and_pushes_bfloat16
         assert f"Resuming from {folder}/checkpoint-2" in run(command, log, cwd=tmp_path, **env)
     assert hub.commits == ["End of training"]
     assert hub.created[0].get("private") or hub.created[0].get("visibility") == "private"
-    history = check_run(folder, pushed := tmp_path / "hub" / "me" / "run", terse_model, ENGINES)
-    gaps = [entry[key] for entry in history if (key := "sampling/sampling_logp_difference/max") in entry]
+    logged = check_run(folder, pushed := tmp_path / "hub" / "me" / "run", terse_model, ENGINES)
+    gaps = [entry[key] for entry in logged if (key := "sampling/sampling_logp_difference/max") in entry]
     assert len(gaps) == 2 and all(gap < 0.2 for gap in gaps)
 
     model = AutoModelForCausalLM.from_pretrained(pushed)

@@ -1,9 +1,11 @@
 """SIGKILL a run, in a rollout and in a save, and run the same command again."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
+from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
@@ -18,7 +20,7 @@ LORA = ["--use_peft", "--lora_target_modules", "all-linear", "--lora_r", "4"]
 REFILL = ["--max_refills", "1", "--restructure", "hard", "--reward_funcs", "tests.rewards.coin_or_easy"]
 
 
-def command(backend, processes, model, folder, *flags):
+def command(backend, processes, model, folder, *flags, forked=True):
     """Six rollouts of two updates, in three epochs, with a checkpoint and a validation after each."""
     data = folder.parent / "problems.jsonl"
     data.write_text("".join(json.dumps({"problem": f"What is {n} + 50?", "answer": n + 50}) + "\n" for n in range(10)))
@@ -44,7 +46,7 @@ def command(backend, processes, model, folder, *flags):
         "beta": 0.1,
     }
     words = [word for name, value in options.items() for word in (f"--{name}", value)]
-    return accelerate(backend, processes, "-m", "tests.rig.clpo", "train", *words, *flags)
+    return accelerate(backend, processes, "-m", "tests.rig.clpo", "train", *words, *flags, forked=forked)
 
 
 def history(folder):
@@ -57,6 +59,13 @@ def history(folder):
 def saved_weights(folder):
     (path,) = folder.glob("*.safetensors")
     return load_file(path)
+
+
+def load_pushed(folder, base):
+    """A pushed adapter does not say where on this machine its base is."""
+    if (folder / "adapter_config.json").exists():
+        return PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), folder)
+    return AutoModelForCausalLM.from_pretrained(folder)
 
 
 def assert_same(one, other):
@@ -82,6 +91,7 @@ def test_a_killed_run_ends_like_an_unbroken_one_and_what_it_pushes_loads(
     assert f"rig: {BACKENDS[backend] if processes > 1 else 'NO'} on {processes}" in output
 
     again = command(backend, processes, terse_model, broken, *flags, "--push_to_hub", "--log_completions")
+    again += ["--hub_strategy", "checkpoint"]
     with StandInHub(tmp_path / "hub") as hub:
         run(again, log, succeeds=False, KILL_AT="save:8", **hub.env)
         assert (broken / "checkpoint-8").is_dir()
@@ -97,16 +107,18 @@ def test_a_killed_run_ends_like_an_unbroken_one_and_what_it_pushes_loads(
     assert (refills > 0) == ("--max_refills" in flags)
     assert_same(saved_weights(broken), saved_weights(unbroken))
     scores = {r["step"]: r["metrics"]["pass@1"] for r in history(broken) if r["type"] == "validation" and r["step"]}
-    assert_same(saved_weights(broken), saved_weights(broken / f"checkpoint-{max(scores, key=scores.get)}"))
+    assert_same(saved_weights(broken), saved_weights(broken / f"checkpoint-{max(reversed(scores), key=scores.get)}"))
 
     pushed = tmp_path / "hub" / "me" / "broken"
     assert_same(saved_weights(pushed), saved_weights(broken))
     prompt = torch.tensor([[5, 6, 7]])
-    logits = [AutoModelForCausalLM.from_pretrained(source)(prompt).logits for source in (pushed, terse_model)]
+    logits = [load_pushed(Path(source), terse_model)(prompt).logits for source in (pushed, terse_model)]
     assert logits[0].isfinite().all() and not torch.equal(*logits)
     assert "arXiv:2509.25004" in (pushed / "README.md").read_text()
     assert (broken / "completions").is_dir()
-    assert not [path for path in pushed.rglob("*") if path.is_dir() or path.name.startswith("_")]
+    assert [path.name for path in pushed.iterdir() if path.is_dir() or path.name.startswith("_")] == ["last-checkpoint"]
+    here = str(tmp_path.parent).encode()
+    assert not [path for path in pushed.rglob("*") if path.is_file() and here in path.read_bytes()]
 
 
 @pytest.mark.parametrize("backend", ["fsdp2", pytest.param("zero3", marks=requires_deepspeed)])

@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.slow, requires_vllm]
 SEEDS = {"full": 1, "lora": 2}
 # A launch takes most of a minute, so each serves several checks. "sleep" resumes "colocate" after its first rollout,
 # and "tp2" sleeps too.
-RUNS = [*((mode, kind) for mode in ("colocate", "server") for kind in SEEDS), ("sleep", "full"), ("tp2", "lora")]
+RUNS = [*((mode, kind) for mode in ("colocate", "server", "sleep") for kind in SEEDS), ("tp2", "lora")]
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,8 @@ def trained(tmp_path_factory):
             env = {"RESUME": str(result("colocate", kind)["folder"] / "checkpoint-2")} if mode == "sleep" else {}
             with ExitStack() as stack:
                 if mode == "server":  # a fresh one, so that only the run's seed can make its samples differ
-                    script += [stack.enter_context(vllm_server(model, folder / "server.log", 128)), free_port()]
+                    server = vllm_server(model, folder / "server.log", 128, lora_rank=16 if kind == "lora" else None)
+                    script += [stack.enter_context(server), free_port()]
                 run(accelerate("ddp", 2, *script), folder / "log", **env)
             done[mode, kind] = json.loads((folder / "result.json").read_text()) | {"folder": folder}
             assert done[mode, kind]["processes"] == 2
@@ -45,7 +46,7 @@ def trained(tmp_path_factory):
 def test_each_round_samples_its_own_prompts_from_the_current_weights(trained, mode, kind):
     result, first = trained(mode, kind), 1 if mode == "sleep" else 0
     assert [rollout["rewrites"] for rollout in result["rollouts"]] == HARD_PER_ROLLOUT[first:]
-    tolerance = 1e-3 if mode == "server" else 0.1  # a colocated engine computes in 16 bits
+    tolerance = 1e-3 if (mode, kind) == ("server", "full") else 0.1  # the other engines compute in 16 bits
     for number, (rollout, validation) in enumerate(zip(result["rollouts"], result["validations"], strict=True), first):
         assert len(rollout["gap"]) == (3 if rollout["rewrites"] else 1)
         assert max(rollout["gap"].values()) < tolerance
@@ -53,7 +54,7 @@ def test_each_round_samples_its_own_prompts_from_the_current_weights(trained, mo
         assert max(sample["gap"] for sample in validation) < tolerance
         assert max(sample["gap_to_initial"] for sample in validation) > 0.3
     assert result["base_unchanged"] == (kind == "lora")
-    assert result["adapter_share"] == (pytest.approx(1, abs=0.01) if kind == "lora" else None)
+    assert not list(result["folder"].glob(".*")), "an adapter's copy for the server"
 
 
 @pytest.mark.parametrize(("mode", "kind"), RUNS)
@@ -89,12 +90,13 @@ def test_sampling_has_a_random_state_of_its_own(trained, mode, kind):
     assert len(set(first)) == len(first) == 2 * G
 
 
-def test_a_resumed_run_samples_what_an_unbroken_one_does(trained):
+@pytest.mark.parametrize(("kind", "file"), [("full", "model.safetensors"), ("lora", "adapter_model.safetensors")])
+def test_a_resumed_run_samples_what_an_unbroken_one_does(trained, kind, file):
     def samples(result):
         validations = [[sample["completion"] for sample in validation] for validation in result["validations"]]
         return list(zip([rollout["completions"] for rollout in result["rollouts"]], validations, strict=True))
 
-    unbroken, resumed = trained("colocate", "full"), trained("sleep", "full")
+    unbroken, resumed = trained("colocate", kind), trained("sleep", kind)
     assert samples(resumed) == samples(unbroken)[1:]
-    one, other = (result["folder"] / "checkpoint-8" / "model.safetensors" for result in (unbroken, resumed))
+    one, other = (result["folder"] / "checkpoint-8" / file for result in (unbroken, resumed))
     assert one.read_bytes() == other.read_bytes()

@@ -7,6 +7,7 @@ import datasets
 import pytest
 from huggingface_hub import constants
 
+from clpo_trl._copies import Wording
 from clpo_trl._data import hub
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.benchmarks import load_benchmark, parse_specs
@@ -132,7 +133,7 @@ def test_an_unreachable_hub_is_asked_once_and_then_left_alone(monkeypatch, tmp_p
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         point_the_hub_at(closed.getsockname()[1], monkeypatch, tmp_path)
-        overlap = find_overlap(["Other", "What is 10 + 1?"], ["paper", f"amc23={sums}"])
+        overlap = find_overlap([Wording("Other"), Wording("What is 10 + 1?")], ["paper", f"amc23={sums}"])
     assert offline == [True] * 7 and not constants.HF_HUB_OFFLINE and not datasets.config.HF_HUB_OFFLINE
     assert overlap.indices == {1} and len(overlap.unavailable) == 7
     assert "not checked: math500, minerva" in overlap.summary() and "amc23: 1 of its 3" in overlap.summary()

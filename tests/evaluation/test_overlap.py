@@ -1,12 +1,16 @@
 import pytest
 
+from clpo_trl import _copies
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import overlap
-from clpo_trl._evaluation.overlap import find_overlap
 
 LONG = (
     r"A rope of length $\dfrac{3}{4}$ is cut into $\left( n + 1 \right)$ equal pieces. Find the length of one if n = 12"
 )
+
+
+def find_overlap(texts, benchmarks):
+    return overlap.find_overlap(list(map(_copies.Wording, texts)), benchmarks)
 
 
 def test_dressing_is_ignored_and_meaning_is_not(write_rows):
@@ -41,14 +45,14 @@ def test_a_generic_question_matches_only_with_its_options(write_rows):
 
 def test_problems_from_one_template_are_not_compared_in_pairs(write_rows, monkeypatch):
     texts = [f"Read the following problem with care and answer it in full: what is {n} squared?" for n in range(400)]
-    calls, real = [], overlap._stands_at
-    monkeypatch.setattr(overlap, "_stands_at", lambda *arguments: calls.append(1) or real(*arguments))
+    calls, real = [], _copies._stands_at
+    monkeypatch.setattr(_copies, "_stands_at", lambda *arguments: calls.append(1) or real(*arguments))
     benchmark = write_rows("b.jsonl", [{"problem": text, "answer": 1} for text in texts[190:]])
     assert find_overlap(texts[:200], [benchmark]).indices == set(range(190, 200))
     assert len(calls) < len(texts)
 
 
-@pytest.mark.parametrize("word", ["nonesuch", "amc23=missing.jsonl"])
-def test_a_bad_name_or_file_is_an_error(word):
-    with pytest.raises(InputError):
-        find_overlap(["Q"], [word])
+def test_a_bad_name_is_an_error_and_a_file_that_cannot_be_read_is_named():
+    with pytest.raises(InputError, match="nonesuch"):
+        find_overlap(["Q"], ["nonesuch"])
+    assert "not checked: amc23 (missing.jsonl" in find_overlap(["Q"], ["amc23=missing.jsonl"]).summary()

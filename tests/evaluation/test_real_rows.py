@@ -7,6 +7,7 @@ from functools import cache
 
 import pytest
 
+from clpo_trl._copies import wording_of
 from clpo_trl._data import DataOptions, load_problems
 from clpo_trl._evaluation.benchmarks import load_benchmark, parse_specs
 from clpo_trl._evaluation.overlap import find_overlap
@@ -115,9 +116,9 @@ def test_the_known_overlaps_with_dapo_are_found():
         ),
     }
     rows = load_problems(DataOptions(str(shared_file("dapo/dapo-math-17k.parquet")))).rows
-    overlap = find_overlap([row["problem"] for row in rows], [spec(name) for name in (*known, "aime24", "minerva")])
+    overlap = find_overlap(list(map(wording_of, rows)), [spec(name) for name in (*known, "aime24", "minerva")])
     for name, (column, ids) in known.items():
         found = {row[column] for row, problem, _ in real(name) if problem.id in overlap.benchmarks[name].found}
         assert found >= set(ids)
     assert not overlap.benchmarks["aime24"].indices and not overlap.benchmarks["minerva"].indices
-    assert len(overlap.indices) < 100
+    assert len(overlap.benchmarks["amc23"].found) >= 24 and len(overlap.indices) < 150

@@ -4,7 +4,7 @@ import platform
 import subprocess
 from importlib.metadata import PackageNotFoundError, version
 
-PACKAGES = ("clpo-trl", "torch", "triton", "trl", "transformers", "accelerate", "peft", "vllm")
+PACKAGES = ("clpo-trl", "torch", "triton", "trl", "transformers", "accelerate", "peft", "kernels", "vllm")
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -26,6 +26,8 @@ def pytest_terminal_summary(terminalreporter):
         name = report.nodeid.partition("::test_")[2].replace("_", " ")
         lines.append(f"{report.outcome.upper():8}{name} ({report.duration:.0f} s)")
         lines += [f"        {key}: {value}" for key, value in report.user_properties]
+        if report.skipped:
+            lines.append(f"        {report.longrepr[2].removeprefix('Skipped: ')}")
         if report.failed:
             crash = getattr(report.longrepr, "reprcrash", None)
             lines += [f"      ! {line}" for line in (crash.message if crash else str(report.longrepr)).splitlines()]

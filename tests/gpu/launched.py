@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from clpo_trl import CLPOTrainer
 from clpo_trl._cli.main import main as clpo
+from clpo_trl._training.updates import Updater
 from tests.oracle import expected_groups, train_by_hand
 from tests.rewards import coin
 from tests.rig import dist_cpu_shim
@@ -49,11 +50,15 @@ def used_gb():
     return (total - free) / GB
 
 
+def load(folder):
+    return AutoModelForCausalLM.from_pretrained(folder, use_kernels=False)
+
+
 def update(folder):
     ranks, trained = int(os.environ.get("WORLD_SIZE", 1)), {}
 
     def start():
-        return move_off_reference(AutoModelForCausalLM.from_pretrained(folder))
+        return move_off_reference(load(folder))
 
     for precision in ("fp32", "bf16"):
         options = {"use_cpu": not ON_GPU, "bf16": precision == "bf16", "per_device_train_batch_size": 2}
@@ -64,7 +69,7 @@ def update(folder):
         trained[precision] = {name: whole(weight).cpu() for name, weight in trainer.model.named_parameters()}
     if IS_FIRST:
         torch.set_num_threads(min(8, os.cpu_count()))  # the launcher leaves one
-        reference, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+        reference, tokenizer = load(folder), AutoTokenizer.from_pretrained(folder)
         expected, _ = train_by_hand(start(), reference, tokenizer, [expected_groups(MIXED)])
         for precision, actual in trained.items():
             note(precision, relative_error(weights(start()), actual, expected))
@@ -76,6 +81,8 @@ class Probe(TrainerCallback):
     trainer = profiler = None
 
     def engine(self, moment):
+        if not self.trainer.use_vllm:
+            return
         asleep = self.trainer.vllm_generation.llm.llm_engine.is_sleeping()
         # A sleeping engine gives memory back without torch's knowing, so torch's own cache cancels out of this.
         note(moment, {"asleep": asleep, "gb": used_gb() - cuda_gb("memory_reserved")})
@@ -90,8 +97,6 @@ class Probe(TrainerCallback):
         # torch counts the sleeping engine's tensors, which take no memory.
         held = sum(local(weight).nbytes for each in (model, self.trainer.ref_model) for weight in each.parameters())
         self.engines_gb = cuda_gb("memory_allocated") - held / GB if ON_GPU else 0.0
-        if ON_GPU:
-            torch.cuda.reset_peak_memory_stats()
 
     def on_step_begin(self, args, state, control, **kwargs):
         if state.global_step == 1:  # the rollout's second update, which generates nothing
@@ -108,7 +113,8 @@ class Probe(TrainerCallback):
         self.state("stepped", state.global_step, model, optimizer)
 
     def on_log(self, args, state, control, logs=None, **kwargs):
-        for name, key in {"gap": "sampling/sampling_logp_difference/mean", "kl": "clpo/kl"}.items():
+        keys = {"gap": "sampling/sampling_logp_difference/mean", "kl": "clpo/kl", "solving": "clpo/seconds/solve"}
+        for name, key in keys.items():
             if key in logs:
                 note(name, logs[key])
 
@@ -124,14 +130,19 @@ def reward(**kwargs):
 
 
 def train(*flags):
-    unwatched = CLPOTrainer.train
+    unwatched, schedule = CLPOTrainer.train, Updater.schedule
 
     def watched(trainer, *args, **kwargs):
         probe.trainer = trainer
         trainer.add_callback(probe)
         return unwatched(trainer, *args, **kwargs)
 
-    CLPOTrainer.train = watched
+    def after_generation(*args):
+        if ON_GPU:  # the estimate leaves out the cache with which transformers generates
+            torch.cuda.reset_peak_memory_stats()
+        return schedule(*args)
+
+    CLPOTrainer.train, Updater.schedule = watched, after_generation
     clpo(["train", *flags, "--reward_funcs", "__main__.reward"])
 
 

@@ -1,6 +1,7 @@
 """`make test-gpu`: what no CPU can show, on a Qwen3 with random weights. It uses all visible GPUs, up to 8.
 
-`CLPO_TEST_CPU_PROCESSES=2 .venv-rig/bin/pytest -m gpu tests/gpu` runs the same code, scaled down, on the CPU rig.
+It needs no network, vLLM, `kernels` or plugin of pytest, nor that this package is installed.
+`CLPO_TEST_CPU_PROCESSES=1 make test-gpu` runs the same code, scaled down, on the CPU.
 """
 
 import json
@@ -9,8 +10,13 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
+import tomllib
 from functools import cached_property
+from importlib.metadata import distributions
+from importlib.util import find_spec
+from statistics import median
 
 import pytest
 import torch
@@ -26,12 +32,32 @@ pytestmark = pytest.mark.gpu
 CPU_PROCESSES = int(os.environ.get("CLPO_TEST_CPU_PROCESSES", 0))
 ON_GPU = not CPU_PROCESSES
 SECONDS = int(os.environ.get("CLPO_TEST_SECONDS", 540 if ON_GPU else 3600))
-VOCABULARY, LENGTH, ENGINE_GB = 151936, 2048 if ON_GPU else 16, 8
+HAS_VLLM = find_spec("vllm") is not None
+VOCABULARY, ENGINE_GB, ROWS = 151936 if ON_GPU else 4096, 8, 32
+LENGTH = 16 if not ON_GPU else 2048 if HAS_VLLM else 512  # transformers generates too slowly for more
 SMALL = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2}
 SMALL |= {"num_attention_heads": 2, "num_key_value_heads": 1}
 # Qwen3-0.6B with 12 of its layers, and a head of its own as in Qwen3-8B: 500M parameters, 8 GB in training.
 LARGE = {"hidden_size": 1024, "intermediate_size": 3072, "num_hidden_layers": 12}
 LARGE |= {"num_attention_heads": 16, "num_key_value_heads": 8}
+
+needs_vllm = pytest.mark.skipif(
+    not HAS_VLLM, reason="vLLM is not installed, so transformers generates in the other checks"
+)
+
+
+def environment(folder):
+    """Of a stage. It keeps the user's PYTHONPATH, which may be where the libraries are."""
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1"}
+    env = os.environ | offline | {"PYTHONPATH": str(ROOT)} if ON_GPU else rig_env()
+    paths = [env["PYTHONPATH"], os.environ.get("PYTHONPATH")]
+    if not any(distributions(name="clpo-trl")):  # a run records the package's version
+        version = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["version"]
+        (metadata := folder / "metadata" / f"clpo_trl-{version}.dist-info").mkdir(parents=True)
+        (metadata / "METADATA").write_text(f"Metadata-Version: 2.1\nName: clpo-trl\nVersion: {version}\n")
+        paths.append(str(metadata.parent))
+    programs = os.pathsep.join([sysconfig.get_path("scripts"), env["PATH"]])  # vLLM calls ninja
+    return env | {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "PATH": programs}
 
 
 def save_model(folder, shape, dtype):
@@ -56,12 +82,9 @@ class Machine:
         self.folder, self.deadline, self.failures = folder, time.monotonic() + SECONDS, {}
         self.processes = CPU_PROCESSES or max(n for n in (1, 2, 4, 8) if n <= torch.cuda.device_count())
         self.card_gb = torch.cuda.get_device_properties(0).total_memory / 2**30 if ON_GPU else 80
-        self.env = rig_env()
-        if ON_GPU:
-            offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "VLLM_NO_USAGE_STATS": "1"}
-            self.env = os.environ | offline | {"PYTHONPATH": str(ROOT)}
+        self.env = environment(folder)
 
-    def run(self, name, command):
+    def run(self, name, command, **env):
         """The command's output. If it fails, so does each check that needs it."""
         log = self.folder / f"{name}.log"
         if log.exists():
@@ -69,7 +92,8 @@ class Machine:
                 pytest.fail(f"The stage '{name}' failed: see above.", pytrace=False)
             return log.read_text(errors="replace")
         with open(log, "w") as output:
-            process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=self.env, cwd=ROOT)
+            words = list(map(str, command))
+            process = subprocess.Popen(words, stdout=output, stderr=output, env=self.env | env, cwd=ROOT)
         try:
             if code := process.wait(max(0, self.deadline - time.monotonic())):
                 self.failures[name] = f"exited with {code}"
@@ -99,10 +123,11 @@ class Machine:
             "output_dir": self.folder / "run",
             "push_to_hub": False,
             "use_cpu": not ON_GPU,
+            "use_vllm": HAS_VLLM,
             "vllm_gpu_memory_utilization": round(ENGINE_GB / self.card_gb, 3),
             "max_completion_length": LENGTH,
             "rewrite_max_completion_length": 16,
-            "generation_batch_size": 32,
+            "generation_batch_size": ROWS,
             "gradient_accumulation_steps": 16 // self.processes,
             "learning_rate": 1e-4 if ON_GPU else 3e-3,
             "warmup_steps": 0,
@@ -137,6 +162,7 @@ def test_the_update_is_equation_2(machine, record_property):
     assert fp32 < 1e-3 and bf16 < 0.15
 
 
+@needs_vllm
 def test_vllm_samples_from_the_current_weights(machine, record_property):
     figures = machine.trained()
     gaps = ", ".join(f"{gap:.4f}" for gap in figures["gap"])
@@ -145,6 +171,7 @@ def test_vllm_samples_from_the_current_weights(machine, record_property):
     assert len(figures["gap"]) == 2 and max(figures["gap"]) < 0.05
 
 
+@needs_vllm
 def test_vllm_sleeps_during_training(machine, record_property):
     figures = machine.trained()
     freed = figures["generating"][-1]["gb"] - figures["training"][-1]["gb"]
@@ -168,20 +195,48 @@ def test_peak_memory_is_near_the_estimate_of_clpo_check(machine, record_property
     output = machine.run("check", [sys.executable, "-m", "clpo_trl", "check", *machine.flags, *more])
     resident, training = map(float, re.search(r"^  (?:FSDP2|one GPU) +(\S+) +(\S+)", output, re.M).groups())
     peak, estimate = max(figures["peak_gb"]), resident + training
+    if not ON_GPU:
+        pytest.skip(f"A CPU has no peak to compare with the estimate of {estimate:.1f} GB")
     # The head's tiles and gradient take up to 2 GB, which the estimate leaves to its reserve.
     low, high = 0.6 * estimate, 1.15 * estimate + 2
     record_property("tensors in training", f"{peak:.1f} GB, estimated {estimate:.1f} (limits {low:.1f} and {high:.1f})")
-    record_property("the card, with vLLM, CUDA and torch's cache", f"{max(figures['card_gb']):.1f} GB")
+    record_property("the card, with generation, CUDA and torch's cache", f"{max(figures['card_gb']):.1f} GB")
     assert low <= peak <= high
 
 
 def test_a_resume_goes_on_from_the_same_weights_and_optimizer(machine, record_property):
     before = machine.trained()["stepped"][-1]
     figures = machine.launch("resume", "train", *machine.flags, "--max_steps", 6, "--resume_from_checkpoint", True)
-    (begun,), last, (gap,) = figures["begun"], figures["stepped"][-1], figures["gap"]
+    (begun,), last = figures["begun"], figures["stepped"][-1]
     record_property("step, sum of weights, sum of moments", f"{before} saved, {begun} loaded")
-    record_property("vLLM's gap after the resume", f"{gap:.4f} (limit 0.05)")
+    if HAS_VLLM:
+        (gap,) = figures["gap"]
+        record_property("vLLM's gap after the resume", f"{gap:.4f} (limit 0.05)")
+        assert gap < 0.05
     assert begun == pytest.approx(before, rel=1e-6) and before[2] > 0
-    assert last[0] == 6 and last[1:] != begun[1:] and gap < 0.05
-    saved = AutoModelForCausalLM.from_pretrained(machine.folder / "run")
+    assert last[0] == 6 and last[1:] != begun[1:]
+    saved = AutoModelForCausalLM.from_pretrained(machine.folder / "run", use_kernels=False)
     assert all(weight.isfinite().all() for weight in saved.parameters())
+
+
+def test_timings_which_have_no_limits(machine, record_property):
+    """It fails only if the two trainers do not do the same work."""
+    out, first_gpu = machine.folder / "timings.json", os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    command = [sys.executable, "-m", "tests.gpu.timed", out, *machine.flags, "--num_processes", machine.processes]
+    try:
+        machine.run("timings", command, CUDA_VISIBLE_DEVICES=first_gpu)
+    except pytest.fail.Exception:
+        if time.monotonic() > machine.deadline:
+            pytest.skip(f"No time was left of the {SECONDS} s that CLPO_TEST_SECONDS sets")
+        raise
+    figures = json.loads(out.read_text())
+    ours, stock, assumed = figures["ours"], figures["stock"], figures["assumed"]
+    for key, name in figures["names"].items():
+        mine, its = (1000 * median(arm[key]) for arm in (ours, stock))
+        beside = f"GRPOTrainer {its:,.2f} ms (ratio {mine / its:.2f}); clpo check assumes {1000 * assumed[key]:,.2f} ms"
+        record_property(name, f"{mine:,.2f} ms; {beside} on an H100")
+    if HAS_VLLM and (machine.folder / "train.json").exists() and "train" not in machine.failures:
+        step = 1000 * machine.trained()["solving"][-1] / LENGTH
+        name = f"a decoding step of vLLM, {ROWS // machine.processes} rows, with their grading"
+        record_property(name, f"{step:,.2f} ms; clpo check assumes {1000 * assumed['engine']:,.2f} ms on an H100")
+    assert ours["work"] == stock["work"]

@@ -13,6 +13,14 @@ from tests.cli import clpo
 from tests.released import INTERFACE, describe, read_json
 
 RELEASED = read_json(INTERFACE)
+# Each break has its line in CHANGELOG.md.
+NEW_DEFAULTS = {"rewrite_show_answer": None}
+CHANGED_FLAGS = {
+    "drop_benchmark_overlap": {"default": True},
+    "rewrite_show_answer": {"default": None},
+    "accuracy_reward_func": {"nargs": "+"},
+    "no_rewrite_show_answer": None,
+}
 POSITIONAL = "POSITIONAL_OR_KEYWORD"
 
 
@@ -25,7 +33,7 @@ def check(in_a_copy, capsys):
     """Assert that a recipe passes `clpo check`, with the stored model and problems in place of the Hub's."""
 
     def check(recipe, processes=1):
-        local = ("--model_name_or_path", "model", "--dataset_name", "problems.jsonl", "--benchmarks", "rewrites.jsonl")
+        local = ("--model_name_or_path", "model", "--dataset_name", "problems.jsonl")
         flags = ("--push_to_hub", False, "--output_dir", "new", "--num_processes", processes)
         code, _, err = clpo(capsys, "check", "--config", recipe, *local, *flags)
         assert code == 0, err
@@ -58,11 +66,14 @@ def test_a_call_means_what_it_meant(function):
 
 def test_the_configs_fields_and_defaults(tmp_path):
     today = {field.name: describe.default_of(field) for field in fields(CLPOConfig) if field.init}
-    assert only(RELEASED["config"], today) == RELEASED["config"]
+    assert only(RELEASED["config"], today) == RELEASED["config"] | NEW_DEFAULTS
 
     config = CLPOConfig(str(tmp_path))
     assert config.output_dir == str(tmp_path)
-    assert only(RELEASED["config"], vars(config)) == RELEASED["config"] | {"save_steps": 500}
+    assert only(RELEASED["config"], vars(config)) == RELEASED["config"] | {
+        "save_steps": 500,
+        "rewrite_show_answer": False,
+    }
     best = CLPOConfig(str(tmp_path), eval_strategy="steps", load_best_model_at_end=True)
     assert best.metric_for_best_model == "pass@1"
 
@@ -71,12 +82,19 @@ def test_the_configs_fields_and_defaults(tmp_path):
 def test_a_commands_flags_and_defaults(command):
     released, today = RELEASED["commands"][command], describe.arguments(describe.actions(command))
     for name, old in released.items():
-        new = today.pop(name)
+        if (change := CHANGED_FLAGS.get(name.lstrip("-").replace("-", "_"), {})) is None:
+            continue
+        old, new = old | change, today.pop(name)
         same = [key for key in ("nargs", "const", "default") if key in old]
         assert only(same, new) == only(same, old), name
         assert {*old.get("takes", ())} <= {*new.get("takes", ())}, name
         assert old["required"] or not new["required"], name
     assert not [name for name, new in today.items() if new["required"]]
+
+
+def test_the_changelog_names_each_break():
+    text = (describe.ROOT / "CHANGELOG.md").read_text(encoding="utf-8")
+    assert not [name for name in (*NEW_DEFAULTS, *CHANGED_FLAGS) if name not in text]
 
 
 def test_the_version_flag(capsys):

@@ -9,8 +9,8 @@ from clpo_trl._runs.log import FILE_NAME, read_records
 QUESTION = "Ann has 7 figs and buys 5 more. How many has she?"
 
 
-def checked(text, question=QUESTION, solution="12", same_numbers=False, **columns):
-    checks = Checks(lambda _, text: len(text) < len(question) + 150, ("<|im_end|>",), same_numbers)
+def checked(text, question=QUESTION, solution="12", same_numbers=False, new_numbers=False, **columns):
+    checks = Checks(lambda _, text: len(text) < len(question) + 150, ("<|im_end|>",), same_numbers, new_numbers)
     return checks.checked(RewriteRequest({"solution": solution, **columns}, question, Difficulty.HARD), Draft(text))
 
 

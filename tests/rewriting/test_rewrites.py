@@ -145,7 +145,7 @@ def test_a_template_without_the_tag_takes_the_whole_reply():
     ("text", "expected"),
     [
         ("Ann owns 7 figs. She gets 5. How many now?", "accepted"),
-        ("In 2012 Ann had 7 figs at $0.12 each, and got 5. How many?", "accepted"),
+        ("In 2012 Ann had 7 figs at $0.12 each, and got 5. How many?", "numbers_changed"),
         (" \n", "empty"),
         ("ann has 7 figs and  buys 5 more.\nHow many has she", "unchanged"),
         ("Ann has 7 figs, and buys 5 more. How many has she?", "unchanged"),
@@ -198,7 +198,7 @@ def test_verdicts(text, expected):
     ],
 )
 def test_only_a_new_mention_of_the_gold_is_a_leak(question, solution, text, expected):
-    assert verdict(text, question, solution) == expected
+    assert verdict(text, question, solution, new_numbers=True) == expected
 
 
 @pytest.mark.parametrize(
@@ -211,7 +211,7 @@ def test_only_a_new_mention_of_the_gold_is_a_leak(question, solution, text, expe
 )
 def test_same_numbers(text, expected):
     assert verdict(text, same_numbers=True) == expected
-    assert verdict(text) == "accepted"
+    assert verdict(text, new_numbers=True) == "accepted"
 
 
 SHED = "A shed holds 14 red boxes and 6 pails. Lee takes 3 out. How many boxes stay in the shed?"

@@ -13,7 +13,7 @@ def completion(text, finish="stop"):
 
 @contextmanager
 def chat_server(answer):
-    """`answer(text)` gives a status and a body. Yields the teacher's options, and a list of the requests."""
+    """`answer(text)` gives a status and a body, or its pieces. Yields the teacher's options, and the requests."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -24,9 +24,10 @@ def chat_server(answer):
             with suppress(ConnectionError):  # the client has given up
                 self.send_response(status)
                 self.send_header("Content-Type", "application/json")
-                self.send_header("Retry-After-Ms", "1")
+                self.send_header("Retry-After", "0.01")
                 self.end_headers()
-                self.wfile.write(json.dumps(reply).encode())
+                for piece in [json.dumps(reply).encode()] if isinstance(reply, dict) else reply:
+                    self.wfile.write(piece)
 
         def log_message(self, *arguments):
             pass

@@ -17,6 +17,8 @@ class StandInHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
         self.blobs, self.created, self.commits = {}, [], []
+        self.private = {}
+        """For each repository that exists."""
         self.refuse_commits = False
         self.failures = {}
         """For a part of a path, the codes with which its next requests fail."""
@@ -43,7 +45,15 @@ class StandInHub(ThreadingHTTPServer):
             return 401, {"error": "Invalid credentials"}
         if path == "/api/repos/create":
             self.created.append(body := json.loads(raw))
-            return 200, {"url": f"{self.url}/{body.get('organization') or 'me'}/{body['name']}"}
+            repo = f"{body.get('organization') or 'me'}/{body['name']}"
+            self.private.setdefault(repo, bool(body.get("private") or body.get("visibility") == "private"))
+            return 200, {"url": f"{self.url}/{repo}"}
+        if (match := re.fullmatch(r"/api/(?:model|dataset)s/([\w-]+/[\w.-]+)", path)) and match[1] in self.private:
+            files = [file.relative_to(self.root / match[1]) for file in (self.root / match[1]).rglob("*.*")]
+            siblings = [{"rfilename": file.as_posix()} for file in files]
+            return 200, {"id": match[1], "private": self.private[match[1]], "siblings": siblings}
+        if (match := re.fullmatch(r"/(.+)/resolve/main/(.+)", path)) and (self.root / match[1] / match[2]).exists():
+            return 200, (self.root / match[1] / match[2]).read_bytes()
         if "/preupload/" in path:
             modes = {f["path"]: "lfs" if f["path"].endswith(_LARGE) else "regular" for f in json.loads(raw)["files"]}
             return 200, {"files": [{"path": p, "uploadMode": mode, "shouldIgnore": False} for p, mode in modes.items()]}
@@ -76,10 +86,12 @@ class _Handler(BaseHTTPRequestHandler):
     def serve(self):
         raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         code, body = self.server.answer(urlparse(self.path).path, self.headers.get("Authorization"), raw)
-        data = json.dumps(body).encode()
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
         self.send_response(code)
         self.send_header("Content-Length", str(len(data)))
+        self.send_header("ETag", hashlib.sha1(data).hexdigest())
+        self.send_header("X-Repo-Commit", hashlib.sha1(data).hexdigest())
         self.end_headers()
-        self.wfile.write(data)
+        self.wfile.write(data * (self.command != "HEAD"))
 
-    do_GET = do_POST = do_PUT = serve
+    do_GET = do_HEAD = do_POST = do_PUT = serve

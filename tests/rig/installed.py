@@ -15,15 +15,19 @@ import atexit, os, sys
 if "LOCAL_RANK" in os.environ and "clpo_trl" in sys.orig_argv:
     if os.environ.get("ABORT_AT_EXIT") == os.environ["RANK"]:
         atexit.register(os.abort)
-    import clpo_trl, dist_cpu_shim
+    import clpo_trl, device_branches, dist_cpu_shim
+    from clpo_trl._text import loose_key
 
     dist_cpu_shim.apply()
+    device_branches.apply()
     train = clpo_trl.CLPOTrainer.train
 
     def announced(self, **kwargs):
         state = self.accelerator.state
         kind, precision = state.distributed_type.value, state.mixed_precision
         print(f"rig: {kind} on {state.num_processes} in {precision}, from {clpo_trl.__file__}", flush=True)
+        seen, unseen = (set(map(loose_key, rows["problem"])) for rows in (self.train_dataset, self.eval_dataset))
+        print(f"rig: {len(seen & unseen)} of {len(unseen)} validation problems are trained on", flush=True)
         return train(self, **kwargs)
 
     clpo_trl.CLPOTrainer.train = announced
@@ -50,7 +54,7 @@ def install(requirement, environment):
 def outside_the_checkout(folder):
     """The environment in which launched processes get the CPU shims and `rewards`, and nothing else of the checkout."""
     (shims := folder / "shims").mkdir()
-    for source in ("rewards.py", "rig/dist_cpu_shim.py"):
+    for source in ("rewards.py", "rig/dist_cpu_shim.py", "rig/device_branches.py"):
         shutil.copy(ROOT / "tests" / source, shims)
     (shims / "sitecustomize.py").write_text(_IN_EACH_PROCESS)
     return {"PYTHONPATH": os.pathsep.join([str(shims), str(ROOT / "tests" / "rig" / "plugin")])}

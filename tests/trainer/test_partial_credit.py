@@ -3,12 +3,14 @@
 import inspect
 import pickle
 import warnings
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTokenizer
 
-from clpo_trl import CLPOConfig
+from clpo_trl import CLPOConfig, InputError
 from clpo_trl._runs.log import FILE_NAME, read_records
 from clpo_trl._sampling.verdicts import Verdicts
 from tests.released import INTERFACE, read_json
@@ -43,11 +45,26 @@ def test_the_threshold_decides_all_that_a_plain_verdict_does(tiny_model, tmp_pat
     assert partial == plain and not [message for message in said if "graded" in message]
 
 
-def test_unset_any_credit_counts_and_the_run_warns_once(tiny_model, tmp_path):
-    _, said, records = run(tiny_model, tmp_path, graded, max_steps=3)
-    assert [record["metrics"]["share/easy"] for record in records] == [1, 1, 1]
-    assert sum("rewards of graded look graded" in message for message in said) == 1
-    assert sum("turn filter_groups off" in message for message in said) == 1
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"filter_groups": False, "method": "raft"},
+        {"filter_groups": False, "eval_strategy": "epoch", "save_strategy": "epoch", "load_best_model_at_end": True},
+    ],
+    ids=str,
+)
+def test_unset_a_run_that_goes_by_right_and_wrong_stops_at_once(tiny_model, tmp_path, options):
+    with pytest.raises(InputError, match=r"graded are graded: they run from 0\.5\d to 0\.7 .*accuracy_threshold"):
+        run(tiny_model, tmp_path, graded, max_steps=3, **options)
+    assert [record["type"] for record in read_records(tmp_path / FILE_NAME)] == ["run"]
+
+
+def test_unset_plain_grpo_learns_and_its_card_claims_no_score(tiny_model, tmp_path):
+    trainer, said, _ = run(tiny_model, tmp_path, graded, filter_groups=False, eval_strategy="steps", eval_steps=1)
+    trainer.create_model_card()
+    assert trainer.state.log_history[0]["grad_norm"] > 0.01 and "pass@" not in (tmp_path / "README.md").read_text()
+    assert sum("graded are graded" in message for message in said) == 1
 
 
 def test_without_the_filter_partial_credit_is_learnt_from(tiny_model, tmp_path):
@@ -58,23 +75,26 @@ def test_without_the_filter_partial_credit_is_learnt_from(tiny_model, tmp_path):
     assert not [message for message in said if "taught the model nothing" in message]
 
 
+def verdicts_at(threshold):
+    return Verdicts(
+        ["reward"], [0], SimpleNamespace(accuracy_threshold=threshold, accuracy_reward_func=None, _needs_verdicts=True)
+    )
+
+
 @pytest.mark.parametrize(
-    ("batches", "warns"),
+    ("batches", "is_graded"),
     [
-        *(([levels, levels], False) for levels in ([0, 1], [-1, 1], [0, 2], [-1, 0, 1, None], [0], [None])),
-        *(([levels, levels], True) for levels in ([0, 0.01], [0, 0.5, 1], [1, 2], [-4, -3, -2, -1])),
+        *(([levels], False) for levels in ([0, 1], [-1, 1], [0, 2], [-1, 0, 1, None], [0], [None], [-3, -2, -1, 1, 2])),
+        *(([levels], True) for levels in ([0, 0.01], [0, 0.5, 1], [1, 2], [-1, 0.5, 1], [-4, -3, -2, -1])),
         ([[0, 2], [0, 3]], True),
     ],
     ids=str,
 )
-@pytest.mark.parametrize("main", [True, False])
-def test_which_rewards_look_graded(batches, warns, main):
-    verdicts = Verdicts("reward", None, warns=main)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        for rewards in batches:
-            verdicts.of(rewards)
-    assert len(caught) == (warns and main)
+def test_which_rewards_are_graded(batches, is_graded):
+    verdicts = verdicts_at(None)
+    assert verdicts.grades([[rewards] for rewards in batches]) == batches
+    with pytest.raises(InputError) if is_graded else nullcontext():
+        verdicts.require_clear()
 
 
 @pytest.mark.parametrize(
@@ -83,7 +103,7 @@ def test_which_rewards_look_graded(batches, warns, main):
 )
 def test_a_threshold_is_inclusive_and_may_have_any_sign(threshold, expected):
     rewards = torch.tensor([-0.3, 0, 1]).tolist()
-    assert Verdicts("reward", threshold, warns=False).of([*rewards, None]) == [*expected, None]
+    assert list(map(verdicts_at(threshold).is_right, [*rewards, None])) == [*expected, None]
 
 
 @pytest.mark.parametrize("as_path", [True, False])
@@ -93,10 +113,15 @@ def test_a_reward_model_can_be_the_verifier(tiny_model, tmp_path, as_path):
     judge.save_pretrained(folder := str(tmp_path / "judge"))
     AutoTokenizer.from_pretrained(tiny_model).save_pretrained(folder)
     rewards = [folder if as_path else AutoModelForSequenceClassification.from_pretrained(folder), verdict]
-    options = {"restructure": "none", "log_completions": True, "logging_strategy": "no"}
+    options = {
+        "restructure": "none",
+        "log_completions": True,
+        "logging_strategy": "no",
+        "accuracy_reward_func": "judge",
+    }
 
-    unset, said, _ = run(tiny_model, tmp_path / "unset", rewards, **options)
-    assert sum("rewards of judge look graded" in message for message in said) == 1
+    unset, said, _ = run(tiny_model, tmp_path / "unset", rewards, filter_groups=False, **options)
+    assert sum("rewards of judge are graded" in message for message in said) == 1
     threshold = sorted(unset._logs["rewards"]["judge"])[-12]
 
     trainer, _, (rollout,) = run(tiny_model, tmp_path / "set", rewards, accuracy_threshold=threshold, **options)

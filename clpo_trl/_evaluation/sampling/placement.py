@@ -3,26 +3,20 @@
 import json
 import logging
 import os
-import re
 from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.models import ModelFiles
 from clpo_trl._evaluation.options import EngineOptions
+from clpo_trl._sampling.lora_support import adapter_obstacle, base_obstacle, lora_slot
 
 logger = logging.getLogger(__name__)
-
-# vLLM skips some tensors that it has no place for, with at most a warning, so only these are trusted to it.
-_PLAIN_TENSOR = re.compile(
-    r"base_model\.model\.model\.layers\.\d+\.(self_attn\.(q|k|v|qkv|o)|mlp\.(gate|up|gate_up|down))_proj"
-    r"\.lora_[AB]\.weight"
-)
 
 
 def visible_gpus() -> list[str]:
@@ -85,12 +79,7 @@ def place_adapter(engine: EngineOptions, model: ModelFiles, asked_dtype: str) ->
 
 
 def lora_options(adapter: Path) -> dict[str, Any]:
-    """vLLM's smallest slot that holds the adapter, or else its largest."""
-    from vllm.config.lora import MaxLoRARanks
-
-    config = _config(adapter)
-    rank, slots = max([config["r"], *(config.get("rank_pattern") or {}).values()]), get_args(MaxLoRARanks)
-    return {"max_lora_rank": min((slot for slot in slots if slot >= rank), default=max(slots))}
+    return {"max_lora_rank": lora_slot(_config(adapter))}
 
 
 def _obstacle(weights: Path, adapter: Path, trust_remote_code: bool) -> str | None:
@@ -102,25 +91,8 @@ def _obstacle(weights: Path, adapter: Path, trust_remote_code: bool) -> str | No
             names = tensors.keys()
     except SafetensorError as error:
         raise InputError(f"{path} is damaged ({error}). Restore it.") from None
-    if other := next((name for name in names if not _PLAIN_TENSOR.fullmatch(name)), None):
-        return f"Only plain LoRA on attention and MLP layers is given to vLLM unmerged, and this adapter has {other}."
-
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
-    from vllm.config import LoRAConfig, ModelConfig
-    from vllm.lora.peft_helper import PEFTHelper
-
-    try:
-        PEFTHelper.from_dict(config).validate_legal(LoRAConfig(**lora_options(adapter)))
-    except ValueError as error:
-        return str(error)
-    try:
-        base = ModelConfig(str(weights), skip_tokenizer_init=True, trust_remote_code=trust_remote_code)
-    except (OSError, ValueError, RuntimeError):
-        return "vLLM cannot read the base model as it is stored."
-    # vLLM names a multimodal model's layers otherwise than its text part was trained, and would apply nothing.
-    if not base.is_lora_supported or base.is_multimodal_model:
-        return f"vLLM cannot apply this adapter to a {base.architecture}."
-    return None
+    return adapter_obstacle(config, names) or base_obstacle(str(weights), trust_remote_code=trust_remote_code)
 
 
 def _config(adapter: Path) -> dict[str, Any]:

@@ -32,7 +32,11 @@ def load_model(job: Job, device: str) -> Any:
         disable_progress_bar()  # In a log file the bar becomes hundreds of lines.
     try:
         model = AutoModelForCausalLM.from_pretrained(
-            job.model.weights, dtype=job.engine.dtype, device_map=device, trust_remote_code=job.engine.trust_remote_code
+            job.model.weights,
+            dtype=job.engine.dtype,
+            device_map=device,
+            trust_remote_code=job.engine.trust_remote_code,
+            use_kernels=False,  # which a GPU would fetch from the Hub
         )
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(f"The model in {job.model.weights} cannot be loaded: {error}") from None

@@ -1,0 +1,32 @@
+"""Three places where TRL's vLLM generation takes no argument: its class, its engine's options and its merge."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+from trl.generation import vllm_generation
+from trl.trainer import grpo_trainer
+
+from clpo_trl._compat.members import swapped
+
+
+def generating_with(kind: Callable[..., Any]) -> AbstractContextManager[None]:
+    """Within this block, `GRPOTrainer` builds this in place of `VLLMGeneration`."""
+    return swapped(grpo_trainer, VLLMGeneration=kind)
+
+
+def engine_options(more: Callable[[], dict[str, Any]]) -> AbstractContextManager[None]:
+    """Within this block, a colocated engine starts with further options. `more` is called after TRL's own checks."""
+    start = vllm_generation.LLM
+    return swapped(vllm_generation, LLM=lambda **options: start(**options, **more()))
+
+
+def merging_in(dtype: Any) -> AbstractContextManager[None]:
+    """Within this block, `sync_weights` merges an adapter in this dtype. With None it sends the base alone."""
+    merge = vllm_generation._merge_lora
+    return swapped(vllm_generation, _merge_lora=lambda layer, base: merge(layer, base.to(dtype)) if dtype else base)
+
+
+def has_weights(engine: Any) -> bool:
+    """Whether a colocated engine has been woken since it last slept."""
+    return not engine._llm_weights_sleeping

@@ -1,0 +1,28 @@
+"""One of two processes meets a reward that hangs or scores nothing. `test_paper_recipe.py` has one that raises."""
+
+import signal
+
+import pytest
+
+from tests.distributed.test_resume import command
+from tests.rig import run
+
+pytestmark = pytest.mark.slow
+
+FLAGS = ["--reward_funcs", "tests.rewards.coin_with_a_fault", "--validation_size", 0, "--save_strategy", "no"]
+
+
+def test_a_hang_ends_at_a_checkpoint_even_if_only_the_other_process_is_signalled(terse_model, tmp_path):
+    # A forked process would keep the launcher's own handlers.
+    words = command("fsdp2", 2, terse_model, tmp_path / "run", *FLAGS, forked=False)
+    output = run(words, tmp_path / "log", succeeds=False, limit=240, FAULT="4 0 hang_unsignalled")
+    assert (
+        "Gave up on the reward function coin_with_a_fault" in output and f"exitcode  : {128 + signal.SIGTERM}" in output
+    )
+    assert (tmp_path / "run" / "checkpoint-4" / "clpo_checkpoint.json").exists()
+
+
+def test_a_process_whose_reward_is_always_nan_stops_the_run(terse_model, tmp_path):
+    output = run(command("ddp", 2, terse_model, tmp_path / "run", *FLAGS), tmp_path / "log", False, FAULT="0 0 nan")
+    assert "the verifier scored nothing on process 1" in output and not (tmp_path / "run" / "_finished").exists()
+    assert (tmp_path / "run" / "checkpoint-6" / "clpo_checkpoint.json").exists()
