@@ -39,14 +39,18 @@ def map_shares(function: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T
     state = PartialState()
     size = math.ceil(len(items) / state.num_processes)
     share = items[state.process_index * size : (state.process_index + 1) * size]
-    results: Sequence[R] = []
-    failure = None
+    return list(gather_object(list(on_each(lambda: function(share) if share else []))))
+
+
+def on_each(function: Callable[[], R]) -> R:
+    """Each process gets its own result, or all raise."""
+    results, failure = [], None
     try:
-        results = function(share) if share else []
+        results.append(function())
     except Exception as error:
         failure = error
     raise_together(failure)
-    return list(gather_object(list(results)))
+    return results[0]
 
 
 def unsharded(tensor: Any) -> Any:

@@ -28,7 +28,7 @@ from clpo_trl._methods.refill import further_problems, with_refills
 from clpo_trl._methods.rewriter_rows import rewriter_rows
 from clpo_trl._methods.rounds import Rounds, Sources
 from clpo_trl._methods.table import METHODS
-from clpo_trl._ranks import on_main, slowly_on_main, together
+from clpo_trl._ranks import on_each, on_main, slowly_on_main, together
 from clpo_trl._rewriting.rewriter import CheckedRewriter, RewriteFunc
 from clpo_trl._runs import repository
 from clpo_trl._runs.checkpointer import Checkpointer
@@ -154,6 +154,11 @@ class CLPOTrainer(Hooks):
         with self._checkpointer.running(resume_from_checkpoint) as checkpoint:
             return super().train(checkpoint, *args, **kwargs)
 
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        """Reading a stream, or a data set with a transform, runs the user's code."""
+        with self._checkpointer.saving_on_failure():
+            return on_each(partial(super().get_batch_samples, *args, **kwargs))
+
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         # An update has as many passes as its rows need, so all of them run in its last accumulation slot.
         if not self.accelerator.sync_gradients:
@@ -161,6 +166,7 @@ class CLPOTrainer(Hooks):
         start = time.perf_counter()
         model.train()  # TRL reads its mode from the model
         if not self._updater.waiting:
+            self._checkpointer.stop_if_failed()
             self._roll_out(gather_object(inputs)[:: self.num_generations])
         training_start = time.perf_counter()
         loss = self._updater.backpropagate(model)

@@ -51,7 +51,10 @@ class Hooks(GRPOTrainer):
             self.control.should_training_stop = True
             return
         self._checkpointer.stop_if_asked()
-        super()._run_epoch(*args, **kwargs)
+        with self._checkpointer.callback_errors.held(self.callback_handler):
+            super()._run_epoch(*args, **kwargs)
+            if not self._updater.waiting or self.control.should_training_stop:
+                self._checkpointer.stop_if_failed()
 
     def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
         super()._maybe_log_save_evaluate(*args, **kwargs)

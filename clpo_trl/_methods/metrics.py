@@ -9,6 +9,8 @@ from clpo_trl._methods.records import ACCEPTED, Difficulty, Group, Guest, Rollou
 
 PATIENCE = 3
 """Rollouts in a row without a mixed group before we warn."""
+_IN_VAIN = 1024
+"""Problems. If none of so many has taught anything, fewer than 3 in 1,000 would, with 95% confidence."""
 _FEW = 0.02
 _DRIFT = ("unrelated", "parts_changed", "numbers_changed", "roles_changed", "meaning_changed")
 GUEST_REJECTIONS = ("request_failed", "empty", "cut_off", "too_long", "mentions_critique", "copies_gold")
@@ -70,6 +72,16 @@ class Watchdog:
         self._unmixed: list[tuple[float | None, float]] = []
         self._truncating = 0
         self._unwelcome: list[Counter[str]] = []
+        self._in_vain: list[int] | None = []
+        """The number of problems in each rollout so far. None once one has taught something."""
+
+    def stalled(self) -> str | None:
+        """Why a run that has learnt nothing yet will not begin to."""
+        if not self._in_vain or len(self._in_vain) < PATIENCE or sum(self._in_vain) < _IN_VAIN:
+            return None
+        by_guests = len(self._unmixed) < len(self._in_vain)
+        cause = "No guest was trained on: set log_completions to read them." if by_guests else self._likely_cause()
+        return f"None of the first {sum(self._in_vain):,} problems has taught the model anything. {cause}"
 
     def warnings(self, rollout: Rollout) -> list[str]:
         found = self._about_guests(rollout)
@@ -82,8 +94,10 @@ class Watchdog:
                     "Raise max_completion_length, or check that the model writes its end token."
                 )
         if any(entry.group.ranked or entry.is_imitated for entry in rollout.batch):
-            self._unmixed.clear()
+            self._unmixed, self._in_vain = [], None
             return found
+        if self._in_vain is not None:
+            self._in_vain.append(len(rollout.originals))
         if rollout.guests and any(group.mixed for group in rollout.originals):  # only the guests are to blame
             return found
         scored = [group.accuracy for group in rollout.originals if group.accuracy is not None]

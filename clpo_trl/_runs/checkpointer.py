@@ -27,8 +27,9 @@ from clpo_trl._copies import marks_of
 from clpo_trl._files import GB, free_bytes, locked, writing
 from clpo_trl._methods.replay import Replay
 from clpo_trl._methods.rewrite_first import Ledger
-from clpo_trl._ranks import held_on_main, is_on_every_process, on_main
+from clpo_trl._ranks import held_on_main, is_on_every_process, on_main, raise_together
 from clpo_trl._runs import best, folder
+from clpo_trl._runs.callback_errors import CallbackErrors
 from clpo_trl._runs.checkpoints import MANIFEST, REFERENCE, all_checkpoints, read_manifest, write_manifest
 from clpo_trl._runs.publisher import Publisher
 from clpo_trl._runs.recorder import MOST_READ, Recorder
@@ -54,7 +55,7 @@ class Checkpointer(TrainerCallback):
         self.moment: Moment | None = None
         """The last at which a checkpoint could have been saved."""
         self.screening: dict[str, Any] = {}
-        self.stop_request = StopRequest()
+        self.stop_request, self.callback_errors = StopRequest(), CallbackErrors()
         if jit := trainer.pop_callback(JITCheckpointCallback):  # it would save inside a rollout, and end as if finished
             jit.on_train_end(trainer.args, trainer.state, trainer.control)  # gives SIGTERM back
 
@@ -86,6 +87,7 @@ class Checkpointer(TrainerCallback):
             if args.world_size > 1:
                 held.enter_context(self.stop_request.shared_on(shared_store(on_main(lambda: uuid.uuid4().hex))))
             self._course.generated, self._last, self._saved_step, self.moment = 0, None, None, None
+            self.callback_errors = CallbackErrors()
             self._course.ledger, self._course.replay = Ledger(), Replay()
             self._recorder.resumed_from, self._recorder.validates_again, self._validation_due = None, False, False
             if checkpoint := on_main(begin):
@@ -117,6 +119,11 @@ class Checkpointer(TrainerCallback):
                 raise
             self._warn(str(failure))
             exit_for(number)
+
+    def stop_if_failed(self) -> None:
+        """Between rollouts: a callback has raised on some process, or the run cannot learn."""
+        with self.saving_on_failure():
+            raise_together(self.callback_errors.first or self._recorder.stalled())
 
     def stop_if_asked(self) -> None:
         if self._trainer.state.global_step % self._trainer.args._steps_per_rollout:

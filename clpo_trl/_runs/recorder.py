@@ -16,6 +16,7 @@ from trl import GRPOTrainer
 from trl.trainer.utils import get_callable_name, get_config_model_id
 
 from clpo_trl._compat.members import log_metrics
+from clpo_trl._errors import InputError
 from clpo_trl._methods.metrics import Watchdog
 from clpo_trl._methods.records import Rollout
 from clpo_trl._ranks import on_main
@@ -27,6 +28,8 @@ from clpo_trl._training.tally import Parts, combined
 
 MOST_READ = 100_000
 """All processes wait while the prompts are read."""
+_MOST_SKIPPED, _MOST_SKIPPED_IN_FP16 = 8, 32
+"""fp16's scaler starts at 2**16, and halves that with each update that it skips."""
 _OF_AN_ADAPTER = ("peft_type", "r", "lora_alpha", "target_modules", "modules_to_save", "use_dora", "use_rslora")
 
 
@@ -52,6 +55,8 @@ class Recorder(TrainerCallback):
         self._open: _OpenRollout | None = None
         self._log: RunLog | None = None
         self._watchdog = Watchdog()
+        self._skipped = 0
+        """Updates whose gradient was not finite, since the last that was applied."""
         self.recipe: dict[str, Any] = {}
         """All the settings of a run that was started from a recipe."""
         self.resumed_from: tuple[Path, dict[str, Any]] | None = None
@@ -97,6 +102,7 @@ class Recorder(TrainerCallback):
     def updated(self, outcome: str, statistics: Parts) -> None:
         assert self._open is not None
         self._open.updates[outcome] += 1
+        self._skipped = 0 if outcome == "applied" else self._skipped + (outcome == "non_finite")
         for name, parts in statistics.items():
             if name.partition("/")[0] in ("entropy", "kl"):
                 self._open.statistics[name] += parts
@@ -106,11 +112,22 @@ class Recorder(TrainerCallback):
                 "repeats, lower learning_rate and check that the rewards are finite."
             )
 
+    def stalled(self) -> InputError | None:
+        """The reason to stop a run that cannot learn."""
+        if self._skipped >= (_MOST_SKIPPED_IN_FP16 if self._trainer.args.fp16 else _MOST_SKIPPED):
+            return InputError(
+                f"The last {self._skipped} gradients were not finite, so the model no longer learns. Lower "
+                "learning_rate, and check that the rewards and the weights are finite."
+            )
+        if not self.resumed_from and (why := self._watchdog.stalled()):
+            return InputError(f"{why} To go on all the same, resume the run.")
+        return None
+
     def validated(self, name: str, problems: int, scores: dict[str, float]) -> None:
         self._write("validation", name=name, problems=problems, metrics=scores)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._open, self._log, self._watchdog = None, RunLog(args.output_dir), Watchdog()
+        self._open, self._log, self._watchdog, self._skipped = None, RunLog(args.output_dir), Watchdog(), 0
         on_main(partial(self._start, self._log, args, state))
 
     def _start(self, log: RunLog, args: Any, state: Any) -> None:

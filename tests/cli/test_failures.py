@@ -8,11 +8,14 @@ import sys
 import time
 
 import pytest
+import torch
+from datasets import IterableDataset
+from transformers import TrainerCallback
 
 from clpo_trl import InputError
 from clpo_trl._runs.log import read_records
 from tests.cli.test_survival import history
-from tests.scripted import MIXED, scripted_trainer, verdict
+from tests.scripted import MIXED, dataset, scripted_trainer, verdict, weights
 
 # Four rollouts of two updates, in two epochs, with no checkpoint of their own.
 RUN = {"reward_funcs": "tests.rewards.coin_with_a_fault", "max_steps": 8, "gradient_accumulation_steps": 2}
@@ -109,3 +112,91 @@ def test_a_reward_may_fork_start_pools_and_end_its_children(tiny_model, tmp_path
         "rollout",
         "end",
     ]
+
+
+class FailsOnce(TrainerCallback):
+    def __init__(self, event, step):
+        def fail(args, state, control, **kwargs):
+            if state.global_step == step:
+                raise ZeroDivisionError
+
+        setattr(self, event, fail)
+
+
+def two_updates_a_rollout(model, folder, **arguments):
+    sizes = {"problems": 4, "gradient_accumulation_steps": 2, "max_steps": 8, "optim": "adamw_torch"}
+    return scripted_trainer(model, folder, trainer=arguments, learning_rate=1e-3, **sizes)
+
+
+@pytest.mark.parametrize(
+    ("event", "step", "saved"),
+    [("on_step_end", 1, 2), ("on_log", 2, 2), ("on_step_begin", 2, 2), ("on_epoch_end", 4, 4), ("on_step_end", 7, 8)],
+)
+def test_a_callback_that_raises_ends_the_run_at_a_whole_rollout(tiny_model, tmp_path, event, step, saved):
+    folder, unbroken = tmp_path / "run", two_updates_a_rollout(tiny_model, tmp_path / "unbroken")
+    unbroken.train()
+    with pytest.raises(ZeroDivisionError):
+        two_updates_a_rollout(tiny_model, folder, callbacks=[FailsOnce(event, step)]).train()
+    assert [path.name for path in folder.glob("checkpoint-*")] == [f"checkpoint-{saved}"]
+    assert not (folder / "_finished").exists()
+    resumed = two_updates_a_rollout(tiny_model, folder)
+    resumed.train()
+    assert all(map(torch.equal, weights(resumed.model).values(), weights(unbroken.model).values()))
+    assert history(folder) == history(tmp_path / "unbroken")
+
+
+def test_a_callback_can_still_prevent_an_update(tiny_model, tmp_path):
+    trainer = two_updates_a_rollout(tiny_model, tmp_path, callbacks=[FailsOnce("on_pre_optimizer_step", 0)])
+    before = weights(trainer.model)
+    with pytest.raises(ZeroDivisionError):
+        trainer.train()
+    assert all(map(torch.equal, before.values(), weights(trainer.model).values()))
+
+
+def test_a_stream_that_raises_keeps_the_rollouts_before_it(tiny_model, tmp_path):
+    def stream(fails):
+        for number, row in enumerate(dataset([*MIXED] * 4)):
+            if fails and number == 14:
+                raise ZeroDivisionError
+            yield row
+
+    def trainer(folder, fails):
+        rows = IterableDataset.from_generator(stream, gen_kwargs={"fails": fails})
+        sizes = {"problems": 4, "max_steps": 5}
+        return scripted_trainer(tiny_model, tmp_path / folder, trainer={"train_dataset": rows}, **sizes)
+
+    with pytest.raises(ZeroDivisionError):
+        trainer("run", fails=True).train()
+    assert (tmp_path / "run" / "checkpoint-2" / "clpo_checkpoint.json").exists()
+    resumed, unbroken = trainer("run", fails=False), trainer("unbroken", fails=False)
+    assert resumed.train().global_step == unbroken.train().global_step == 5
+    assert all(map(torch.equal, weights(resumed.model).values(), weights(unbroken.model).values()))
+
+
+@pytest.mark.filterwarnings("ignore:Rollout")
+@pytest.mark.parametrize("options", [{}, {"filter_groups": False}], ids=str)
+def test_a_run_that_nothing_teaches_stops_and_a_resume_goes_on(tiny_model, tmp_path, monkeypatch, options):
+    monkeypatch.setattr("clpo_trl._methods.metrics._IN_VAIN", 8)
+    script, options = {"a/WWWW": "ra/WWWW", "b/WWWW": None}, options | {"max_steps": 10}
+    with pytest.raises(InputError, match=r"None of the first 8 problems.*solves almost nothing"):
+        scripted_trainer(tiny_model, tmp_path, script, **options).train()
+    assert (tmp_path / "checkpoint-4").is_dir() and not (tmp_path / "_finished").exists()
+    assert scripted_trainer(tiny_model, tmp_path, script, **options).train().global_step == 10
+
+
+@pytest.mark.filterwarnings("ignore:Rollout")
+def test_a_run_that_has_learnt_may_meet_many_problems_that_teach_nothing(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("clpo_trl._methods.metrics._IN_VAIN", 2)
+    script = dict.fromkeys(["a/RRRW", *(f"e{number}/RRRR" for number in range(5))])
+    assert scripted_trainer(tiny_model, tmp_path, script, problems=1, max_steps=6).train().global_step == 6
+
+
+@pytest.mark.filterwarnings("ignore:Rollout")
+def test_a_run_whose_gradients_stay_infinite_stops(tiny_model, tmp_path):
+    trainer = scripted_trainer(tiny_model, tmp_path, {"a/RRRW": None}, max_steps=20)
+    trainer.model.lm_head.weight.register_hook(  # one that is finite, at step 3, starts the count again
+        lambda grad: grad if trainer.state.global_step == 3 else grad * torch.inf
+    )
+    with pytest.raises(InputError, match="The last 8 gradients were not finite"):
+        trainer.train()
+    assert (tmp_path / "checkpoint-12").is_dir() and not (tmp_path / "_finished").exists()

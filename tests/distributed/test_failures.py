@@ -1,11 +1,11 @@
-"""One of two processes meets a reward that hangs or scores nothing. `test_paper_recipe.py` has one that raises."""
+"""One of two processes meets a fault in the user's code. `test_paper_recipe.py` has a reward that raises."""
 
 import signal
 
 import pytest
 
 from tests.distributed.test_resume import command
-from tests.rig import run
+from tests.rig import accelerate, run
 
 pytestmark = pytest.mark.slow
 
@@ -26,3 +26,11 @@ def test_a_process_whose_reward_is_always_nan_stops_the_run(terse_model, tmp_pat
     output = run(command("ddp", 2, terse_model, tmp_path / "run", *FLAGS), tmp_path / "log", False, FAULT="0 0 nan")
     assert "the verifier scored nothing on process 1" in output and not (tmp_path / "run" / "_finished").exists()
     assert (tmp_path / "run" / "checkpoint-6" / "clpo_checkpoint.json").exists()
+
+
+def test_a_callback_or_a_stream_that_raises_on_one_process_ends_all_at_a_checkpoint(tiny_model, tmp_path):
+    run(accelerate("fsdp2", 2, "-m", "tests.distributed.launched_failures", tiny_model, tmp_path), tmp_path / "log")
+    for name in ("callback", "stream"):
+        first, last = ((tmp_path / f"{name}-{rank}.txt").read_text() for rank in range(2))
+        assert "process 1 failed with ZeroDivisionError" in first and last.startswith("ZeroDivisionError")
+        assert (tmp_path / name / "checkpoint-2" / "clpo_checkpoint.json").exists()

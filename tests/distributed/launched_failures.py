@@ -1,0 +1,45 @@
+"""A callback, and then a stream, raises on the last process alone. Each rank notes how `train()` ended for it."""
+
+import os
+import sys
+from pathlib import Path
+
+from datasets import IterableDataset
+from transformers import TrainerCallback
+
+from tests.rig import dist_cpu_shim
+from tests.scripted import MIXED, dataset, scripted_trainer
+
+RANK = int(os.environ["RANK"])
+
+
+class Tracker(TrainerCallback):
+    def on_log(self, args, state, control, **kwargs):
+        if RANK and state.global_step == 2:
+            raise ZeroDivisionError
+
+
+def stream():
+    for number, row in enumerate(dataset([*MIXED] * 4)):
+        if RANK and number == 14:
+            raise ZeroDivisionError
+        yield row
+
+
+def main():
+    dist_cpu_shim.apply()
+    model, out = sys.argv[1], Path(sys.argv[2])
+    faults = {
+        "callback": {"callbacks": [Tracker()]},
+        "stream": {"train_dataset": IterableDataset.from_generator(stream)},
+    }
+    for name, arguments in faults.items():
+        sizes = {"problems": 4, "gradient_accumulation_steps": 2, "max_steps": 5}
+        try:
+            scripted_trainer(model, out / name, trainer=arguments, **sizes).train()
+        except Exception as error:
+            (out / f"{name}-{RANK}.txt").write_text(repr(error))
+
+
+if __name__ == "__main__":
+    main()
