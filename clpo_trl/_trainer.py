@@ -156,8 +156,15 @@ class CLPOTrainer(Hooks):
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
         """Reading a stream, or a data set with a transform, runs the user's code."""
-        with self._checkpointer.saving_on_failure():
-            return on_each(partial(super().get_batch_samples, *args, **kwargs))
+        read = partial(super().get_batch_samples, *args, **kwargs)
+        if not self._updater.waiting:
+            self._checkpointer.stop_if_failed()
+            with self._checkpointer.saving_on_failure():
+                self._batches = on_each(read)
+        else:  # the loader reads ahead. All steps of a rollout get the same problems, so this one can be finished.
+            with self._recorder.errors.holding("Reading the problems"):
+                self._batches = batches if (batches := read())[0] else self._batches
+        return self._batches
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> torch.Tensor:
         # An update has as many passes as its rows need, so all of them run in its last accumulation slot.

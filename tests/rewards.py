@@ -71,6 +71,7 @@ async def async_coin_with_a_fault(**kwargs):
 
 
 def _hang(target):
+    time.sleep(0.3)  # Python runs no handler for a signal that comes just as the main thread begins an endless wait
     os.kill(target, signal.SIGTERM)
     with ThreadPoolExecutor(1) as pool, suppress(Exception):
         pool.submit(time.sleep, int(os.environ.get("HANG", 600))).result()

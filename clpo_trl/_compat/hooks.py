@@ -51,10 +51,11 @@ class Hooks(GRPOTrainer):
             self.control.should_training_stop = True
             return
         self._checkpointer.stop_if_asked()
-        with self._checkpointer.callback_errors.held(self.callback_handler):
-            super()._run_epoch(*args, **kwargs)
-            if not self._updater.waiting or self.control.should_training_stop:
-                self._checkpointer.stop_if_failed()
+        super()._run_epoch(*args, **kwargs)
+
+    def _finalize_training(self, *args: Any, **kwargs: Any) -> Any:
+        self._checkpointer.stop_if_failed()
+        return super()._finalize_training(*args, **kwargs)
 
     def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
         super()._maybe_log_save_evaluate(*args, **kwargs)

@@ -68,22 +68,24 @@ def guest_metrics(guests: Sequence[Guest]) -> dict[str, float]:
 class Watchdog:
     """Warns when a run is spending tokens and learning nothing. A lasting fault repeats at doubling intervals."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_vain: int | None = 0) -> None:
+        self.in_vain = in_vain if in_vain is not None and in_vain < _IN_VAIN else None
+        """The run's problems so far. None once one has taught something, or the user has chosen to go on without."""
         self._unmixed: list[tuple[float | None, float]] = []
         self._truncating = 0
         self._unwelcome: list[Counter[str]] = []
-        self._in_vain: list[int] | None = []
-        """The number of problems in each rollout so far. None once one has taught something."""
 
     def stalled(self) -> str | None:
         """Why a run that has learnt nothing yet will not begin to."""
-        if not self._in_vain or len(self._in_vain) < PATIENCE or sum(self._in_vain) < _IN_VAIN:
+        if (self.in_vain or 0) < _IN_VAIN:
             return None
-        by_guests = len(self._unmixed) < len(self._in_vain)
-        cause = "No guest was trained on: set log_completions to read them." if by_guests else self._likely_cause()
-        return f"None of the first {sum(self._in_vain):,} problems has taught the model anything. {cause}"
+        cause = self._likely_cause() if self._unmixed else "No guest was trained on: set log_completions to read them."
+        return f"None of the first {self.in_vain:,} problems has taught the model anything. {cause}"
 
     def warnings(self, rollout: Rollout) -> list[str]:
+        if self.in_vain is not None:
+            teaches = any(row.advantage for entry in rollout.batch for row in entry.rows)
+            self.in_vain = None if teaches else self.in_vain + len(rollout.originals)
         found = self._about_guests(rollout)
         truncated = _truncated(rollout.originals)
         if truncated > 0.5:
@@ -94,10 +96,8 @@ class Watchdog:
                     "Raise max_completion_length, or check that the model writes its end token."
                 )
         if any(entry.group.ranked or entry.is_imitated for entry in rollout.batch):
-            self._unmixed, self._in_vain = [], None
+            self._unmixed.clear()
             return found
-        if self._in_vain is not None:
-            self._in_vain.append(len(rollout.originals))
         if rollout.guests and any(group.mixed for group in rollout.originals):  # only the guests are to blame
             return found
         scored = [group.accuracy for group in rollout.originals if group.accuracy is not None]

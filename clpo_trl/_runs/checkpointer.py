@@ -7,9 +7,10 @@ import uuid
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import asdict
 from functools import cached_property
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,13 @@ from clpo_trl._calls import GivenUp, exit_despite_stragglers
 from clpo_trl._compat.members import finish_pushing, first_step, save_checkpoint, shared_store, validate_at
 from clpo_trl._copies import marks_of
 from clpo_trl._files import GB, free_bytes, locked, writing
+from clpo_trl._methods.metrics import Watchdog
 from clpo_trl._methods.replay import Replay
 from clpo_trl._methods.rewrite_first import Ledger
 from clpo_trl._ranks import held_on_main, is_on_every_process, on_main, raise_together
 from clpo_trl._runs import best, folder
-from clpo_trl._runs.callback_errors import CallbackErrors
 from clpo_trl._runs.checkpoints import MANIFEST, REFERENCE, all_checkpoints, read_manifest, write_manifest
+from clpo_trl._runs.held_errors import HoldingHandler, say
 from clpo_trl._runs.publisher import Publisher
 from clpo_trl._runs.recorder import MOST_READ, Recorder
 from clpo_trl._runs.replay_file import load_replay, save_replay
@@ -55,7 +57,9 @@ class Checkpointer(TrainerCallback):
         self.moment: Moment | None = None
         """The last at which a checkpoint could have been saved."""
         self.screening: dict[str, Any] = {}
-        self.stop_request, self.callback_errors = StopRequest(), CallbackErrors()
+        self.stop_request, self._errors = StopRequest(), recorder.errors
+        self._handler = HoldingHandler(trainer.callback_handler, self._errors, vital=(course, recorder, self))
+        trainer.callback_handler = self._handler
         if jit := trainer.pop_callback(JITCheckpointCallback):  # it would save inside a rollout, and end as if finished
             jit.on_train_end(trainer.args, trainer.state, trainer.control)  # gives SIGTERM back
 
@@ -84,15 +88,22 @@ class Checkpointer(TrainerCallback):
         with ExitStack() as held:
             held.enter_context(self.stop_request.listening())
             held.enter_context(held_on_main(lambda: locked(args.output_dir)))
-            if args.world_size > 1:
-                held.enter_context(self.stop_request.shared_on(shared_store(on_main(lambda: uuid.uuid4().hex))))
+            board = shared_store(on_main(lambda: uuid.uuid4().hex)) if args.world_size > 1 else None
+            if board is not None:
+                held.enter_context(self.stop_request.shared_on(board))
+            held.enter_context(self._handler.during_run(board))
             self._course.generated, self._last, self._saved_step, self.moment = 0, None, None, None
-            self.callback_errors = CallbackErrors()
+            self._recorder.watchdog = Watchdog()
             self._course.ledger, self._course.replay = Ledger(), Replay()
             self._recorder.resumed_from, self._recorder.validates_again, self._validation_due = None, False, False
             if checkpoint := on_main(begin):
                 self._take_up(checkpoint)
             yield str(checkpoint) if checkpoint else None
+            try:
+                raise_together(self._errors.first)
+            except Exception:  # too late for a checkpoint, since the best weights may have replaced the last
+                self._publisher.save_final()
+                raise
             if not by_command:  # which has yet to save the model
                 on_main(lambda: folder.finish(args))
 
@@ -110,7 +121,8 @@ class Checkpointer(TrainerCallback):
             if self.moment:
                 self.moment.restore()
             self._validation_due = validating
-            self._stop()
+            with redirect_stderr(StringIO() if isinstance(failure, BrokenPipeError) else sys.stderr):
+                self._stop()  # whose progress bar would fail on a closed pipe
             signals, hung = zip(*gather_object([(self.stop_request.signal, isinstance(failure, GivenUp))]), strict=True)
             number = max(signals) * any(hung)
             exit_despite_stragglers(128 + number if number else 1)
@@ -121,9 +133,9 @@ class Checkpointer(TrainerCallback):
             exit_for(number)
 
     def stop_if_failed(self) -> None:
-        """Between rollouts: a callback has raised on some process, or the run cannot learn."""
+        """Between rollouts: an error is held on some process, or the run cannot learn."""
         with self.saving_on_failure():
-            raise_together(self.callback_errors.first or self._recorder.stalled())
+            raise_together(self._recorder.stalled() if self._errors.first is None else self._errors.first)
 
     def stop_if_asked(self) -> None:
         if self._trainer.state.global_step % self._trainer.args._steps_per_rollout:
@@ -140,7 +152,7 @@ class Checkpointer(TrainerCallback):
         if trainer.is_world_process_zero():
             rollouts = trainer.state.global_step // trainer.args._steps_per_rollout
             saved = f"The run can resume from {self._last}." if self._last else ""
-            print(f"\nStopped after rollout {rollouts}. {saved}", file=sys.stderr, flush=True)
+            say(f"\nStopped after rollout {rollouts}. {saved}")
         trainer.accelerator.wait_for_everyone()  # the launcher ends all processes once one exits
 
     def save(self, place: Path, write: Callable[[], None]) -> None:
@@ -196,6 +208,7 @@ class Checkpointer(TrainerCallback):
             more: dict[str, Any] = {"screening": self.screening, "scored_beside": self._course.verdicts.beside}
             more |= {"ledger": asdict(self._course.ledger)} if trainer.args.method == "rewrite_first" else {}
             more |= {"trained": " ".join(sorted(self._trained_before | self._trained))}
+            more |= {"in_vain": self._recorder.watchdog.in_vain}
             more |= {"validation_due": True} if self._validation_due else {}
             write_manifest(checkpoint, self._course.generated, self._recorder.compared, **more)
 
@@ -217,6 +230,7 @@ class Checkpointer(TrainerCallback):
         self._course.ledger = Ledger(**manifest.get("ledger", {}))
         self._trained_before = set(manifest.get("trained", "").split())
         self._recorder.resumed_from = checkpoint, before
+        self._recorder.watchdog = Watchdog(manifest.get("in_vain"))
         self._recorder.validates_again = manifest.get("validation_due", False)
         if all(
             before.get(key, new) == new for key, new in self._recorder.compared.items() if among(key, _WHAT_IS_RIGHT)

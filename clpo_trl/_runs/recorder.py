@@ -21,6 +21,7 @@ from clpo_trl._methods.metrics import Watchdog
 from clpo_trl._methods.records import Rollout
 from clpo_trl._ranks import on_main
 from clpo_trl._runs import best
+from clpo_trl._runs.held_errors import HeldErrors
 from clpo_trl._runs.log import HOLDOUT, RunLog, guest_record, rewrite_record
 from clpo_trl._runs.settings import as_json, changed_by_resume, of_inputs, of_model, of_validation, settings_at
 from clpo_trl._runs.trackers import send_table
@@ -54,7 +55,8 @@ class Recorder(TrainerCallback):
         self._trainer, self._rewriting, self._given = trainer, rewriting, given
         self._open: _OpenRollout | None = None
         self._log: RunLog | None = None
-        self._watchdog = Watchdog()
+        self.watchdog, self.errors = Watchdog(), HeldErrors()
+        self._in_fp16 = trainer.accelerator.mixed_precision == "fp16"
         self._skipped = 0
         """Updates whose gradient was not finite, since the last that was applied."""
         self.recipe: dict[str, Any] = {}
@@ -92,7 +94,7 @@ class Recorder(TrainerCallback):
         rewrites = [rewrite_record(rewrite, args.log_rewrite_completions) for rewrite in rollout.rewrites]
         guests = list(map(guest_record, rollout.guests)) if args.log_completions else []
         self._open = _OpenRollout(number, metrics, rewrites, guests)
-        for message in self._watchdog.warnings(rollout):
+        for message in self.watchdog.warnings(rollout):
             self._warn(f"Rollout {number}: {message}")
 
     def spent(self, seconds: float) -> None:
@@ -106,7 +108,7 @@ class Recorder(TrainerCallback):
         for name, parts in statistics.items():
             if name.partition("/")[0] in ("entropy", "kl"):
                 self._open.statistics[name] += parts
-        if outcome == "non_finite" and not self._trainer.args.fp16:  # fp16 overflows until it has found its scale
+        if outcome == "non_finite" and not self._in_fp16:  # fp16 overflows until it has found its scale
             self._warn(
                 f"Rollout {self._open.number}: a gradient was not finite, so that update was skipped. If this "
                 "repeats, lower learning_rate and check that the rewards are finite."
@@ -114,12 +116,12 @@ class Recorder(TrainerCallback):
 
     def stalled(self) -> InputError | None:
         """The reason to stop a run that cannot learn."""
-        if self._skipped >= (_MOST_SKIPPED_IN_FP16 if self._trainer.args.fp16 else _MOST_SKIPPED):
+        if self._skipped >= (_MOST_SKIPPED_IN_FP16 if self._in_fp16 else _MOST_SKIPPED):
             return InputError(
                 f"The last {self._skipped} gradients were not finite, so the model no longer learns. Lower "
                 "learning_rate, and check that the rewards and the weights are finite."
             )
-        if not self.resumed_from and (why := self._watchdog.stalled()):
+        if why := self.watchdog.stalled():
             return InputError(f"{why} To go on all the same, resume the run.")
         return None
 
@@ -127,7 +129,7 @@ class Recorder(TrainerCallback):
         self._write("validation", name=name, problems=problems, metrics=scores)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._open, self._log, self._watchdog, self._skipped = None, RunLog(args.output_dir), Watchdog(), 0
+        self._open, self._log, self._skipped = None, RunLog(args.output_dir), 0
         on_main(partial(self._start, self._log, args, state))
 
     def _start(self, log: RunLog, args: Any, state: Any) -> None:
@@ -184,7 +186,8 @@ class Recorder(TrainerCallback):
         self._log.append(kind, **record)
         for callback in trainer.callback_handler.callbacks:
             if hasattr(callback, "on_record"):
-                callback.on_record({"type": kind, **record})
+                with self.errors.holding(type(callback).__name__):
+                    callback.on_record({"type": kind, **record})
 
     def _warn(self, message: str) -> None:
         if self._trainer.accelerator.is_main_process:

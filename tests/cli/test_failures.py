@@ -1,16 +1,18 @@
 """A user's function forks, raises, exits or hangs, and the run loses at most the rollout in hand."""
 
+import io
 import json
 import multiprocessing
 import os
 import signal
 import sys
 import time
+from contextlib import redirect_stderr, redirect_stdout
 
 import pytest
 import torch
 from datasets import IterableDataset
-from transformers import TrainerCallback
+from transformers import AutoModelForCausalLM, TrainerCallback
 
 from clpo_trl import InputError
 from clpo_trl._runs.log import read_records
@@ -50,7 +52,7 @@ def test_the_last_whole_rollout_is_saved_and_the_resume_is_exact(train, tmp_path
     monkeypatch.setenv("HANG", "3")
     monkeypatch.setenv("FAULT", fault)
     if isinstance(ending, int):
-        assert train(**options)[0] == ending
+        assert (ended := train(**options))[0] == ending, ended[2]
     else:
         with pytest.raises(ending):
             train(**options)
@@ -130,7 +132,14 @@ def two_updates_a_rollout(model, folder, **arguments):
 
 @pytest.mark.parametrize(
     ("event", "step", "saved"),
-    [("on_step_end", 1, 2), ("on_log", 2, 2), ("on_step_begin", 2, 2), ("on_epoch_end", 4, 4), ("on_step_end", 7, 8)],
+    [
+        ("on_step_end", 1, 2),
+        ("on_log", 2, 2),
+        ("on_step_begin", 2, 2),
+        ("on_epoch_end", 4, 4),
+        ("on_epoch_begin", 4, 4),
+        ("on_step_end", 7, 8),
+    ],
 )
 def test_a_callback_that_raises_ends_the_run_at_a_whole_rollout(tiny_model, tmp_path, event, step, saved):
     folder, unbroken = tmp_path / "run", two_updates_a_rollout(tiny_model, tmp_path / "unbroken")
@@ -145,6 +154,42 @@ def test_a_callback_that_raises_ends_the_run_at_a_whole_rollout(tiny_model, tmp_
     assert history(folder) == history(tmp_path / "unbroken")
 
 
+def test_a_callback_that_raises_after_the_last_rollout_leaves_the_model(tiny_model, tmp_path):
+    trainer = two_updates_a_rollout(tiny_model, tmp_path, callbacks=[FailsOnce("on_train_end", 8)])
+    with pytest.raises(ZeroDivisionError):
+        trainer.train()
+    saved = weights(AutoModelForCausalLM.from_pretrained(tmp_path))
+    assert all(map(torch.equal, saved.values(), weights(trainer.model).values()))
+
+
+def test_an_error_is_not_forgotten_when_the_last_epoch_is_cut_short(tiny_model, tmp_path):
+    class Impatient(TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            control.should_epoch_stop = state.global_step == 7
+
+    with pytest.raises(ZeroDivisionError):
+        two_updates_a_rollout(tiny_model, tmp_path, callbacks=[Impatient(), FailsOnce("on_log", 7)]).train()
+    assert (tmp_path / "checkpoint-7").is_dir()
+
+
+def test_a_run_whose_output_pipe_closes_is_saved(tiny_model, tmp_path):
+    class Closed(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    trainer = two_updates_a_rollout(tiny_model, tmp_path)
+    with pytest.raises(BrokenPipeError), redirect_stdout(Closed()), redirect_stderr(Closed()):
+        trainer.train()
+    assert (tmp_path / "checkpoint-2" / "clpo_checkpoint.json").exists()
+
+
+def test_no_checkpoint_is_saved_of_a_rollout_that_the_log_lacks(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr("clpo_trl._runs.log.RunLog.append", lambda *args, **kwargs: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        two_updates_a_rollout(tiny_model, tmp_path).train()
+    assert not list(tmp_path.glob("checkpoint-*"))
+
+
 def test_a_callback_can_still_prevent_an_update(tiny_model, tmp_path):
     trainer = two_updates_a_rollout(tiny_model, tmp_path, callbacks=[FailsOnce("on_pre_optimizer_step", 0)])
     before = weights(trainer.model)
@@ -153,7 +198,8 @@ def test_a_callback_can_still_prevent_an_update(tiny_model, tmp_path):
     assert all(map(torch.equal, before.values(), weights(trainer.model).values()))
 
 
-def test_a_stream_that_raises_keeps_the_rollouts_before_it(tiny_model, tmp_path):
+@pytest.mark.parametrize(("updates", "saved"), [(1, 2), (2, 6)])
+def test_a_stream_that_raises_keeps_the_rollouts_before_it(tiny_model, tmp_path, updates, saved):
     def stream(fails):
         for number, row in enumerate(dataset([*MIXED] * 4)):
             if fails and number == 14:
@@ -162,14 +208,15 @@ def test_a_stream_that_raises_keeps_the_rollouts_before_it(tiny_model, tmp_path)
 
     def trainer(folder, fails):
         rows = IterableDataset.from_generator(stream, gen_kwargs={"fails": fails})
-        sizes = {"problems": 4, "max_steps": 5}
+        sizes = {"problems": 4, "max_steps": 5 * updates, "gradient_accumulation_steps": 4 // updates}
         return scripted_trainer(tiny_model, tmp_path / folder, trainer={"train_dataset": rows}, **sizes)
 
     with pytest.raises(ZeroDivisionError):
         trainer("run", fails=True).train()
-    assert (tmp_path / "run" / "checkpoint-2" / "clpo_checkpoint.json").exists()
+    assert (tmp_path / "run" / f"checkpoint-{saved}" / "clpo_checkpoint.json").exists()
     resumed, unbroken = trainer("run", fails=False), trainer("unbroken", fails=False)
-    assert resumed.train().global_step == unbroken.train().global_step == 5
+    assert resumed.train().global_step == unbroken.train().global_step == 5 * updates
+    assert history(tmp_path / "run") == history(tmp_path / "unbroken")
     assert all(map(torch.equal, weights(resumed.model).values(), weights(unbroken.model).values()))
 
 
@@ -178,6 +225,10 @@ def test_a_stream_that_raises_keeps_the_rollouts_before_it(tiny_model, tmp_path)
 def test_a_run_that_nothing_teaches_stops_and_a_resume_goes_on(tiny_model, tmp_path, monkeypatch, options):
     monkeypatch.setattr("clpo_trl._methods.metrics._IN_VAIN", 8)
     script, options = {"a/WWWW": "ra/WWWW", "b/WWWW": None}, options | {"max_steps": 10}
+    with pytest.raises(ZeroDivisionError):  # the count goes on after another kind of stop
+        scripted_trainer(
+            tiny_model, tmp_path, script, trainer={"callbacks": [FailsOnce("on_log", 1)]}, **options
+        ).train()
     with pytest.raises(InputError, match=r"None of the first 8 problems.*solves almost nothing"):
         scripted_trainer(tiny_model, tmp_path, script, **options).train()
     assert (tmp_path / "checkpoint-4").is_dir() and not (tmp_path / "_finished").exists()
@@ -189,6 +240,16 @@ def test_a_run_that_has_learnt_may_meet_many_problems_that_teach_nothing(tiny_mo
     monkeypatch.setattr("clpo_trl._methods.metrics._IN_VAIN", 2)
     script = dict.fromkeys(["a/RRRW", *(f"e{number}/RRRR" for number in range(5))])
     assert scripted_trainer(tiny_model, tmp_path, script, problems=1, max_steps=6).train().global_step == 6
+
+
+@pytest.mark.filterwarnings("ignore:Rollout")
+def test_a_run_that_learns_only_from_a_second_reward_goes_on(tiny_model, tmp_path, monkeypatch):
+    def length_penalty(completion_ids, **kwargs):
+        return [-len(ids) / 100 for ids in completion_ids]
+
+    monkeypatch.setattr("clpo_trl._methods.metrics._IN_VAIN", 2)
+    rewards, options = {"reward_funcs": [verdict, length_penalty]}, {"filter_groups": False, "max_steps": 4}
+    assert scripted_trainer(tiny_model, tmp_path, {"a/RRRR": None}, trainer=rewards, **options).train().global_step == 4
 
 
 @pytest.mark.filterwarnings("ignore:Rollout")

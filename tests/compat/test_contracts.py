@@ -189,15 +189,16 @@ def test_under_deepspeed_too(stock, skipped):
 
 
 @covers("_run_epoch _prepare_inputs _clip_grad_norm _maybe_log_save_evaluate _evaluate _save _get_train_sampler")
+@covers("_finalize_training")
 def test_the_training_loop_calls_our_hooks_in_this_order(stock):
     every_step = {"eval_strategy": "steps", "eval_steps": 1, "save_strategy": "steps", "save_steps": 1}
     trainer = stock(max_grad_norm=1.0, eval_on_start=True, per_device_eval_batch_size=8, **every_step)
     validation = ["_evaluate", "_prepare_inputs"]
     step = ["_prepare_inputs"] * 2 + ["_clip_grad_norm", "_get_grad_norm", "_maybe_log_save_evaluate"]
     expected = ["_get_train_sampler", *validation, "_run_epoch", *step, *validation, "_save_checkpoint", "_save"]
-    calls = record_calls(trainer, *set(expected))
+    calls = record_calls(trainer, *set(expected), "_finalize_training")
     trainer.train()
-    assert calls == [*expected, "_maybe_log_save_evaluate"]
+    assert calls == [*expected, "_maybe_log_save_evaluate", "_finalize_training"]
 
 
 def test_the_order_of_problems_moves_on_with_each_iteration(stock):

@@ -4,9 +4,11 @@ import os
 import sys
 from pathlib import Path
 
+import torch
 from datasets import IterableDataset
 from transformers import TrainerCallback
 
+from clpo_trl._runs import held_errors
 from tests.rig import dist_cpu_shim
 from tests.scripted import MIXED, dataset, scripted_trainer
 
@@ -17,6 +19,12 @@ class Tracker(TrainerCallback):
     def on_log(self, args, state, control, **kwargs):
         if RANK and state.global_step == 2:
             raise ZeroDivisionError
+
+
+class Meeting(Tracker):
+    def on_log(self, *args, **kwargs):
+        super().on_log(*args, **kwargs)
+        torch.distributed.barrier()
 
 
 def stream():
@@ -33,12 +41,15 @@ def main():
         "callback": {"callbacks": [Tracker()]},
         "stream": {"train_dataset": IterableDataset.from_generator(stream)},
     }
+    sizes = {"problems": 4, "gradient_accumulation_steps": 1, "max_steps": 10}
     for name, arguments in faults.items():
-        sizes = {"problems": 4, "gradient_accumulation_steps": 2, "max_steps": 5}
         try:
             scripted_trainer(model, out / name, trainer=arguments, **sizes).train()
         except Exception as error:
             (out / f"{name}-{RANK}.txt").write_text(repr(error))
+    # The other process waits in the callback's own collective, so this one must end the launch.
+    held_errors.PATIENCE = 1
+    scripted_trainer(model, out / "meeting", trainer={"callbacks": [Meeting()]}, **sizes).train()
 
 
 if __name__ == "__main__":
