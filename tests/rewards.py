@@ -70,9 +70,9 @@ async def async_coin_with_a_fault(**kwargs):
     return await asyncio.create_task(in_a_task())
 
 
-def _hang(target):
-    time.sleep(0.3)  # Python runs no handler for a signal that comes just as the main thread begins an endless wait
-    os.kill(target, signal.SIGTERM)
+def _hang(send):
+    time.sleep(0.1)  # until the main thread waits for an async reward
+    send(signal.SIGTERM)
     with ThreadPoolExecutor(1) as pool, suppress(Exception):
         pool.submit(time.sleep, int(os.environ.get("HANG", 600))).result()
 
@@ -85,8 +85,8 @@ FAULTS = {
     "raise": lambda: 1 / 0,
     "exit": lambda: sys.exit(0),
     "malformed": lambda: ["right"],
-    "hang": lambda: _hang(os.getpid()),
-    "hang_unsignalled": lambda: _hang(_first_process()),
+    "hang": lambda: _hang(signal.raise_signal),  # to this thread, since the system may choose any
+    "hang_unsignalled": lambda: _hang(lambda number: os.kill(_first_process(), number)),
 }
 
 

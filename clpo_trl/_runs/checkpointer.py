@@ -89,8 +89,7 @@ class Checkpointer(TrainerCallback):
             held.enter_context(self.stop_request.listening())
             held.enter_context(held_on_main(lambda: locked(args.output_dir)))
             board = shared_store(on_main(lambda: uuid.uuid4().hex)) if args.world_size > 1 else None
-            if board is not None:
-                held.enter_context(self.stop_request.shared_on(board))
+            held.enter_context(self.stop_request.shared_on(torch.distributed.HashStore() if board is None else board))
             held.enter_context(self._handler.during_run(board))
             self._course.generated, self._last, self._saved_step, self.moment = 0, None, None, None
             self._recorder.watchdog = Watchdog()

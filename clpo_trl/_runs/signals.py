@@ -71,9 +71,10 @@ class StopRequest:
 
     @contextmanager
     def shared_on(self, board: Any) -> Iterator[None]:
-        """Tell the other processes of a signal through a torch store.
+        """Tell the other threads and processes of a signal through a torch store.
 
-        A handler cannot: it does not run while this process waits in a collective for one whose reward hangs.
+        A handler cannot. It does not run while this process waits in a collective for one whose reward hangs, nor
+        while the main thread waits for an async reward, if the system gave the signal to another thread.
         """
         if StopRequest.current is not self:
             yield
