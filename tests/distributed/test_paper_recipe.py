@@ -22,7 +22,7 @@ from tests.shared_data import shared_file
 
 pytestmark = pytest.mark.slow
 
-# Each colocated engine takes about 2 GB.
+# Each colocated engine takes over 1 GB.
 ENGINES = int(os.environ.get("CLPO_TEST_ENGINES", 2))
 
 

@@ -56,5 +56,6 @@ def outside_the_checkout(folder):
     (shims := folder / "shims").mkdir()
     for source in ("rewards.py", "rig/dist_cpu_shim.py", "rig/device_branches.py"):
         shutil.copy(ROOT / "tests" / source, shims)
-    (shims / "sitecustomize.py").write_text(_IN_EACH_PROCESS)
-    return {"PYTHONPATH": os.pathsep.join([str(shims), str(ROOT / "tests" / "rig" / "plugin")])}
+    plugin = ROOT / "tests" / "rig" / "plugin"
+    (shims / "sitecustomize.py").write_text((plugin / "sitecustomize.py").read_text() + _IN_EACH_PROCESS)
+    return {"PYTHONPATH": os.pathsep.join([str(shims), str(plugin)])}
