@@ -14,6 +14,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_finish():
+    gc.set_threshold(100_000)
     gc.freeze()  # the Trainer collects garbage at each start, and would walk through all that has been imported
 
 

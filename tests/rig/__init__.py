@@ -1,11 +1,14 @@
 """Runs the GPU code paths on a CPU: several processes, FSDP2, ZeRO, real vLLM and a stand-in Hub."""
 
+import json
 import os
+import select
 import signal
 import socket
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import psutil
@@ -15,6 +18,10 @@ ROOT = Path(__file__).resolve().parents[2]
 
 requires_vllm = pytest.mark.rig("vllm")
 requires_deepspeed = pytest.mark.rig("deepspeed")
+
+# `run` forks these from a Python that has made its imports. The `clpo` command itself always starts afresh.
+_WARM_MODULES = ("tests.rig.forked", "tests.rig.clpo", "tests.distributed.launched")
+_READ_AT_IMPORT = ("HF_", "PYTHON", "TMPDIR")
 
 
 def rig_env(**extra):
@@ -51,7 +58,7 @@ def accelerate(backend, processes, *arguments, port=None, forked=True):
     if processes == 1 and backend == "ddp":
         return [sys.executable, *map(str, arguments)]
     return [
-        *(sys.executable, "-u", "-m", "tests.rig.forked" if forked else "accelerate.commands.launch"),
+        *(sys.executable, *(("-m", "tests.rig.forked") if forked else ("-u", "-m", "accelerate.commands.launch"))),
         *("--config_file", str(ROOT / "recipes" / "accelerate_configs" / f"{backend}.yaml")),
         *("--num_processes", str(processes), "--mixed_precision", "no"),
         *("--main_process_ip", "127.0.0.1", "--main_process_port", str(port or free_port())),
@@ -81,15 +88,41 @@ def started(command, log, cwd=None, **env):
             kill_tree(process)
 
 
+@lru_cache(maxsize=2)
+def _warm_python(**env):
+    """It ends when it is dropped from here, since that closes its input."""
+    command = [sys.executable, "-u", "-m", "tests.rig.warm"]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=rig_env(**env), bufsize=0)
+
+
+def _run_warm(words, log, limit, cwd, env):
+    python = _warm_python(**{name: value for name, value in env.items() if name.startswith(_READ_AT_IMPORT)})
+    request = {"words": words, "log": str(log), "cwd": str(cwd or Path.cwd()), "env": rig_env(**env)}
+    answer = None
+    try:
+        python.stdin.write(json.dumps(request).encode() + b"\n")
+        if select.select([python.stdout], [], [], limit)[0]:
+            answer = int(python.stdout.readline())
+    finally:
+        if answer is None:
+            kill_tree(python)
+            _warm_python.cache_clear()
+    return answer
+
+
 def run(command, log, succeeds=True, limit=600, cwd=None, **env):
     """Run to the end and return the output. `succeeds` may be an exit code. The limit turns a hang into a failure."""
     __tracebackhide__ = True
-    with started(command, log, cwd, **env) as process:
-        try:
+    words = list(map(str, command))
+    if words[:2] == [sys.executable, "-m"] and words[2] in _WARM_MODULES:
+        code = _run_warm(words[2:], log, limit, cwd, env)
+    else:
+        code = None
+        with started(command, log, cwd, **env) as process, suppress(subprocess.TimeoutExpired):
             code = process.wait(limit)
-        except subprocess.TimeoutExpired:
-            pytest.fail(f"no end after {limit} s:\n{Path(log).read_text()[-6000:]}")
     output = Path(log).read_text()
+    if code is None:
+        pytest.fail(f"no end after {limit} s:\n{output[-6000:]}")
     as_expected = (code == 0) == succeeds if isinstance(succeeds, bool) else code == succeeds
     assert as_expected, f"exit code {code}:\n{_before_the_launchers_report(output)}"
     return output
