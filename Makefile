@@ -31,7 +31,7 @@ install: .venv/.installed
 	$(PYTHON) -m venv .venv
 	$(if $(HAS_GPU),,$(call install_cpu_torch,$(BIN)))
 	$(BIN)/pip install $(QUICK) --editable ".[dev,examples$(if $(HAS_GPU),$(shell echo ,)vllm)]"
-	$(BIN)/python -c "import clpo_trl._jobs.train, math_verify"
+	$(BIN)/python -c "import clpo_trl._commands.train, math_verify"
 	touch $@
 
 .venv-rig/.installed: pyproject.toml tests/rig/install.sh

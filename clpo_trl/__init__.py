@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from clpo_trl._errors import InputError
 
 if TYPE_CHECKING:
+    from clpo_trl._commands.launch import check, probe, train
+    from clpo_trl._commands.problems import load_problems
     from clpo_trl._config import CLPOConfig
     from clpo_trl._evaluation.run import evaluate
     from clpo_trl._grading import math_reward
-    from clpo_trl._jobs.launch import check, probe, train
-    from clpo_trl._jobs.problems import load_problems
     from clpo_trl._report.command import report
     from clpo_trl._report.export import export
     from clpo_trl._trainer import CLPOTrainer
@@ -24,14 +24,14 @@ __all__ += ["check", "evaluate", "export", "probe", "report", "train"]  # the co
 _MODULES = {
     "CLPOConfig": "_config",
     "CLPOTrainer": "_trainer",
-    "check": "_jobs.launch",
+    "check": "_commands.launch",
     "evaluate": "_evaluation.run",
     "export": "_report.export",
-    "load_problems": "_jobs.problems",
+    "load_problems": "_commands.problems",
     "math_reward": "_grading",
-    "probe": "_jobs.launch",
+    "probe": "_commands.launch",
     "report": "_report.command",
-    "train": "_jobs.launch",
+    "train": "_commands.launch",
 }
 
 

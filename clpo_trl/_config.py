@@ -15,9 +15,9 @@ from trl import GRPOConfig
 
 from clpo_trl import _compat  # noqa: F401 (checks the version of TRL)
 from clpo_trl._compat.members import add_mapping
-from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
 from clpo_trl._methods.names import IMITATING, NAMES, REFINING
+from clpo_trl._nvidia import driver_fault
 from clpo_trl._statistics import ks_up_to
 
 ENTAILMENT_MODEL = "facebook/bart-large-mnli"

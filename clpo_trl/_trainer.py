@@ -13,7 +13,6 @@ from accelerate.utils import gather_object
 from trl.data_utils import is_conversational
 from trl.trainer.utils import get_config_model_id
 
-from clpo_trl import _arguments as arguments
 from clpo_trl._compat.hooks import TAGS, Hooks, check_upstream
 from clpo_trl._compat.members import log_metrics
 from clpo_trl._config import CLPOConfig
@@ -28,25 +27,26 @@ from clpo_trl._methods.refill import further_problems, with_refills
 from clpo_trl._methods.rewriter_rows import rewriter_rows
 from clpo_trl._methods.rounds import Rounds, Sources
 from clpo_trl._methods.table import METHODS
-from clpo_trl._ranks import on_each, on_main, slowly_on_main, together
-from clpo_trl._rewriting.rewriter import CheckedRewriter, RewriteFunc
+from clpo_trl._processes.ranks import on_each, on_main, slowly_on_main, together
 from clpo_trl._runs import repository
-from clpo_trl._runs.checkpointer import Checkpointer
 from clpo_trl._runs.model_settings import ModelSettings
-from clpo_trl._runs.publisher import Publisher
-from clpo_trl._runs.recorder import Recorder
 from clpo_trl._runs.settings import of_config
 from clpo_trl._sampling.adapters import starting_engine
 from clpo_trl._sampling.sampler import PolicySampler
 from clpo_trl._sampling.scorer import RewardScorer
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._sampling.verdicts import verifiers
+from clpo_trl._training import arguments
+from clpo_trl._training.checkpointer import Checkpointer
 from clpo_trl._training.course import Course
 from clpo_trl._training.loading import before_reference_loads, loading_models
 from clpo_trl._training.passes import Pass
+from clpo_trl._training.publisher import Publisher
+from clpo_trl._training.recorder import Recorder
 from clpo_trl._training.rewriter_head import add_rewriter_head
 from clpo_trl._training.updates import Updater
 from clpo_trl._training.validation import Validation
+from clpo_trl.methods._rewriting.rewriter import CheckedRewriter, RewriteFunc
 
 
 class CLPOTrainer(Hooks):

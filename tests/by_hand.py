@@ -13,7 +13,7 @@ import torch
 from accelerate.utils import gather_object
 
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl._jobs.recipes import read_recipe
+from clpo_trl._commands.recipes import read_recipe
 from tests.rig.chat_server import chat_server, completion
 from tests.scripted import G, completion_text, dataset, settings, verdict, weights
 

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from clpo_trl._cli.eval import _parser
-from clpo_trl._cli.main import main
+from clpo_trl._commands.eval import _parser
+from clpo_trl._commands.main import main
 from clpo_trl._evaluation.benchmarks import parse_specs
 from clpo_trl._evaluation.options import checked_options
 from tests.cli import clpo
@@ -70,7 +70,7 @@ def test_the_papers_size_passes_the_check_and_costs_what_the_page_says(
     settings, name, evaluation, capsys, tmp_path, monkeypatch
 ):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("clpo_trl._jobs.check.teacher_faults", lambda *_, **__: [])
+    monkeypatch.setattr("clpo_trl._commands.check.teacher_faults", lambda *_, **__: [])
     (tmp_path / "data.csv").write_text(
         "problem,answer\n" + "".join(f"What is {n} + 1000?,{n + 1000}\n" for n in range(320))
     )

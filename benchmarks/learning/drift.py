@@ -8,7 +8,7 @@ from benchmarks import markdown
 from benchmarks.learning import task
 from clpo_trl._methods.carry_back import is_outvoted
 from clpo_trl._methods.records import Rewrite, Rollout
-from clpo_trl._rewriting.numbers import changes_numbers, numbers_in
+from clpo_trl.methods._rewriting.numbers import changes_numbers, numbers_in
 
 SIGNS = {
     "numbers_changed": "A number is lost or gained",

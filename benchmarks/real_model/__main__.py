@@ -14,7 +14,7 @@ from benchmarks.pool import run_missing
 from benchmarks.real_model import results
 from benchmarks.real_model.problems import split
 from benchmarks.real_model.runs import Bench
-from clpo_trl._jobs.recipes import read_recipe
+from clpo_trl._commands.recipes import read_recipe
 
 
 def main() -> None:

@@ -7,8 +7,8 @@ from decimal import Decimal
 from pathlib import Path
 
 from clpo_trl._data import DataOptions, load_problems
-from clpo_trl._rewriting.numbers import numbers_in
 from clpo_trl._text import problem_key
+from clpo_trl.methods._rewriting.numbers import numbers_in
 
 
 def wording(problem: str) -> str:

@@ -16,10 +16,10 @@ from transformers import TrainerCallback
 from benchmarks import engine
 from benchmarks.real_model.prefixes import share_prefixes
 from clpo_trl import CLPOTrainer, load_problems, math_reward
+from clpo_trl._commands.options import parse_options
+from clpo_trl._commands.preflight import preflight
+from clpo_trl._commands.train import build_trainer
 from clpo_trl._files import replacing
-from clpo_trl._jobs.options import parse_options
-from clpo_trl._jobs.preflight import preflight
-from clpo_trl._jobs.train import build_trainer
 from clpo_trl._runs.log import FILE_NAME, read_records
 from clpo_trl._statistics import pass_at_k
 from clpo_trl._training import passes

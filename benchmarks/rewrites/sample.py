@@ -8,10 +8,10 @@ import random
 import sys
 from pathlib import Path
 
-from clpo_trl._jobs.options import parse_options
-from clpo_trl._jobs.preflight import preflight
-from clpo_trl._jobs.probe import WITHOUT_TRAINING
-from clpo_trl._jobs.train import build_trainer
+from clpo_trl._commands.options import parse_options
+from clpo_trl._commands.preflight import preflight
+from clpo_trl._commands.probe import WITHOUT_TRAINING
+from clpo_trl._commands.train import build_trainer
 from clpo_trl._methods.records import ACCEPTED, Difficulty, RewriteRequest
 
 _BATCH = 64

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from clpo_trl._copies import SHORTEST_PART, Wording, find_copies
+from clpo_trl._data.copies import SHORTEST_PART, Wording, find_copies
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.benchmarks import Unavailable, load_benchmark, parse_specs
 from clpo_trl._text import loose_key

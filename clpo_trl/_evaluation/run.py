@@ -9,11 +9,9 @@ from typing import Any
 
 from tqdm import tqdm
 
-from clpo_trl._driver import driver_fault
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import samples
 from clpo_trl._evaluation.benchmarks import NAMES, Benchmark, load_benchmark, parse_specs, resembles
-from clpo_trl._evaluation.models import find_model
 from clpo_trl._evaluation.options import EvalOptions, checked_options, resolve_settings
 from clpo_trl._evaluation.problems import choose, read_math
 from clpo_trl._evaluation.samples import BenchmarkPlan, Header, SampleKey, SavedSample
@@ -21,8 +19,10 @@ from clpo_trl._evaluation.sampling.placement import place_adapter, resolve_engin
 from clpo_trl._evaluation.sampling.workers import Job
 from clpo_trl._evaluation.scoring import regrade, score
 from clpo_trl._grading import self_check
+from clpo_trl._nvidia import driver_fault
 from clpo_trl._prompts import PLAIN_ENDING
 from clpo_trl._runs.model_settings import FILE_NAME as SETTINGS_FILE
+from clpo_trl._runs.models import find_model
 
 logger = logging.getLogger(__name__)
 

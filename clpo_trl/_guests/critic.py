@@ -6,9 +6,9 @@ from typing import Any
 from clpo_trl._errors import InputError
 from clpo_trl._grading import strip_thinking
 from clpo_trl._grading.golds import usable_gold
-from clpo_trl._methods.questions import question_of, with_question
 from clpo_trl._methods.records import Attempt, Critique, Problem, Prompt, Sample
 from clpo_trl._prompts import PLAIN_ENDING, count_tokens, request_kwargs
+from clpo_trl._questions import question_of, with_question
 from clpo_trl._sampling.authors import Answer, Author, PolicyAuthor, TeacherAuthor
 from clpo_trl._sampling.sampler import PolicySampler
 from clpo_trl._sampling.teacher import Teacher

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from clpo_trl._methods.batches import classify, imitated, reinforced, rollout_of
 from clpo_trl._methods.carry_back import carried_back
-from clpo_trl._methods.questions import question_of, with_question
 from clpo_trl._methods.records import BatchGroup, Difficulty, Group, Problem, Rewrite, RewriteRequest, Rollout
 from clpo_trl._methods.rounds import Rounds
+from clpo_trl._questions import question_of, with_question
 
 if TYPE_CHECKING:  # it imports torch
     from clpo_trl._config import CLPOConfig

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from clpo_trl._grading.golds import usable_gold
-from clpo_trl._methods.questions import question_of
 from clpo_trl._methods.records import Attempt, Completion, Critique, Group, Guest, Problem
 from clpo_trl._methods.rounds import Rounds
-from clpo_trl._rewriting.numbers import as_magnitude, numbers_in
-from clpo_trl._rewriting.words import topics
+from clpo_trl._questions import question_of
+from clpo_trl.methods._rewriting.numbers import as_magnitude, numbers_in
+from clpo_trl.methods._rewriting.words import topics
 
 _OF_THE_CRITIQUE = (
     r"critiqu|\bcritic(?:s|ism)?\b|feedback|apolog|\bI(?:'m| am) sorry|\A\W*sorry|\byou(?:'re| are) (?:right|correct)"

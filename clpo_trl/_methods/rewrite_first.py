@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 from clpo_trl._methods.batches import imitated, imitated_as, rollout_of
 from clpo_trl._methods.carry_back import fit_to_carry
 from clpo_trl._methods.guests import moved
-from clpo_trl._methods.questions import question_of, with_question
 from clpo_trl._methods.records import Difficulty, Group, Problem, Rewrite, RewriteRequest, Rollout
 from clpo_trl._methods.rounds import Rounds
+from clpo_trl._questions import question_of, with_question
 
 if TYPE_CHECKING:  # it imports torch
     from clpo_trl._config import CLPOConfig

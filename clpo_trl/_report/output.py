@@ -9,9 +9,9 @@ from typing import BinaryIO
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import results, samples
 from clpo_trl._files import replacing
-from clpo_trl._probe import results as probe
 from clpo_trl._report.sources import Sources, format_of
 from clpo_trl._runs import log
+from clpo_trl._runs import probe_file as probe
 
 _HEADER_BYTES = 4096
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from clpo_trl._errors import InputError
 from clpo_trl._files import reading, require_known_version
-from clpo_trl._probe.results import FORMAT, TITLES, VERSION, Figure, figures, remarks
 from clpo_trl._report.charts import Chart, Key, bar_figure, percent_axis
 from clpo_trl._report.runs import Take, cause, logged_rewrite
 from clpo_trl._report.sources import Source
 from clpo_trl._report.tables import ABSENT, Cell, Table
+from clpo_trl._runs.probe_file import FORMAT, TITLES, VERSION, Figure, figures, remarks
 
 _NOTES = {
     "problems": "By the accuracy of their first completions. A problem is cut off if at least half of those were.",

@@ -9,7 +9,7 @@ from pathlib import Path
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import results, samples
 from clpo_trl._files import reading
-from clpo_trl._probe import results as probe
+from clpo_trl._runs import probe_file as probe
 from clpo_trl._runs.log import FILE_NAME as LOG_NAME
 
 AnyPath = str | os.PathLike[str]

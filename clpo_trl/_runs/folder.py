@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from clpo_trl._config import OF_SOME_METHODS, CLPOConfig
-from clpo_trl._copies import marks_of
+from clpo_trl._data.copies import marks_of
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import samples
 from clpo_trl._runs.checkpoints import all_checkpoints, checkpoint_to_resume, last_checkpoint, read_manifest

@@ -12,8 +12,8 @@ from typing import Any
 
 from clpo_trl._errors import InputError
 from clpo_trl._files import flush, replacing, require_known_version, writing
-from clpo_trl._methods.questions import question_of
 from clpo_trl._methods.records import Guest, Rewrite
+from clpo_trl._questions import question_of
 
 FILE_NAME = "_run_log.jsonl"
 ANY_NAME = "_run_log*.jsonl"

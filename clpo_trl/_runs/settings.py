@@ -9,9 +9,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from clpo_trl._evaluation.models import ModelFiles
-from clpo_trl._methods.questions import question_of
+from clpo_trl._questions import question_of
 from clpo_trl._runs.log import HOLDOUT
+from clpo_trl._runs.models import ModelFiles
 
 PLACES = ("output_dir overwrite_output_dir resume_from_checkpoint logging_dir run_name hub_model_id local_rank",)
 """They only say which run this is, and how it was started."""

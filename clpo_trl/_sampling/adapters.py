@@ -24,7 +24,7 @@ from trl.generation.vllm_generation import VLLMGeneration
 
 from clpo_trl._compat.generation import engine_options, generating_with, merging_in
 from clpo_trl._errors import InputError
-from clpo_trl._ranks import on_main, slowly_on_main, unsharded
+from clpo_trl._processes.ranks import on_main, slowly_on_main, unsharded
 from clpo_trl._sampling import adapter_server
 from clpo_trl._sampling.lora_support import adapter_obstacle, base_obstacle, lora_slot
 

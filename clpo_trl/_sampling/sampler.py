@@ -19,9 +19,9 @@ from trl.data_utils import prepare_multimodal_messages
 from clpo_trl._compat.generation import has_weights
 from clpo_trl._compat.members import generate, put_to_sleep, send_weights, swapped, tokenizer_of
 from clpo_trl._methods.records import Prompt, Sample, SamplingParams
+from clpo_trl._processes.ranks import equal_share, on_main
+from clpo_trl._processes.sharding import reshard
 from clpo_trl._prompts import request_kwargs
-from clpo_trl._ranks import equal_share, on_main
-from clpo_trl._training.sharding import reshard
 
 
 def model_max_length(model_config: Any) -> int | None:

@@ -16,12 +16,12 @@ from trl import GRPOTrainer
 from trl.chat_template_utils import parse_response
 from trl.trainer.utils import is_async_callable, nanstd, redact_secrets
 
-from clpo_trl._calls import call, call_async
 from clpo_trl._compat.members import call_rewards, completions_table, log_metrics, take_reward_notes, tokenizer_of
 from clpo_trl._errors import InputError
 from clpo_trl._methods.advantages import batch_deviation, plain_rows
 from clpo_trl._methods.records import Completion, Group, Problem, Sample, Term
-from clpo_trl._ranks import equal_share, raise_together, together
+from clpo_trl._processes.calls import call, call_async
+from clpo_trl._processes.ranks import equal_share, raise_together, together
 from clpo_trl._sampling.verdicts import Silence, Verdicts
 
 

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from clpo_trl._calls import call_async
 from clpo_trl._errors import InputError
 from clpo_trl._grading import strip_thinking
 from clpo_trl._methods.records import Prompt
-from clpo_trl._ranks import slowly_on_main, together
+from clpo_trl._processes.calls import call_async
+from clpo_trl._processes.ranks import slowly_on_main, together
 from clpo_trl._sampling.teacher_keys import OWN_KEY, credentials, without_keys
 from clpo_trl._text import printable
 

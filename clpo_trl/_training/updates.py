@@ -15,11 +15,11 @@ from trl.trainer.utils import use_adapter
 from clpo_trl._compat.members import log_metrics, set_last_entropy, set_step_skipped
 from clpo_trl._methods.records import BatchGroup, Row
 from clpo_trl._methods.replay import Replay
-from clpo_trl._ranks import unsharded
+from clpo_trl._processes.ranks import unsharded
+from clpo_trl._processes.sharding import without_gradient
 from clpo_trl._training.kernels import share_kernels
 from clpo_trl._training.loss import pass_loss
 from clpo_trl._training.passes import Pass, Update, build_update, deal_updates
-from clpo_trl._training.sharding import without_gradient
 from clpo_trl._training.tally import Parts, Tally, combined
 
 

@@ -13,7 +13,7 @@ from clpo_trl._evaluation.validation_rows import BENCHMARK_RULE, is_right
 from clpo_trl._methods.advantages import plain_rows
 from clpo_trl._methods.records import Problem, Sample, SamplingParams
 from clpo_trl._methods.rounds import Sampler, Scorer
-from clpo_trl._ranks import map_shares, together
+from clpo_trl._processes.ranks import map_shares, together
 from clpo_trl._statistics import ks_up_to, pass_at_k
 from clpo_trl._training.updates import Updater
 

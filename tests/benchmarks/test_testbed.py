@@ -10,7 +10,7 @@ from benchmarks.learning.cell import TOKENS
 from benchmarks.learning.grid import Grid
 from benchmarks.learning.methods import METHODS
 from benchmarks.learning.tables import tables
-from clpo_trl._jobs.recipes import read_recipe
+from clpo_trl._commands.recipes import read_recipe
 from tests.rig import ROOT
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 
-from clpo_trl._cli.main import main
+from clpo_trl._commands.main import main
 
 TEACHER = ["--teacher_model", "big", "--teacher_base_url", "http://127.0.0.1:9/v1"]
 """For commands that only parse."""

@@ -23,9 +23,9 @@ def shape_of_qwen3_8b(tmp_path_factory):
 
 @pytest.fixture
 def check(capsys, shape_of_qwen3_8b, tmp_path, monkeypatch):
-    monkeypatch.setattr("clpo_trl._jobs.preflight.is_in_reach", lambda: True)
-    monkeypatch.setattr("clpo_trl._jobs.preflight.get_token", lambda: None)
-    monkeypatch.setattr("clpo_trl._jobs.preflight.find_spec", lambda name: None)
+    monkeypatch.setattr("clpo_trl._commands.preflight.is_in_reach", lambda: True)
+    monkeypatch.setattr("clpo_trl._commands.preflight.get_token", lambda: None)
+    monkeypatch.setattr("clpo_trl._commands.preflight.find_spec", lambda name: None)
     data, benchmark = tmp_path / "data.jsonl", tmp_path / "benchmark.jsonl"
     rows = [
         json.dumps({"problem": f"What is the sum of the numbers {n} and 1000?", "answer": n + 1000}) for n in range(100)

@@ -6,8 +6,8 @@ import pytest
 from datasets import Dataset
 
 from clpo_trl import InputError, evaluate, load_problems, report
-from clpo_trl._copies import Wording, find_copies, is_copy_of, wording_of
-from clpo_trl._jobs.selection import hold_out, without_copies
+from clpo_trl._commands.selection import hold_out, without_copies
+from clpo_trl._data.copies import Wording, find_copies, is_copy_of, wording_of
 from clpo_trl._runs.log import FILE_NAME, read_records
 from clpo_trl._text import loose_key
 from tests.cli import SAVING

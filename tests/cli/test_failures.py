@@ -47,8 +47,8 @@ def test_the_last_whole_rollout_is_saved_and_the_resume_is_exact(train, tmp_path
     folder, unbroken, options = tmp_path / "run", tmp_path / "unbroken", RUN | changes
     options["dataset_name"] = tmp_path / "data.jsonl"
     assert train(**options, output_dir=unbroken)[0] == 0
-    monkeypatch.setattr("clpo_trl._calls.GRACE", 0.2)
-    monkeypatch.setattr("clpo_trl._runs.checkpointer.exit_despite_stragglers", lambda code: None)
+    monkeypatch.setattr("clpo_trl._processes.calls.GRACE", 0.2)
+    monkeypatch.setattr("clpo_trl._training.checkpointer.exit_despite_stragglers", lambda code: None)
     monkeypatch.setenv("HANG", "3")
     monkeypatch.setenv("FAULT", fault)
     if isinstance(ending, int):

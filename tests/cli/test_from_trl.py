@@ -14,10 +14,10 @@ from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from trl.scripts import grpo
 
+from clpo_trl._commands.functions import trainer_functions
+from clpo_trl._commands.launch_flags import split_flags
+from clpo_trl._commands.options import parse_options
 from clpo_trl._errors import InputError
-from clpo_trl._jobs.functions import trainer_functions
-from clpo_trl._jobs.launch_flags import split_flags
-from clpo_trl._jobs.options import parse_options
 from clpo_trl._runs.log import read_records
 from clpo_trl._sampling.verdicts import reward_name, verifiers
 from tests.cli import SAVING, clpo

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import clpo_trl
-from clpo_trl._jobs.recipes import BUNDLED
+from clpo_trl._commands.recipes import BUNDLED
 from tests.cli import clpo, small_run
 from tests.rig import free_port, run
 
@@ -37,7 +37,7 @@ def test_a_config_may_be_a_file_or_left_out_and_flags_override_it(asked, tmp_pat
     (tmp_path / "mine.yaml").write_text((BUNDLED / "accelerate_configs" / "fsdp2.yaml").read_text())
     args, env = asked("--accelerate_config", tmp_path / "mine.yaml", "--fsdp_offload_params", "true")
     assert (args.nproc_per_node, env["FSDP_OFFLOAD_PARAMS"]) == ("8", "true")
-    monkeypatch.setattr("clpo_trl._jobs.launch.default_config_file", str(tmp_path / "absent"))
+    monkeypatch.setattr("clpo_trl._commands.launch.default_config_file", str(tmp_path / "absent"))
     args, env = asked("--num_processes", 3)
     assert (args.nproc_per_node, env["ACCELERATE_MIXED_PRECISION"]) == ("3", "no") and "ACCELERATE_USE_FSDP" not in env
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from clpo_trl._commands.functions import trainer_functions
+from clpo_trl._commands.options import parse_options
+from clpo_trl._commands.recipes import BUNDLED
 from clpo_trl._errors import InputError
-from clpo_trl._jobs.functions import trainer_functions
-from clpo_trl._jobs.options import parse_options
-from clpo_trl._jobs.recipes import BUNDLED
 from tests.cli import TEACHER, clpo
 
 RECIPES = sorted(
@@ -27,9 +27,8 @@ def differences(one, other):
 
 
 def test_help_is_short_and_imports_nothing_heavy():
-    code = (
-        "import sys; from clpo_trl._cli.main import main\ntry: main(['--help'])\nfinally: print('torch' in sys.modules)"
-    )
+    code = "import sys; from clpo_trl._commands.main import main\n"
+    code += "try: main(['--help'])\nfinally: print('torch' in sys.modules)"
     lines = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.splitlines()
     assert lines[-1] == "False" and len(lines) < 25
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import clpo_trl
-from clpo_trl._probe.findings import advice
+from clpo_trl._commands.findings import advice
 from clpo_trl._statistics import interval
 from tests.cli import clpo, small_run
 from tests.report.logs import figures_of

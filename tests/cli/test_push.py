@@ -14,8 +14,8 @@ from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 
-from clpo_trl._runs.model_files import write_model
 from clpo_trl._runs.repository import with_retries
+from clpo_trl._training.model_files import write_model
 from tests.cli import SAVING
 from tests.rig.hub import TOKEN
 
@@ -113,7 +113,7 @@ def test_save_dtype_is_for_the_final_model_and_not_for_checkpoints(train, tmp_pa
 
 
 def test_an_adapter_pushed_during_the_run_has_save_dtype_too(train, hub, tiny_model, monkeypatch):
-    monkeypatch.setattr("clpo_trl._jobs.train._push", lambda *_: None)
+    monkeypatch.setattr("clpo_trl._commands.train._push", lambda *_: None)
     flags = ["--use_peft", "--lora_target_modules", "all-linear", "--hub_strategy", "checkpoint"]
     assert train(*PUSH, *flags, save_dtype="float16", max_steps=1, **SAVING)[0] == 0
     pushed = hub.root / "me" / "run"

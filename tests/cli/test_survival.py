@@ -13,7 +13,7 @@ import pytest
 from filelock import FileLock
 from transformers import IntervalStrategy
 
-from clpo_trl._jobs.progress import TimeLeft
+from clpo_trl._commands.progress import TimeLeft
 from clpo_trl._runs.log import read_records
 from tests.cli import SAVING, clpo, small_run
 from tests.scripted import scripted_trainer, verdict
@@ -280,7 +280,7 @@ def test_a_slow_function_is_named_while_the_run_waits(tiny_model, tmp_path, monk
         until_named("the rewrite check picky")
         return True
 
-    monkeypatch.setattr("clpo_trl._calls.PATIENCE", 0.02)
+    monkeypatch.setattr("clpo_trl._processes.calls.PATIENCE", 0.02)
     slow = {"reward_funcs": judge, "rewrite_func": rewrite, "rewrite_checks": [picky]}
     assert scripted_trainer(tiny_model, tmp_path, {"b/WWWW": None}, trainer=slow).train().global_step == 1
 
@@ -288,7 +288,7 @@ def test_a_slow_function_is_named_while_the_run_waits(tiny_model, tmp_path, monk
 @pytest.mark.parametrize(("budget", "expected"), [(None, 9 * 280 + 2 * 480), (2500, 2 * 280 + 480)])
 def test_the_time_left_counts_rollouts_and_validations(monkeypatch, budget, expected):
     clock = iter([0, 480, 760])
-    monkeypatch.setattr("clpo_trl._jobs.progress.time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr("clpo_trl._commands.progress.time", SimpleNamespace(monotonic=lambda: next(clock)))
     args = SimpleNamespace(_steps_per_rollout=8, max_generated_tokens=budget, eval_strategy=IntervalStrategy.STEPS)
     left = TimeLeft(args, SimpleNamespace(max_steps=80, eval_steps=40, num_train_epochs=1))
     left.note({"type": "validation", "step": 0})

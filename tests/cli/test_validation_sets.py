@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from clpo_trl._commands.options import parse_options
+from clpo_trl._commands.recipes import BUNDLED
 from clpo_trl._data import DataOptions
 from clpo_trl._evaluation.problems import BenchmarkProblem, Rule
 from clpo_trl._evaluation.validation_rows import is_right, validation_row
-from clpo_trl._jobs.options import parse_options
-from clpo_trl._jobs.recipes import BUNDLED
 from clpo_trl._runs.log import FILE_NAME, read_records
 from tests.cli import SAVING, clpo, small_run
 from tests.report.logs import figures_of

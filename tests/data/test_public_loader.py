@@ -42,8 +42,8 @@ def test_a_model_and_validation_take_their_share(write, tiny_model):
 
 
 def test_the_longest_prompt_is_found_wherever_it_stands(write, tiny_model):
-    from clpo_trl._jobs.options import parse_options
-    from clpo_trl._jobs.problems import prepare_problems
+    from clpo_trl._commands.options import parse_options
+    from clpo_trl._commands.problems import prepare_problems
     from tests.tiny import tiny_tokenizer
 
     sizes = [50, *[1] * 600, 40, 100, 1]  # of three bytes, and so three tokens, each

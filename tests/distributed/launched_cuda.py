@@ -17,8 +17,8 @@ from accelerate.state import AcceleratorState
 from transformers import AutoModelForCausalLM, TrainerCallback
 
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl._cli.main import main as clpo
-from clpo_trl._jobs import preflight
+from clpo_trl._commands import preflight
+from clpo_trl._commands.main import main as clpo
 from tests.rig import forced_cuda
 from tests.rig.forced_cuda import asked
 from tests.scripted import MIXED, dataset, settings, verdict

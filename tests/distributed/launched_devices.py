@@ -8,7 +8,7 @@ import sys
 import torch
 from transformers import AutoModelForCausalLM
 
-from clpo_trl._cli.main import main as clpo
+from clpo_trl._commands.main import main as clpo
 from tests.rig import device_branches, dist_cpu_shim
 from tests.scripted import scripted_trainer
 

@@ -8,7 +8,7 @@ import torch
 from datasets import IterableDataset
 from transformers import TrainerCallback
 
-from clpo_trl._runs import held_errors
+from clpo_trl._training import held_errors
 from tests.rig import dist_cpu_shim
 from tests.scripted import MIXED, dataset, scripted_trainer
 

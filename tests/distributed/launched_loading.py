@@ -7,7 +7,7 @@ from unittest.mock import patch
 import torch
 from transformers import PreTrainedModel
 
-from clpo_trl._cli.main import main as clpo
+from clpo_trl._commands.main import main as clpo
 from tests.rig import dist_cpu_shim
 
 

@@ -20,7 +20,7 @@ from transformers import AutoModelForCausalLM
 
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._methods.records import Draft
-from clpo_trl._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.prompts import RewritePrompts
 from tests.scripted import G, settings
 
 HARD_PER_ROLLOUT = [1, 0, G - 1, G + 1]

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from clpo_trl import CLPOConfig
-from clpo_trl._jobs.recipes import read_recipe
+from clpo_trl._commands.recipes import read_recipe
 from clpo_trl._training.loading import loads_in_bf16
 from tests.cli import clpo, small_run
 from tests.oracle import expected_groups, train_by_hand

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from clpo_trl._cli.eval import main
+from clpo_trl._commands.eval import main
 
 
 @pytest.fixture(scope="session")

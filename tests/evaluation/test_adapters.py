@@ -13,10 +13,10 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.models import ModelFiles, find_model
 from clpo_trl._evaluation.options import EngineOptions
 from clpo_trl._evaluation.sampling import draw, placement, transformers_engine, vllm_engine
 from clpo_trl._evaluation.sampling.workers import EngineRequest, Job
+from clpo_trl._runs.models import ModelFiles, find_model
 from tests.evaluation.outputs import completions, results
 from tests.evaluation.test_workers import NO_GPU, command
 from tests.rig import requires_vllm, run

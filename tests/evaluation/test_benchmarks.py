@@ -7,8 +7,8 @@ import datasets
 import pytest
 from huggingface_hub import constants
 
-from clpo_trl._copies import Wording
 from clpo_trl._data import hub
+from clpo_trl._data.copies import Wording
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.benchmarks import load_benchmark, parse_specs
 from clpo_trl._evaluation.options import SourceOptions

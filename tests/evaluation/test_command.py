@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from clpo_trl._cli.eval import main
+from clpo_trl._commands.eval import main
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.run import evaluate
 from clpo_trl._evaluation.samples import claim
@@ -389,7 +389,7 @@ def test_help_refusals_and_regrading_do_not_import_torch(write_rows, tmp_path):
     bad_data = ["--model", "m", "--output_dir", str(tmp_path), "--benchmarks", write_rows("bad.jsonl", [{"a": 1}])]
     code = f"""
 import sys
-from clpo_trl._cli.main import main
+from clpo_trl._commands.main import main
 for arguments, code in {[(["--help"], 0), (["--limit", "0"], 2), (bad_data, 2)]!r}:
     try:
         main(["eval", *arguments])

@@ -1,6 +1,6 @@
 import pytest
 
-from clpo_trl import _copies
+from clpo_trl._data import copies as _copies
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import overlap
 

@@ -7,8 +7,8 @@ from functools import cache
 
 import pytest
 
-from clpo_trl._copies import wording_of
 from clpo_trl._data import DataOptions, load_problems
+from clpo_trl._data.copies import wording_of
 from clpo_trl._evaluation.benchmarks import load_benchmark, parse_specs
 from clpo_trl._evaluation.overlap import find_overlap
 from clpo_trl._evaluation.results import Verdict

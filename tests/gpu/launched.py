@@ -13,7 +13,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from clpo_trl import CLPOTrainer
-from clpo_trl._cli.main import main as clpo
+from clpo_trl._commands.main import main as clpo
 from clpo_trl._training.updates import Updater
 from tests.oracle import expected_groups, train_by_hand
 from tests.rewards import coin

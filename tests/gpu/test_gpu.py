@@ -23,7 +23,7 @@ import torch
 from tokenizers import models
 from transformers import AutoModelForCausalLM, Qwen3Config
 
-from clpo_trl._driver import driver_fault
+from clpo_trl._nvidia import driver_fault
 from tests.rig import ROOT, accelerate, kill_tree, rig_env
 from tests.tiny import tiny_tokenizer
 

@@ -15,9 +15,9 @@ from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.speed import timed
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl._jobs.options import parse_options
-from clpo_trl._jobs.plan import PROMPT, assumed_pass, assumed_step
-from clpo_trl._jobs.preflight import _model_facts
+from clpo_trl._commands.options import parse_options
+from clpo_trl._commands.plan import PROMPT, assumed_pass, assumed_step
+from clpo_trl._commands.preflight import _model_facts
 
 ON_GPU = torch.cuda.is_available()
 ROWS, STEPS, TOKENS, TURNS = (16, 128, 2048, 3) if ON_GPU else (4, 8, 192, 2)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from clpo_trl._methods.questions import question_of, with_question
+from clpo_trl._questions import question_of, with_question
 
 
 def chat(*turns):

@@ -1,6 +1,6 @@
 import pytest
 
-from clpo_trl._cli.runs import report as main
+from clpo_trl._commands.runs import report as main
 from tests.report.browser import chromium, open_report  # noqa: F401
 
 

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from clpo_trl._cli.runs import export as main
+from clpo_trl._commands.runs import export as main
 from clpo_trl._data import DataOptions, load_problems
 from clpo_trl._errors import InputError
 from tests.report.logs import rewrite, write_evaluation, write_run

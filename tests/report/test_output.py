@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from clpo_trl._cli.runs import export, report
+from clpo_trl._commands.runs import export, report
 from clpo_trl._errors import InputError
 from clpo_trl._runs.log import FILE_NAME
 from tests.cli import clpo

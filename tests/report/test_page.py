@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from clpo_trl._cli.runs import report as main
+from clpo_trl._commands.runs import report as main
 from clpo_trl._errors import InputError
 from clpo_trl._report.estimates import Estimate, mean_of
 from clpo_trl._report.lines import moving_average
@@ -297,7 +297,7 @@ def test_neither_command_imports_torch(tmp_path):
     run = write_run(tmp_path / "a", [[rewrite()]])
     script = """
 import sys
-from clpo_trl._cli.main import main
+from clpo_trl._commands.main import main
 main(["report", sys.argv[1]])
 main(["export", sys.argv[1], "--output", sys.argv[1] + "/rewrites.jsonl"])
 assert "torch" not in sys.modules

@@ -7,7 +7,7 @@ from itertools import accumulate
 import pytest
 
 import clpo_trl
-from clpo_trl._cli.main import main
+from clpo_trl._commands.main import main
 from clpo_trl._runs.log import FILE_NAME, read_records
 from tests.cli import SAVING, small_run
 from tests.report.logs import rows_of, series, table, write_evaluation

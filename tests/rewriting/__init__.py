@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
-from clpo_trl._rewriting.checks import Checks
 from clpo_trl._runs.log import FILE_NAME, read_records
+from clpo_trl.methods._rewriting.checks import Checks
 
 QUESTION = "Ann has 7 figs and buys 5 more. How many has she?"
 

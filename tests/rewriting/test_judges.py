@@ -5,10 +5,10 @@ import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from clpo_trl import InputError
-from clpo_trl._rewriting.entailment import Entailment
-from clpo_trl._rewriting.judges import AskedJudge, EntailmentJudge
 from clpo_trl._runs.log import FILE_NAME, read_records
 from clpo_trl._sampling.authors import Answer
+from clpo_trl.methods._rewriting.entailment import Entailment
+from clpo_trl.methods._rewriting.judges import AskedJudge, EntailmentJudge
 from tests.cli import clpo, small_run
 from tests.rewriting import rollout_of
 from tests.scripted import MIXED, scripted_trainer

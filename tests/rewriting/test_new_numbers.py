@@ -2,7 +2,7 @@
 
 import pytest
 
-from clpo_trl._rewriting.quantities import quantities
+from clpo_trl.methods._rewriting.quantities import quantities
 from tests.rewriting import rollout_of, verdict
 from tests.scripted import MIXED, scripted_trainer
 

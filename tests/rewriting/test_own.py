@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from clpo_trl._runs.trackers import send_table
+from clpo_trl._training.trackers import send_table
 from tests.rewriting import rollout_of
 from tests.scripted import MIXED, completion_text, dataset, scripted_trainer
 

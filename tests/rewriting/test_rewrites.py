@@ -7,8 +7,8 @@ import pytest
 
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
-from clpo_trl._rewriting.checks import Checks
-from clpo_trl._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.checks import Checks
+from clpo_trl.methods._rewriting.prompts import RewritePrompts
 from tests import scripted
 from tests.rewriting import QUESTION, verdict
 from tests.rig import ROOT

@@ -10,7 +10,7 @@ import signal
 from transformers import Trainer
 
 from clpo_trl import CLPOTrainer
-from clpo_trl._cli.main import main
+from clpo_trl._commands.main import main
 from tests.rig import dist_cpu_shim
 
 

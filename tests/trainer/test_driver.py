@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from clpo_trl import CLPOConfig
-from clpo_trl._driver import driver_fault
+from clpo_trl._nvidia import driver_fault
 from tests.cli import clpo, small_run
 
 OLD = "echo 550.54.15; echo 550.54.15"

@@ -10,12 +10,11 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification, modeling_utils
 from transformers.integrations import hub_kernels
 
-from clpo_trl._cli.eval import main as evaluate
-from clpo_trl._evaluation.models import find_model
+from clpo_trl._commands.eval import main as evaluate
+from clpo_trl._evaluation.loading import load_model
 from clpo_trl._evaluation.options import EngineOptions
-from clpo_trl._evaluation.sampling.transformers_engine import load_model
-from clpo_trl._evaluation.sampling.workers import Job
-from clpo_trl._rewriting.entailment import Entailment
+from clpo_trl._runs.models import find_model
+from clpo_trl.methods._rewriting.entailment import Entailment
 from tests.rig import ROOT, device_branches
 from tests.scripted import MIXED, dataset, scripted_trainer, verdict
 from tests.tiny import save_tiny_judge, save_tiny_model
@@ -123,5 +122,5 @@ def test_an_evaluation_and_its_merge_fetch_nothing(tiny_model, hub, tmp_path, mo
     words = ["--model", adapter, "--backend", "transformers", "-n", 1, "--max_completion_length", 3]
     words += ["--benchmarks", ROOT / "examples" / "held_out.jsonl", "--output_dir", tmp_path / "out"]
     evaluate(list(map(str, words)))
-    load_model(Job(find_model(str(adapter)), None, EngineOptions(), []), "cpu").merge_and_unload().train()
+    load_model(find_model(str(adapter)), EngineOptions(), "cpu").merge_and_unload().train()
     assert not hub and (tmp_path / "out" / "results.json").exists()

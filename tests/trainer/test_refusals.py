@@ -103,7 +103,7 @@ def test_a_reference_that_could_not_be_loaded(tiny_model, tmp_path, monkeypatch)
     model.config._name_or_path = ""
     with pytest.raises(ValueError, match="needs a reference model"):
         CLPOTrainer(model, verdict, CLPOConfig(**settings(tmp_path)), dataset(MIXED))
-    monkeypatch.setattr("clpo_trl._arguments.is_fsdp_enabled", lambda: True)
+    monkeypatch.setattr("clpo_trl._training.arguments.is_fsdp_enabled", lambda: True)
     with pytest.raises(ValueError, match="fsdp_cpu_ram_efficient_loading"):
         CLPOTrainer(tiny_model, verdict, CLPOConfig(**settings(tmp_path)), dataset(MIXED))
 

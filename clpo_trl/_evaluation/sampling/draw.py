@@ -11,12 +11,12 @@ from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer
 
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.models import ModelFiles
 from clpo_trl._evaluation.options import CompletionSettings
 from clpo_trl._evaluation.samples import SavedSample
 from clpo_trl._evaluation.sampling import vllm_engine
 from clpo_trl._evaluation.sampling.workers import EngineReply, EngineRequest, Job, generate_in_workers, sample_seed
 from clpo_trl._prompts import for_model, make_prompt, render, token_ids
+from clpo_trl._runs.models import ModelFiles
 
 logger = logging.getLogger(__name__)
 
@@ -119,9 +119,9 @@ def _with_vllm(
 ) -> Iterator[EngineReply]:
     try:
         if job.engine.merge_adapter:
-            from clpo_trl._evaluation.sampling.transformers_engine import load_model
+            from clpo_trl._evaluation.loading import load_model
 
-            load_model(job, "cpu").merge_and_unload().save_pretrained(scratch)
+            load_model(job.model, job.engine, "cpu").merge_and_unload().save_pretrained(scratch)
             job = replace(job, model=ModelFiles(scratch))
         yield from generate_in_workers(vllm_engine.generate, job, requests, devices)
     finally:

@@ -12,8 +12,8 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.models import ModelFiles
 from clpo_trl._evaluation.options import EngineOptions
+from clpo_trl._runs.models import ModelFiles
 from clpo_trl._sampling.lora_support import adapter_obstacle, base_obstacle, lora_slot
 
 logger = logging.getLogger(__name__)

@@ -1,23 +1,21 @@
 """Sample with transformers, one batch at a time."""
 
 import random
-import sys
 from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
-from transformers.utils.logging import disable_progress_bar
+from transformers import GenerationConfig, TopKLogitsWarper, TopPLogitsWarper
 
 from clpo_trl._errors import InputError
+from clpo_trl._evaluation.loading import load_model
 from clpo_trl._evaluation.options import CompletionSettings
 from clpo_trl._evaluation.sampling.workers import EngineReply, EngineRequest, Job
 
 
 def generate(job: Job, requests: list[EngineRequest]) -> Iterator[EngineReply]:
-    model = load_model(job, "cuda" if torch.cuda.is_available() else "cpu")
+    model = load_model(job.model, job.engine, "cuda" if torch.cuda.is_available() else "cpu")
     try:
         # Rows of a batch share a length limit. They differ only where a long prompt meets the end of the context.
         for _, alike in groupby(requests, lambda request: request.max_tokens):
@@ -25,28 +23,6 @@ def generate(job: Job, requests: list[EngineRequest]) -> Iterator[EngineReply]:
                 yield from _generate_batch(model, job, batch)
     except torch.OutOfMemoryError:
         raise InputError("The GPU ran out of memory. Lower --batch_size and run again; samples are kept.") from None
-
-
-def load_model(job: Job, device: str) -> Any:
-    if not sys.stderr.isatty():
-        disable_progress_bar()  # In a log file the bar becomes hundreds of lines.
-    try:
-        model = AutoModelForCausalLM.from_pretrained(
-            job.model.weights,
-            dtype=job.engine.dtype,
-            device_map=device,
-            trust_remote_code=job.engine.trust_remote_code,
-            use_kernels=False,  # which a GPU would fetch from the Hub
-        )
-    except (OSError, ValueError, SafetensorError) as error:
-        raise InputError(f"The model in {job.model.weights} cannot be loaded: {error}") from None
-    # A model's own defaults, such as a repetition penalty, would be settings that nobody asked for or recorded.
-    model.generation_config = GenerationConfig()
-    if job.model.adapter:
-        from peft import PeftModel
-
-        model = PeftModel.from_pretrained(model, str(job.model.adapter), torch_device=device)
-    return model.eval()
 
 
 def _generate_batch(model: Any, job: Job, batch: list[EngineRequest]) -> Iterator[EngineReply]:

@@ -12,8 +12,8 @@ from multiprocessing.connection import Connection, wait
 from typing import Any, NamedTuple
 
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.models import ModelFiles
 from clpo_trl._evaluation.options import CompletionSettings, EngineOptions
+from clpo_trl._runs.models import ModelFiles
 
 
 class EngineRequest(NamedTuple):

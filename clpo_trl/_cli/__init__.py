@@ -1,1 +1,0 @@
-"""The `clpo` command: parse, call, print."""

@@ -1,0 +1,75 @@
+"""What a run would do, and what would end it, without loading any weights."""
+
+import warnings
+from textwrap import shorten
+
+from clpo_trl._commands.memory import memory_cautions, memory_report
+from clpo_trl._commands.options import Options, parse_options
+from clpo_trl._commands.plan import Plan, hours_report
+from clpo_trl._commands.preflight import Preflight, machine_faults, preflight, teacher_faults
+from clpo_trl._commands.resuming import starting_point
+from clpo_trl._data.hub import offline_if_unreachable
+from clpo_trl._methods.records import Difficulty, RewriteRequest
+from clpo_trl._nvidia import driver_fault
+from clpo_trl._prompts import plain_text, render, request_kwargs
+from clpo_trl._questions import question_of
+from clpo_trl._training.precision import asks_for_16_bits
+from clpo_trl.methods._rewriting.rewriter import rewrite_prompts
+
+
+def run_check(argv: list[str]) -> str:
+    description = "Show what `clpo train` would do with the same options, and find its faults. Loads no weights."
+    options = parse_options("check", description, argv, dry_run=True)
+    with offline_if_unreachable():
+        checked = preflight(options, report_overlap=True)
+    checkpoint = starting_point(options, checked.problems)
+    config, problems = options.config, checked.problems
+    completion_length = config.max_completion_length or checked.engine_length - problems.longest_prompt
+    plan, row_length = Plan(config, problems), problems.longest_prompt + completion_length
+    if config.method == "critique_ft":  # a row is an attempt and its critique
+        row_length = problems.longest_prompt + 2 * config.critique_max_completion_length
+    sections = [
+        problems.summary,
+        *_examples(options, checked),
+        f"{plan.summary()}\n{plan.details(completion_length)}",
+        memory_report(options, checked.model, row_length),
+        hours_report(options, checked.model, plan, completion_length),
+    ]
+    if checkpoint:
+        sections.append(f"The run would resume from {checkpoint}.")
+    notes = [
+        *filter(None, [driver_fault()]),
+        *machine_faults(options),
+        *teacher_faults(options, patient=False),
+        *_cautions(options),
+    ]
+    notes += memory_cautions(options, checked.model, row_length, checked.engine_length)
+    for note in notes:
+        warnings.warn(note, stacklevel=1)
+    sections.append(f"The recipe passes, with {len(notes)} warning(s)." if notes else "The recipe passes.")
+    return "\n\n".join(sections)
+
+
+def _cautions(options: Options) -> list[str]:
+    dtype = options.asked_dtype
+    if options.model.use_peft or not asks_for_16_bits(options.config, dtype):
+        return []
+    return [
+        f"dtype={dtype} may keep the weights in 16 bits, where most updates of this size are rounded away. Use "
+        "float32, unless FSDP2 or DeepSpeed holds fp32 copies."
+    ]
+
+
+def _examples(options: Options, checked: Preflight) -> list[str]:
+    config, tokenizer, row = options.config, checked.model.tokenizer, checked.problems.train[0]
+    gold = f", whose gold is {shorten(str(row['solution']), 200)}" if row.get("solution") is not None else ""
+    shown = {f"A prompt{gold}": render(tokenizer, row["prompt"], config.chat_template_kwargs)}
+    if config._rewrites and not options.run.rewrite_func:
+        level = Difficulty.MEDIUM if (config.method, config.restructure) == ("clpo", "medium") else Difficulty.HARD
+        request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, question_of(row), level))
+        if config.rewriter == "teacher" and not isinstance(request, str):
+            request = plain_text(request)
+        kwargs = request_kwargs(request, config.chat_template_kwargs)
+        kept = " (its last question is held back, and put after the rewrite)" * config.rewrite_keep_question
+        shown[f"Its rewrite request, were it {level}{kept}"] = render(tokenizer, request, kwargs)
+    return [f"{title}:\n{'-' * 60}\n{text}\n{'-' * 60}" for title, text in shown.items()]

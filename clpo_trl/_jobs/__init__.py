@@ -1,1 +1,0 @@
-"""What `clpo train` and `clpo check` do with a recipe."""

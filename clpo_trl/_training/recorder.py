@@ -1,0 +1,210 @@
+"""Send what each rollout did to TRL's logging, the run log and the user."""
+
+import warnings
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from datasets import Dataset
+from transformers import TrainerCallback
+from trl import GRPOTrainer
+from trl.trainer.utils import get_callable_name, get_config_model_id
+
+from clpo_trl._compat.members import log_metrics
+from clpo_trl._errors import InputError
+from clpo_trl._methods.metrics import Watchdog
+from clpo_trl._methods.records import Rollout
+from clpo_trl._processes.ranks import on_main
+from clpo_trl._runs import best
+from clpo_trl._runs.log import HOLDOUT, RunLog, guest_record, rewrite_record
+from clpo_trl._runs.settings import as_json, changed_by_resume, of_inputs, of_model, of_validation, settings_at
+from clpo_trl._training.held_errors import HeldErrors
+from clpo_trl._training.tally import Parts, combined
+from clpo_trl._training.trackers import send_table
+
+MOST_READ = 100_000
+"""All processes wait while the prompts are read."""
+_MOST_SKIPPED, _MOST_SKIPPED_IN_FP16 = 8, 32
+"""fp16's scaler starts at 2**16, and halves that with each update that it skips."""
+_OF_AN_ADAPTER = ("peft_type", "r", "lora_alpha", "target_modules", "modules_to_save", "use_dora", "use_rslora")
+
+
+@dataclass
+class _OpenRollout:
+    number: int
+    metrics: dict[str, float]
+    rewrites: list[dict[str, Any]]
+    guests: list[dict[str, Any]]
+    updates: Counter[str] = field(default_factory=Counter)
+    statistics: Parts = field(default_factory=lambda: defaultdict(list))
+
+
+class Recorder(TrainerCallback):
+    """A rollout is reported once, after its last update and before that step is logged or saved.
+
+    A callback with an `on_record` method also gets each record of the log.
+    """
+
+    def __init__(self, trainer: GRPOTrainer, rewriting: Sequence[Any], given: dict[str, Any]) -> None:
+        """`rewriting` are the user's rewriter and checks, and `given` the options before the trainer completed them."""
+        self._trainer, self._rewriting, self._given = trainer, rewriting, given
+        self._open: _OpenRollout | None = None
+        self._log: RunLog | None = None
+        self.watchdog, self.errors = Watchdog(), HeldErrors()
+        self._in_fp16 = trainer.accelerator.mixed_precision == "fp16"
+        self._skipped = 0
+        """Updates whose gradient was not finite, since the last that was applied."""
+        self.recipe: dict[str, Any] = {}
+        """All the settings of a run that was started from a recipe."""
+        self.resumed_from: tuple[Path, dict[str, Any]] | None = None
+        """The checkpoint, and the settings that it holds."""
+        self.validates_again = False
+        """Whether that checkpoint's validation had failed."""
+
+    @cached_property
+    def compared(self) -> dict[str, Any]:
+        """What a checkpoint holds of the settings, and a resume compares. The command sets its own."""
+        trainer, rows = self._trainer, self._trainer.train_dataset
+        inputs = _described(trainer, self._rewriting)
+        del inputs["adapter_parameters"]  # ZeRO-3 hides them
+        if inputs["checksum"] and "solution" in rows.column_names:
+            inputs["golds"] = sum(zlib.crc32(ascii(gold).encode()) for gold in rows.with_format(None)["solution"][:])
+        model = of_model(get_config_model_id(trainer.model.config))
+        if adapter := getattr(trainer.model, "active_peft_config", None):
+            values = {name: getattr(adapter, name, None) for name in _OF_AN_ADAPTER}
+            model |= {f"lora_config.{k}": sorted(v) if isinstance(v, set) else v for k, v in values.items()}
+        return as_json(self._given | of_inputs(inputs) | model | of_validation(self.validation_sets))
+
+    @property
+    def validation_sets(self) -> dict[str, Any]:
+        sets = self._trainer.eval_dataset
+        return sets if isinstance(sets, dict) else {} if sets is None else {HOLDOUT: sets}
+
+    def settings(self) -> dict[str, Any]:
+        args = self._trainer.args
+        return dict(args.to_dict() | args._without_tokens | self.recipe)
+
+    def rolled_out(self, number: int, rollout: Rollout, metrics: dict[str, float]) -> None:
+        args = self._trainer.args
+        rewrites = [rewrite_record(rewrite, args.log_rewrite_completions) for rewrite in rollout.rewrites]
+        guests = list(map(guest_record, rollout.guests)) if args.log_completions else []
+        self._open = _OpenRollout(number, metrics, rewrites, guests)
+        for message in self.watchdog.warnings(rollout):
+            self._warn(f"Rollout {number}: {message}")
+
+    def spent(self, seconds: float) -> None:
+        assert self._open is not None
+        self._open.metrics["seconds/train"] += seconds
+
+    def updated(self, outcome: str, statistics: Parts) -> None:
+        assert self._open is not None
+        self._open.updates[outcome] += 1
+        self._skipped = 0 if outcome == "applied" else self._skipped + (outcome == "non_finite")
+        for name, parts in statistics.items():
+            if name.partition("/")[0] in ("entropy", "kl"):
+                self._open.statistics[name] += parts
+        if outcome == "non_finite" and not self._in_fp16:  # fp16 overflows until it has found its scale
+            self._warn(
+                f"Rollout {self._open.number}: a gradient was not finite, so that update was skipped. If this "
+                "repeats, lower learning_rate and check that the rewards are finite."
+            )
+
+    def stalled(self) -> InputError | None:
+        """The reason to stop a run that cannot learn."""
+        if self._skipped >= (_MOST_SKIPPED_IN_FP16 if self._in_fp16 else _MOST_SKIPPED):
+            return InputError(
+                f"The last {self._skipped} gradients were not finite, so the model no longer learns. Lower "
+                "learning_rate, and check that the rewards and the weights are finite."
+            )
+        if why := self.watchdog.stalled():
+            return InputError(f"{why} To go on all the same, resume the run.")
+        return None
+
+    def validated(self, name: str, problems: int, scores: dict[str, float]) -> None:
+        self._write("validation", name=name, problems=problems, metrics=scores)
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._open, self._log, self._skipped = None, RunLog(args.output_dir), 0
+        on_main(partial(self._start, self._log, args, state))
+
+    def _start(self, log: RunLog, args: Any, state: Any) -> None:
+        trainer, step, rollouts_done = self._trainer, state.global_step, state.global_step // args._steps_per_rollout
+        settings = as_json(self.settings())
+        header = {
+            "clpo_trl": version("clpo-trl"),
+            "model": get_config_model_id(trainer.model.config),
+            "processes": args.world_size,
+            "rollouts": -(-state.max_steps // args._steps_per_rollout),
+            "settings": settings,
+        }
+        if not self.recipe:  # whose settings name these
+            header["inputs"] = _described(trainer, self._rewriting)
+        if self.resumed_from:
+            checkpoint, saved = self.resumed_from
+            before = settings_at(step, RunLog(checkpoint.parent).header()) or saved
+            changes = changed_by_resume(before, settings)
+            resume = {"step": step, "rollout": rollouts_done, "checkpoint": checkpoint.absolute(), "changes": changes}
+            header["resumes"] = [*(one for one in log.header().get("resumes", ()) if one["step"] < step), resume]
+        log.start(header, step, rollouts_done, self.validates_again)
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if state.global_step % args._steps_per_rollout == 0 or control.should_training_stop:
+            self._close_rollout()
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._close_rollout()
+        self._write("end", final_step=best.final_step(args, state))
+        if state.is_world_process_zero:
+            print(best.ending(args, state), flush=True)
+        self._log = None  # a later evaluate() is no part of the run
+
+    def _close_rollout(self) -> None:
+        rollout, self._open = self._open, None
+        if rollout is None:
+            return
+        metrics = rollout.metrics | combined(rollout.statistics)
+        metrics |= {f"updates/{outcome}": rollout.updates[outcome] for outcome in ("applied", "empty", "non_finite")}
+        log_metrics(self._trainer, {f"clpo/{name}": value for name, value in metrics.items()})
+        counters = {"clpo/rollout": rollout.number, "clpo/generated_tokens": metrics["generated_tokens"]}
+        log_metrics(self._trainer, counters, averaged=False)
+        texts = {"rewrites": rollout.rewrites} | ({"guests": rollout.guests} if rollout.guests else {})
+        self._write("rollout", rollout=rollout.number, metrics=metrics, **texts)
+        if self._trainer.args.log_completions and self._trainer.accelerator.is_main_process and rollout.rewrites:
+            send_table(self._trainer.args.report_to, rollout.number, rollout.rewrites)
+
+    def _write(self, kind: str, **values: Any) -> None:
+        trainer = self._trainer
+        if self._log is None or not trainer.accelerator.is_main_process:
+            return
+        step = trainer.state.global_step
+        record = {"rollout": step // trainer.args._steps_per_rollout, "step": step, **values}
+        self._log.append(kind, **record)
+        for callback in trainer.callback_handler.callbacks:
+            if hasattr(callback, "on_record"):
+                with self.errors.holding(type(callback).__name__):
+                    callback.on_record({"type": kind, **record})
+
+    def _warn(self, message: str) -> None:
+        if self._trainer.accelerator.is_main_process:
+            warnings.warn(message, stacklevel=2)
+
+
+def _described(trainer: GRPOTrainer, rewriting: Sequence[Any]) -> dict[str, Any]:
+    """What a script gave the trainer beside its config, so that a report can tell its seeds from its variants."""
+    rows, adapters = trainer.train_dataset, getattr(trainer.model, "peft_config", {})
+    size = len(rows) if isinstance(rows, Dataset) else None
+    summed = size and size <= MOST_READ and "prompt" in rows.column_names
+    prompts = rows.with_format(None)["prompt"][:] if summed else ()
+    return {
+        "problems": size,
+        # A sum, since each seed may have shuffled them.
+        "checksum": sum(zlib.crc32(ascii(prompt).encode()) for prompt in prompts),
+        "reward_funcs": trainer.reward_func_names,
+        "rewrite_funcs": [get_callable_name(function) for function in rewriting if function],
+        "adapter_parameters": sum(p.numel() for p in trainer.model.parameters() if p.requires_grad) if adapters else 0,
+    }
