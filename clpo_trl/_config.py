@@ -1,10 +1,12 @@
 """`CLPOConfig`: TRL's options, the paper's defaults, and the options of the curriculum."""
 
+import json
 import math
 import re
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass, replace
+from itertools import chain
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,118 +18,84 @@ from trl import GRPOConfig
 from clpo_trl import _compat  # noqa: F401 (checks the version of TRL)
 from clpo_trl._compat.members import add_mapping
 from clpo_trl._errors import InputError
-from clpo_trl._methods.names import IMITATING, NAMES, REFINING
 from clpo_trl._nvidia import driver_fault
+from clpo_trl._options import import_path, option, require_not_negative, require_one_of, require_positive
 from clpo_trl._statistics import ks_up_to
+from clpo_trl.methods import Method, Needs, _choice
 
-ENTAILMENT_MODEL = "facebook/bart-large-mnli"
-
-
-def _option(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
-
-
-def _keyword(default: Any, help: str) -> Any:
-    """An option added since the first release. It takes no position, so that the released ones keep theirs."""
-    return field(default=default, metadata={"help": help}, kw_only=True)
+_METHOD_KEYS = _choice.flat_keys()
+_WithMethodKeys: Any = make_dataclass(
+    "_WithMethodKeys",
+    [(name, key.type, option(key.default, key.metadata["help"])) for name, key in _METHOD_KEYS.items()],
+    bases=(GRPOConfig,),
+)
+_OF_EACH_REQUEST = ("temperature", "max_new_tokens", "max_tokens")
+NO_CANDIDATES = (
+    "does not work with top_p, top_k or min_p under vLLM's correction, which scores each token among the candidates "
+    "that it was sampled from. A guest has none. Sample from the whole vocabulary."
+)
+_STOPS = ("stop", "stop_strings", "stop_token_ids", "eos_token_id")
+"""Keys of `generation_kwargs`, as vLLM and transformers name them. Each works on every engine."""
 
 
 @dataclass
-class CLPOConfig(GRPOConfig):
-    """Options of `CLPOTrainer`. Takes every argument of `trl.GRPOConfig`; `docs/options.md` describes the rest."""
+class CLPOConfig(_WithMethodKeys):
+    """Options of `CLPOTrainer`. Takes every argument of `trl.GRPOConfig`, and every option of a built-in method."""
 
-    method: str = _keyword("clpo", f"What is trained on: {', '.join(NAMES)}. GRPO and DAPO are settings of clpo.")
-    hard_threshold: float = _option(0.3, "A problem is hard when its accuracy is at most this.")
-    medium_threshold: float = _option(0.7, "A problem that is not hard is medium up to this accuracy, and then easy.")
-    hard_kl_scale: float = _option(0.3, "Factor on beta for hard problems and their rewrites.")
-    non_hard_kl_scale: float = _option(1.0, "Factor on beta for all other groups.")
-    restructure: str = _option("both", "Which problems are rewritten: both, hard, medium or none.")
-    restructure_unsolved: bool = _option(True, "Also rewrite problems with no right completion.")
-    keep_originals: bool = _option(True, "Train on a problem even when its rewrite was accepted.")
-    filter_groups: bool = _option(True, "Train only on groups with both right and wrong completions.")
-    carry_back: bool = _option(
-        False, "Train an unsolved problem on a right completion of its rewrite. Not the paper's."
+    method: str | Method = option(
+        "clpo", f"What is trained on: {', '.join(_choice.built_in())}, or the import path of your own Method."
     )
-    right_only: bool = _keyword(False, "Train by cross-entropy on the right completions, and on no wrong one.")
-    replay: bool = _keyword(False, "Under cross-entropy, fill each update with right completions of earlier rollouts.")
-    resample: bool = _keyword(False, "The control for rewriting: sample each chosen problem again, unchanged.")
-    train_rewriter: bool = _keyword(False, "Also train on the text of each rewrite, for the accuracy that it gains.")
-    max_refills: int = _option(
+    method_options: dict[str, Any] | str | None = option(None, "The fields of the method.")
+    hard_threshold: float = option(0.3, "A problem is hard when its accuracy is at most this.")
+    medium_threshold: float = option(0.7, "A problem that is not hard is medium up to this accuracy, and then easy.")
+    hard_kl_scale: float = option(0.3, "Factor on beta for hard problems and their rewrites.")
+    non_hard_kl_scale: float = option(1.0, "Factor on beta for all other groups.")
+    filter_groups: bool = option(True, "Train only on groups with both right and wrong completions.")
+    replay: bool = option(False, "Under cross-entropy, fill each update with right completions of earlier rollouts.")
+    max_refills: int = option(
         0, "DAPO's dynamic sampling: how often a rollout may draw further problems to fill its batch with mixed groups."
     )
-    max_generated_tokens: int | None = _option(
+    max_generated_tokens: int | None = option(
         None, "End the run with the rollout that brings the tokens generated in all rounds to this number."
     )
     accuracy_reward_func: list[str] | str | None = field(
         default=None,
         metadata={"help": "The reward that decides whether a completion is right, or one for each task.", "nargs": "+"},
     )
-    accuracy_threshold: float | None = _keyword(
+    accuracy_threshold: float | None = option(
         None, "The least reward that counts as solved. Graded rewards need it; otherwise any reward above 0 counts."
     )
-    drop_validation_copies: bool = _keyword(True, "Leave out the training problems that copy a validation problem.")
+    drop_validation_copies: bool = option(True, "Leave out the training problems that copy a validation problem.")
 
-    rewrite_max_completion_length: int = _option(512, "Most tokens that the policy may write for one rewrite.")
-    rewrite_temperature: float = _option(0.7, "Sampling temperature of the rewrite round.")
-    rewrite_show_answer: bool = _option(
-        None, "Show the gold answer to the rewriter. By default, only if a template of yours holds {answer}."
-    )
-    rewrite_new_numbers: bool = _keyword(False, "Accept a rewrite that brings a number which its problem lacks.")
-    rewrite_same_numbers: bool = _option(
-        False, "Reject a rewrite that loses, gains or swaps a number. Suits word problems."
-    )
-    simplify_template: str | None = _option(
-        None, "Request for rewriting a hard problem, with {question} and optionally {answer}. Built in by default."
-    )
-    diversify_template: str | None = _option(None, "As simplify_template, for medium problems.")
-    rewrite_keep_question: bool = _keyword(
-        False, "Rewrite only the story, and keep the question that ends it. Suits a small model on word problems."
-    )
-    rewrite_attempts: int = _keyword(1, "How often a rewrite is asked for, until one is accepted.")
-    rewriter: str = _keyword("policy", "Who writes the rewrites: policy or teacher.")
-    rewrite_judge: str | None = _keyword(
-        None, "Who decides whether a rewrite is still the same problem: entailment, policy or teacher. Nobody if unset."
-    )
-    entailment_model: str = _keyword(ENTAILMENT_MODEL, "The entailment judge: a Hub id or a folder.")
-    entailment_threshold: float = _keyword(0.6, "The least probability with which each text must entail the other.")
-    log_rewrite_completions: bool = _keyword(False, "Store the completions of each accepted rewrite in the run log.")
-
-    critic: str = _keyword("policy", "Who criticises a wrong sample: policy, teacher, or fixed for a set sentence.")
-    critique_show_answer: bool = _keyword(True, "Tell the critic the gold answer, or state it in the fixed sentence.")
-    critique_max_completion_length: int = _keyword(1024, "Most tokens of a critique, and of the attempt that it reads.")
-    trace_source: str = _keyword("column", "Where LUFFY's traces come from: the `trace` column, or the teacher.")
-
-    teacher_model: str | None = _keyword(None, "The name of a model behind an OpenAI-style endpoint.")
-    teacher_base_url: str | None = _keyword(
+    teacher_model: str | None = option(None, "The name of a model behind an OpenAI-style endpoint.")
+    teacher_base_url: str | None = option(
         None, "That endpoint, such as http://localhost:8000/v1. Its key, if it needs one, is read from TEACHER_API_KEY."
     )
-    teacher_max_completion_length: int = _keyword(4096, "Most tokens of a teacher's reply, its thinking included.")
-    teacher_concurrency: int = _keyword(32, "Most requests that wait for the teacher at one time, in the whole run.")
-    teacher_timeout: float = _keyword(
+    teacher_max_completion_length: int = option(4096, "Most tokens of a teacher's reply, its thinking included.")
+    teacher_concurrency: int = option(32, "Most requests that wait for the teacher at one time, in the whole run.")
+    teacher_timeout: float = option(
         300.0, "Seconds that one attempt may take, and for which a busy teacher is awaited."
     )
-    teacher_max_retries: int = _keyword(2, "How often a request that failed is sent again.")
-    teacher_generation_kwargs: dict[str, Any] | str | None = _keyword(  # noqa: RUF009 - the default is None
+    teacher_max_retries: int = option(2, "How often a request that failed is sent again.")
+    teacher_generation_kwargs: dict[str, Any] | str | None = option(
         None, "Further fields of each request, such as chat_template_kwargs. A field that is null is left out."
     )
 
-    save_dtype: str | None = _keyword(
+    save_dtype: str | None = option(
         None, "dtype of the final and the pushed model: bfloat16, float16 or float32. By default, that of the weights."
     )
-    hub_include_logs: bool = _option(False, "Also push the logs that hold problems, answers and completions.")
-    hub_overwrite: bool = _keyword(False, "Push to a repository that holds another run's model, and replace it.")
-    overwrite_output_dir: bool = _keyword(
-        False, "Delete the checkpoints and the model in output_dir, and start afresh."
-    )
+    hub_include_logs: bool = option(False, "Also push the logs that hold problems, answers and completions.")
+    hub_overwrite: bool = option(False, "Push to a repository that holds another run's model, and replace it.")
+    overwrite_output_dir: bool = option(False, "Delete the checkpoints and the model in output_dir, and start afresh.")
 
-    beta: float = _option(0.001, "KL coefficient, before the scale for difficulty. 0 loads no reference model.")
-    use_bias_correction_kl: bool = _option(False, "Multiply the KL estimate by the ratio. The paper does not.")
-    vllm_importance_sampling_mode: str = _option(
+    beta: float = option(0.001, "KL coefficient, before the scale for difficulty. 0 loads no reference model.")
+    use_bias_correction_kl: bool = option(False, "Multiply the KL estimate by the ratio. The paper does not.")
+    vllm_importance_sampling_mode: str = option(
         "token_truncate",
         "How the gap between vLLM and the trainer is corrected: token_truncate, token_mask, sequence_truncate or "
         "sequence_mask. The sequence modes mute long completions.",
     )
-    save_steps: float | None = _option(
+    save_steps: float | None = option(
         None, "Updates between checkpoints: a whole number of rollouts. By default the first such number from 500."
     )
 
@@ -140,8 +108,6 @@ class CLPOConfig(GRPOConfig):
             self.bf16 = bool(self.bf16) and _cpu_has_bf16()  # type: ignore[has-type]
         if self.use_vllm and self.top_k == -1:  # type: ignore[has-type]
             self.top_k = 0  # vLLM's older word for no limit, which TRL's checks would take for a limit
-        if self.rewrite_show_answer is None:
-            self.rewrite_show_answer = "{answer}" in f"{self.simplify_template} {self.diversify_template}"
         if isinstance(judges := self.accuracy_reward_func, list | tuple):
             self.accuracy_reward_func = list(judges) if judges[1:] else next(iter(judges), None)
         self._asked_for_privacy = bool(self.hub_private_repo)  # type: ignore[has-type]
@@ -158,26 +124,72 @@ class CLPOConfig(GRPOConfig):
         if default_interval and not self._keeps_best:
             steps = max(self._steps_per_rollout, 1)
             self.save_steps = math.ceil(500 / steps) * steps
-        _check(self)
+        _check(self, self._settle_method())
+
+    def to_dict(self) -> dict[str, Any]:
+        return dict(super().to_dict() | self._named_method)
+
+    def _new_method(self, **functions: Any) -> Method:
+        """With its options, and the trainer's arguments for it. An instance is used as it is."""
+        kind = _choice.kind_of(self.method)
+        options = {
+            name: getattr(self, name) for name, key in _METHOD_KEYS.items() if getattr(self, name) != key.default
+        }
+        options = {k: v for k, v in options.items() if v or _METHOD_KEYS[k].default or k in _choice.options_of(kind)}
+        for name, value in _choice.typed(kind, dict(self.method_options or {})).items():  # type: ignore[arg-type]
+            if options.setdefault(name, value) != value:
+                raise InputError(f"{name} is set twice, once in method_options. Remove one.")
+        options |= {name: value for name, value in functions.items() if value}
+        if isinstance(self.method, str):
+            return _choice.built(kind, options)
+        _choice.require_options(kind, options)
+        changed = {name: value for name, value in options.items() if getattr(self.method, name) != value}
+        return replace(self.method, **changed) if changed else self.method
+
+    def _settle_method(self) -> Needs:
+        """However a built-in method was given, its options end in their own keys, so that equal runs look equal."""
+        if not isinstance(self.method_options, dict | None):
+            raise InputError(f"method_options must be a mapping, not {self.method_options!r}.")
+        method = self._new_method()
+        name, keys = _choice.name_of(type(method)), _choice.options_of(type(method))
+        if name in _choice.built_in():
+            for key in _choice.flat_keys(type(method)):
+                setattr(self, key, getattr(method, key))
+            self.method_options = None
+        elif method is self.method:
+            keys = [key for key in keys if key not in method.state_dict()]
+            self._given_options = json.loads(json.dumps({key: getattr(method, key) for key in keys}, default=_named))
+        needs = method.needs(self)
+        self._imitates = needs.imitates
+        return needs
+
+    @property
+    def _named_method(self) -> dict[str, Any]:
+        """What is stored of an instance, which could not be read back without its class."""
+        if isinstance(self.method, str):
+            return {}
+        options = vars(self).get("_given_options", self.method_options)
+        return {"method": _choice.name_of(type(self.method)), "method_options": options or None}
+
+    def _require_teacher(self, reason: str) -> None:
+        if not (self.teacher_model and self.teacher_base_url):
+            raise InputError(f"{reason} needs a teacher, named by teacher_model and teacher_base_url. Set both.")
+
+    @property
+    def _stops(self) -> list[str | int]:
+        given = [(self.generation_kwargs or {}).get(key) for key in _STOPS]
+        return [stop for its in given if its is not None for stop in (its if isinstance(its, list | tuple) else [its])]
+
+    @property
+    def _sampling_kwargs(self) -> dict[str, Any]:
+        """Those of `generation_kwargs` that hold for a whole engine."""
+        return {key: its for key, its in (self.generation_kwargs or {}).items() if key not in _OF_EACH_REQUEST + _STOPS}
 
     @property
     def _without_tokens(self) -> dict[str, Any]:
         """The options that can hold a Hub token, without it. Logs and saved arguments may be published."""
         kwargs = self.model_init_kwargs
         return {"hub_token": None, "model_init_kwargs": kwargs and {k: v for k, v in kwargs.items() if k != "token"}}
-
-    @property
-    def _teacher_roles(self) -> list[str]:
-        """The settings that give the teacher work in this run."""
-        in_use = dict.fromkeys(("rewriter", "rewrite_judge"), self._rewrites)
-        in_use |= {"critic": self.method in REFINING, "trace_source": self.method == "luffy"}
-        roles = [f"{name}=teacher" for name, used in in_use.items() if used and getattr(self, name) == "teacher"]
-        return ["method=critique_ft"] if self.method == "critique_ft" else roles
-
-    @property
-    def _rewrites(self) -> bool:
-        in_clpo = self.method == "clpo" and self.restructure != "none" and not self.resample
-        return in_clpo or self.method == "rewrite_first"
 
     @property
     def _longest_call(self) -> float | None:
@@ -195,28 +207,6 @@ class CLPOConfig(GRPOConfig):
         return bool(self.load_best_model_at_end or self.save_strategy == "best")
 
     @property
-    def _imitates(self) -> bool:
-        """Whether the loss is cross-entropy."""
-        return self.right_only or self.method in IMITATING
-
-    @property
-    def _has_ratio(self) -> bool:
-        """Whether a solution's loss reads the log-probabilities of the policy that sampled it."""
-        return not self._imitates or bool(self.beta and self.use_bias_correction_kl)
-
-    @property
-    def _criticises(self) -> bool:
-        return self.method in (*REFINING, "critique_ft")
-
-    @property
-    def _has_guests(self) -> bool:
-        return self._criticises or self.method == "luffy"
-
-    @property
-    def _reads_traces(self) -> bool:
-        return self.method == "luffy" and self.trace_source == "column"
-
-    @property
     def _updates_per_rollout(self) -> int:
         """Into how many updates a rollout's batch is split."""
         return int(self.steps_per_generation // self.gradient_accumulation_steps)
@@ -230,6 +220,17 @@ class CLPOConfig(GRPOConfig):
         return int(self.generation_batch_size // self.num_generations)
 
 
+def _named(value: Any) -> Any:
+    """Not its `repr`, which may differ from one start to the next."""
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))
+    return (
+        str(value)
+        if hasattr(value, "__fspath__")
+        else import_path(value if hasattr(value, "__qualname__") else type(value))
+    )
+
+
 def _has_accelerator() -> bool:
     return bool(torch.accelerator.is_available() or is_torch_xla_available())
 
@@ -241,12 +242,6 @@ def _cpu_has_bf16() -> bool:
 
 
 _CHOICES = {
-    "restructure": ("both", "hard", "medium", "none"),
-    "method": NAMES,
-    "critic": ("policy", "teacher", "fixed"),
-    "trace_source": ("column", "teacher"),
-    "rewriter": ("policy", "teacher"),
-    "rewrite_judge": (None, "entailment", "policy", "teacher"),
     "save_dtype": (None, "bfloat16", "float16", "float32"),
     # TRL reads these only after the first rollout has been paid for.
     "loss_type": ("dapo", "grpo", "bnpo", "dr_grpo", "cispo", "sapo", "luspo", "vespo"),
@@ -256,30 +251,33 @@ _CHOICES = {
     "vllm_mode": ("colocate", "server"),
     "vllm_importance_sampling_mode": ("token_truncate", "token_mask", "sequence_truncate", "sequence_mask"),
 }
-OF_SOME_METHODS = dict.fromkeys(("carry_back", "right_only", "resample", "train_rewriter"), ("clpo",)) | {
-    "critic": (*REFINING, "critique_ft"),
-    "trace_source": ("luffy",),
-}
 _NOT_NEGATIVE = (
     *("beta", "hard_kl_scale", "non_hard_kl_scale", "max_refills", "teacher_max_retries"),
     *("learning_rate", "weight_decay", "epsilon", "epsilon_high", "seed"),
 )
 _POSITIVE = (
-    *("temperature", "rewrite_temperature", "rewrite_max_completion_length", "per_device_eval_batch_size"),
-    *("rewrite_attempts", "teacher_max_completion_length", "teacher_concurrency", "teacher_timeout"),
-    "critique_max_completion_length",
+    *("temperature", "per_device_eval_batch_size"),
+    *("teacher_max_completion_length", "teacher_concurrency", "teacher_timeout"),
 )
 _POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens")
 
 
 add_mapping(CLPOConfig, "teacher_generation_kwargs")
+add_mapping(CLPOConfig, "method_options")
 
 
-def _check(config: CLPOConfig) -> None:
+def _check(config: CLPOConfig, needs: Needs) -> None:
     """Refuse, by name and with the fix, the settings under which CLPO would be silently wrong."""
-    for faults in (_bad_values, _bad_method, _bad_templates, _bad_teacher, _bad_arithmetic, _unsupported):
-        for message in faults(config):
-            raise InputError(message)
+    require_one_of(config, **_CHOICES)
+    require_not_negative(config, *_NOT_NEGATIVE)
+    require_positive(config, *_POSITIVE, *(name for name in _POSITIVE_OR_NONE if getattr(config, name) is not None))
+    require_positive(config, "top_p", "vllm_gpu_memory_utilization", at_most=1)
+    if needs.teacher:
+        config._require_teacher(needs.teacher)
+    for message in chain(
+        _bad_values(config), _unmet(config, needs), _bad_teacher(config), _bad_arithmetic(config), _unsupported(config)
+    ):
+        raise InputError(message)
     if config.beta == 0 and config.hard_kl_scale != config.non_hard_kl_scale:
         warnings.warn(
             "beta is 0, so hard_kl_scale and non_hard_kl_scale do nothing. Set beta, or make the two scales equal.",
@@ -288,10 +286,6 @@ def _check(config: CLPOConfig) -> None:
 
 
 def _bad_values(config: CLPOConfig) -> Iterator[str]:
-    for name, choices in _CHOICES.items():
-        value = getattr(config, name)
-        if value not in choices:
-            yield f"{name}={value!r} is not a valid value. Use {' or '.join(map(repr, choices))}."
     if not 0 <= config.hard_threshold <= config.medium_threshold <= 1:
         yield (
             "The thresholds must satisfy 0 <= hard_threshold <= medium_threshold <= 1, but they are "
@@ -299,15 +293,6 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
         )
     if config.accuracy_threshold is not None and not math.isfinite(config.accuracy_threshold):
         yield f"accuracy_threshold must be a finite number, not {config.accuracy_threshold}."
-    for name in _NOT_NEGATIVE:
-        if not 0 <= (getattr(config, name) or 0) < math.inf:
-            yield f"{name} must be 0 or more, not {getattr(config, name)}."
-    for name in (*_POSITIVE, *(name for name in _POSITIVE_OR_NONE if getattr(config, name) is not None)):
-        if not 0 < (getattr(config, name) or 0) < math.inf:
-            yield f"{name} must be above 0, not {getattr(config, name)}."
-    for name in ("top_p", "vllm_gpu_memory_utilization", "entailment_threshold"):
-        if not 0 < getattr(config, name) <= 1:
-            yield f"{name} must be above 0 and at most 1, not {getattr(config, name)}."
     if (config.top_k or 0) < 0:
         yield f"top_k must be 0, for no limit, or more, not {config.top_k}."
     if config.save_strategy == "steps" and not config.save_steps:
@@ -322,53 +307,15 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
         yield f"metric_for_best_model is {metric}, but validation gives {', '.join(offered)}. See num_generations_eval."
 
 
-def _bad_method(config: CLPOConfig) -> Iterator[str]:
-    for name, methods in OF_SOME_METHODS.items():
-        if (value := getattr(config, name)) != getattr(CLPOConfig, name) and config.method not in methods:
-            yield f"{name}={value} would do nothing under method={config.method}. It is for {', '.join(methods)}."
-    if config.replay and not config._imitates:
-        yield f"replay needs a cross-entropy loss: set right_only, or one of the methods {', '.join(IMITATING)}."
-    if config.resample and config.restructure == "none":
-        yield "resample acts on the problems that restructure chooses, and restructure is none."
-    if config.method == "rewrite_first" and config._problems_per_rollout < 2:
-        yield "method=rewrite_first compares two ways, so a rollout needs 2 problems. Raise generation_batch_size."
-    for name in ("restructure", "restructure_unsolved", "keep_originals", "max_refills"):
-        if config.method == "rewrite_first" and (value := getattr(config, name)) != getattr(CLPOConfig, name):
-            yield (
-                f"method=rewrite_first chooses for itself what to rewrite and to train on, so remove {name}={value}. "
-                "For the same loss without rewriting, use method=raft."
-            )
-    if config.carry_back and not (config._rewrites and config.restructure != "medium" and config.restructure_unsolved):
-        yield (
-            "carry_back needs rewrites of unsolved problems: restructure both or hard, restructure_unsolved, and no "
-            "resample."
-        )
-    if config.train_rewriter and not (config._rewrites and config.rewriter == "policy"):
-        yield "train_rewriter needs rewrites by the policy: rewriter=policy, and a run that rewrites."
+def _unmet(config: CLPOConfig, needs: Needs) -> Iterator[str]:
+    if config.replay and not needs.imitates:
+        yield "replay needs a cross-entropy loss, which this method does not have with these options."
     filtered = config.top_p < 1 or (config.top_k or 0) > 0 or config.min_p
-    inviter = f"method={config.method}" if config.method in ("luffy", "critique_grpo") else None
-    inviter = "carry_back" if config.carry_back and not config.right_only else inviter
-    if inviter and filtered and config.use_vllm and config.vllm_importance_sampling_correction:
-        yield (
-            f"{inviter} does not work with top_p, top_k or min_p under vLLM's correction, which scores each token "
-            "among the candidates that it was sampled from. A guest has none. Sample from the whole vocabulary."
-        )
-
-
-def _bad_templates(config: CLPOConfig) -> Iterator[str]:
-    for name in ("simplify_template", "diversify_template"):
-        template = getattr(config, name)
-        if template is not None and "{question}" not in template:
-            yield f"{name} must contain {{question}}, where the problem goes."
-        if template is not None and "{answer}" in template and not config.rewrite_show_answer:
-            yield f"{name} contains {{answer}}, but rewrite_show_answer is false. Remove one of the two."
-        if template is not None and "{answer}" in template and config.train_rewriter:
-            yield f"{name} contains {{answer}}, and under train_rewriter the policy would learn to leak it. Remove it."
+    if needs.guests and filtered and config.use_vllm and config.vllm_importance_sampling_correction:
+        yield f"{needs.guests} {NO_CANDIDATES}"
 
 
 def _bad_teacher(config: CLPOConfig) -> Iterator[str]:
-    if config._teacher_roles and not (config.teacher_model and config.teacher_base_url):
-        yield f"{config._teacher_roles[0]} needs a teacher, named by teacher_model and teacher_base_url. Set both."
     address = urlsplit(config.teacher_base_url or "http://unset")
     if "@" in address.netloc or address.query:
         yield "teacher_base_url is written to the run's log, so it may hold no key or query. Set TEACHER_API_KEY."
@@ -407,17 +354,18 @@ def _bad_arithmetic(config: CLPOConfig) -> Iterator[str]:
 
 
 def _unsupported(config: CLPOConfig) -> Iterator[str]:
-    if config.use_transformers_continuous_batching and (config.bf16 or config.fp16):
-        yield (
-            "use_transformers_continuous_batching with bf16 or fp16 casts the training weights to 16 bits for good, "
-            "and small updates are then rounded away. Use use_vllm, or turn mixed precision off."
-        )
+    if config.use_transformers_continuous_batching:
+        yield "use_transformers_continuous_batching cannot give each sample its own seed. Remove it, or use use_vllm."
     optimizer = config.optim.value
     if "lomo" in optimizer or "layerwise" in optimizer:
         yield f"optim={optimizer!r} steps inside each backward pass, and an update has several. Choose another."
-    for key in ("seed", "n", "num_return_sequences"):
+    for key in ("seed", "n", "num_return_sequences", "num_beams"):
         if key in (config.generation_kwargs or {}):
             yield f"generation_kwargs[{key!r}] would break the groups. Remove it, and use seed or num_generations."
+    if not (config.generation_kwargs or {}).get("do_sample", True):
+        yield "generation_kwargs['do_sample'] would make all of a group's completions the same. Remove it."
+    if not all(isinstance(stop, int) or (isinstance(stop, str) and stop) for stop in config._stops):
+        yield f"The stops in generation_kwargs must be texts that are not empty, or token ids, not {config._stops}."
     if config.parallelism_config is not None and config.parallelism_config.tp_enabled:
         yield "parallelism_config with tp_size > 1 is not supported: each process trains on its own rows. Use FSDP2."
     if config.deepspeed_plugin is not None and config.deepspeed_plugin.zero_stage == 0:

@@ -1,8 +1,10 @@
 """From a problem to the text that the model sees. Training and evaluation both build their prompts here."""
 
+from functools import lru_cache
 from typing import Any, Protocol
 
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
+Prompt = str | Messages
 
 DEFAULT_INSTRUCTION = "Reason step by step, then end with a line of the form\nAnswer: <answer>"
 PLAIN_ENDING = "\n\n"
@@ -63,15 +65,41 @@ def plain_text(messages: Messages) -> str:
     return "\n\n".join(message["content"] for message in messages)
 
 
-def render(tokenizer: Any, prompt: Any, template_kwargs: dict[str, Any] | None) -> str:
+def as_request(text: str, chat: bool) -> Prompt:
+    return [{"role": "user", "content": text}] if chat else text + PLAIN_ENDING
+
+
+def render(tokenizer: Any, prompt: Prompt, template_kwargs: dict[str, Any] | None) -> str:
     """A prompt as the model sees it."""
     if isinstance(prompt, str):
         return prompt
+    if _reads_only_parts(tokenizer, str(tokenizer.chat_template)):
+        prompt = [_in_parts(message) for message in prompt]
     options = {"add_generation_prompt": True, "tokenize": False} | (template_kwargs or {})
     return str(tokenizer.apply_chat_template(prompt, **options))
 
 
-def request_kwargs(request: Any, template_kwargs: dict[str, Any] | None) -> dict[str, Any]:
+@lru_cache(maxsize=8)
+def _reads_only_parts(tokenizer: Any, template: str) -> bool:
+    """The template of a model that also takes images may lose a message that is plain text, or fail on it."""
+    from jinja2 import TemplateError
+
+    def shows(message: dict[str, Any]) -> bool:
+        try:
+            return "A question" in tokenizer.apply_chat_template([message], tokenize=False)
+        except (TemplateError, TypeError):
+            return False
+
+    message = {"role": "user", "content": "A question"}
+    return not shows(message) and shows(_in_parts(message))
+
+
+def _in_parts(message: dict[str, Any]) -> dict[str, Any]:
+    content = message.get("content")
+    return message | {"content": [{"type": "text", "text": content}]} if isinstance(content, str) else message
+
+
+def request_kwargs(request: Prompt, template_kwargs: dict[str, Any] | None) -> dict[str, Any]:
     """For any reply but a solution. It is written without thinking, and the request may have begun it."""
     begun = not isinstance(request, str) and request[-1]["role"] == "assistant"
     turn = {"add_generation_prompt": not begun, "continue_final_message": begun}
@@ -80,8 +108,10 @@ def request_kwargs(request: Any, template_kwargs: dict[str, Any] | None) -> dict
 
 def token_ids(tokenizer: Any, prompts: list[Any], template_kwargs: dict[str, Any] | None) -> list[list[int]]:
     """Of prompts that are all chats or all plain. A chat template writes its special tokens itself."""
-    texts = [render(tokenizer, prompt, template_kwargs) for prompt in prompts]
-    return tokenizer(texts, add_special_tokens=isinstance(prompts[0], str), verbose=False)["input_ids"]
+    texts, plain = [render(tokenizer, prompt, template_kwargs) for prompt in prompts], isinstance(prompts[0], str)
+    encoded = tokenizer(texts, add_special_tokens=plain, verbose=False)["input_ids"]
+    # A text to which the template was applied beforehand has its own first token.
+    return [ids[1:] if plain and ids[:2] == [tokenizer.bos_token_id] * 2 else ids for ids in encoded]
 
 
 def count_tokens(tokenizer: Any, prompts: list[Any], template_kwargs: dict[str, Any] | None) -> list[int]:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import torch
@@ -13,40 +12,38 @@ from accelerate.utils import gather_object
 from trl.data_utils import is_conversational
 from trl.trainer.utils import get_config_model_id
 
-from clpo_trl._compat.hooks import TAGS, Hooks, check_upstream
-from clpo_trl._compat.members import log_metrics
+from clpo_trl._compat.hooks import TAGS, Hooks, check_upstream, refuse_idle_overrides
+from clpo_trl._compat.members import Upstream
 from clpo_trl._config import CLPOConfig
 from clpo_trl._data.hub import is_in_reach, offline_if_unreachable
 from clpo_trl._errors import InputError
-from clpo_trl._guests.critic import Critic
-from clpo_trl._guests.traces import Tracer
-from clpo_trl._methods.advantages import scaled_together
-from clpo_trl._methods.metrics import curriculum_metrics, guest_metrics, resampling_metrics
-from clpo_trl._methods.records import Problem
-from clpo_trl._methods.refill import further_problems, with_refills
-from clpo_trl._methods.rewriter_rows import rewriter_rows
-from clpo_trl._methods.rounds import Rounds, Sources
-from clpo_trl._methods.table import METHODS
 from clpo_trl._processes.ranks import on_each, on_main, slowly_on_main, together
 from clpo_trl._runs import repository
+from clpo_trl._runs.method_state import frozen
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.settings import of_config
 from clpo_trl._sampling.adapters import starting_engine
-from clpo_trl._sampling.sampler import PolicySampler
+from clpo_trl._sampling.backends import backend_for
+from clpo_trl._sampling.driver import Driver, Rollout
+from clpo_trl._sampling.reader import Reader
+from clpo_trl._sampling.refill import further_problems
+from clpo_trl._sampling.room import room_for
+from clpo_trl._sampling.sampler import Sampler
 from clpo_trl._sampling.scorer import RewardScorer
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._sampling.verdicts import verifiers
 from clpo_trl._training import arguments
 from clpo_trl._training.checkpointer import Checkpointer
-from clpo_trl._training.course import Course
 from clpo_trl._training.loading import before_reference_loads, loading_models
+from clpo_trl._training.metrics import rollout_metrics
 from clpo_trl._training.passes import Pass
 from clpo_trl._training.publisher import Publisher
+from clpo_trl._training.recipe import Recipe
 from clpo_trl._training.recorder import Recorder
-from clpo_trl._training.rewriter_head import add_rewriter_head
+from clpo_trl._training.run_state import RunState
 from clpo_trl._training.updates import Updater
 from clpo_trl._training.validation import Validation
-from clpo_trl.methods._rewriting.rewriter import CheckedRewriter, RewriteFunc
+from clpo_trl.methods import Method, Needs, Problem
 
 
 class CLPOTrainer(Hooks):
@@ -61,6 +58,7 @@ class CLPOTrainer(Hooks):
         rewrite_checks: Further checks of each rewrite. `check(question, rewrite, solution, difficulty, **kwargs)`
             returns True to accept. With a parameter `rewrites`, a check gets lists, and returns one. Rejections are
             counted under the function's name.
+        recipe: What `clpo train` knows of the run. A script leaves it out.
     """
 
     def __init__(
@@ -80,10 +78,12 @@ class CLPOTrainer(Hooks):
         rollout_func: Any = None,
         environment_factory: Any = None,
         *,
-        rewrite_func: RewriteFunc | None = None,
+        rewrite_func: Callable[..., Any] | None = None,
         rewrite_checks: Sequence[Callable[..., Any]] | None = None,
+        recipe: Recipe | None = None,
     ) -> None:
         check_upstream()
+        refuse_idle_overrides(type(self))
         source = model if isinstance(model, str) else get_config_model_id(model.config)
         if args is None:
             args = CLPOConfig(output_dir=f"{source.split('/')[-1]}-CLPO")
@@ -92,23 +92,26 @@ class CLPOTrainer(Hooks):
         functions = reward_funcs if isinstance(reward_funcs, list) else [] if reward_funcs is None else [reward_funcs]
         arguments.refuse_unsupported(tools=tools, rollout_func=rollout_func, environment_factory=environment_factory)
         judges = verifiers(functions, args.accuracy_reward_func)
-        from_disk = partial(
-            _from_disk, source, *functions, args.rewrite_judge == "entailment" and args.entailment_model
-        )
-        with from_disk():
-            arguments.check_rewriting(args, rewrite_func)
-        checks = arguments.named_checks(rewrite_checks)
-        arguments.check_dataset(train_dataset, args, functions)
+        self.method = args._new_method(rewrite_func=rewrite_func, rewrite_checks=rewrite_checks)
+        self._needs = needs = self.method.needs(args)
+        arguments.check_dataset(train_dataset, args, needs, functions)
         arguments.check_validation(eval_dataset, args, functions)
         arguments.check_reference(model, args, peft_config)
-        train_dataset = arguments.without_validation_copies(train_dataset, eval_dataset, args)
+        if recipe is None:
+            train_dataset = arguments.without_validation_copies(train_dataset, eval_dataset, args)
         self._teacher, given = Teacher(args), of_config(args)
-        if args._teacher_roles:
+        if needs.teacher:
             slowly_on_main(self._teacher.require_answer)
         if args.log_completions and (name := args.log_completions_hub_repo):  # TRL would write to a public one
             on_main(lambda: repository.create(args, name=name, kind="dataset"))
 
-        with from_disk(), loading_models(self, model, args, peft_config), starting_engine(model, args, peft_config):
+        with _from_disk(*needs.models):
+            self.method.prepare(args, next(iter(train_dataset)), dry_run=False)
+        with (
+            _from_disk(source, *functions),
+            loading_models(self, model, args, peft_config),
+            starting_engine(model, args, peft_config),
+        ):
             super().__init__(
                 model=model,
                 reward_funcs=functions,
@@ -122,27 +125,29 @@ class CLPOTrainer(Hooks):
                 quantization_config=quantization_config,
                 peft_config=peft_config,
             )
-        self._sampler = PolicySampler(self)
-        self._scorer = RewardScorer(self, judges)
+        self._upstream = upstream = Upstream(self)
+        backend = backend_for(upstream, vars(self).get("vllm_generation"), self.model, args)
+        configs = self.model.generation_config, self.model.config, self.model.config.get_text_config()
+        self._sampler = Sampler(backend, Reader(upstream.tokenizer, configs, args._stops), args)
+        room_for(needs, args, upstream.tokenizer, backend.max_length)
+        self._scorer = RewardScorer(self, upstream, judges)
+        self._driver, self._trials = Driver(self._sampler, self._scorer, self._teacher, args), 0
         if functions[1:] and not args.accuracy_reward_func and self.is_world_process_zero():
             print(f"{self.reward_func_names[judges[0]]} decides what is solved. accuracy_reward_func names another.")
-        with from_disk():
-            self._rewriter = CheckedRewriter(self, self._sampler, self._teacher, rewrite_func, checks)
-        critic, tracer = Critic(args, self._sampler, self._teacher), Tracer(args, self._sampler, self._teacher)
-        self._sources = Sources(self._sampler, self._scorer, self._rewriter, critic, tracer)
-        if args.train_rewriter:
-            add_rewriter_head(self.model, args)
-        self._course = Course(self._scorer.verdicts)
-        self._recorder = Recorder(self, [rewrite_func, *checks.values()], given)
-        self._updater: Updater = Updater(self, self._recorder.updated)
+        self._run = RunState(self.method, self._scorer.verdicts)
+        checks = [rewrite_checks] if callable(rewrite_checks) else rewrite_checks or []
+        self._recorder = Recorder(self, upstream, [rewrite_func, *checks], given, recipe)
+        self._updater: Updater = Updater(self, upstream, needs.writing, self._recorder.updated)
         settings = ModelSettings(
             chat=is_conversational(next(iter(train_dataset))),
             chat_template_kwargs=dict(self.chat_template_kwargs),
             max_completion_length=self.max_completion_length,
+            stops=args._stops,
+            **(recipe.for_evaluation if recipe else {}),
         )
-        self._publisher: Publisher = Publisher(self, settings, self._scorer.verdicts)
-        self._checkpointer: Checkpointer = Checkpointer(self, self._course, self._recorder, self._publisher)
-        for callback in (self._course, self._recorder, self._checkpointer):
+        self.publisher: Publisher = Publisher(self, upstream, settings, self._scorer.verdicts)
+        self._checkpointer: Checkpointer = Checkpointer(self, upstream, self._run, self._recorder, self.publisher)
+        for callback in (self._run, self._recorder, self._checkpointer):
             self.add_callback(callback)
 
     def create_accelerator_and_postprocess(self) -> None:
@@ -178,41 +183,43 @@ class CLPOTrainer(Hooks):
         training_start = time.perf_counter()
         loss = self._updater.backpropagate(model)
         self._recorder.spent(time.perf_counter() - training_start)
-        log_metrics(self, {"step_time": time.perf_counter() - start})
+        self._upstream.log_metrics({"step_time": time.perf_counter() - start})
         return loss
+
+    def roll_out(self, problems: Sequence[Problem], method: Method | None = None) -> tuple[Rollout, dict[str, float]]:
+        """Try the trainer's method, or another, on these problems, and train on nothing. Returns its metrics too."""
+        method, self._trials = method or self.method, self._trials + 1
+        self.model.eval()
+        with self._sampler.backend.awake():
+            rollout = self._driver.roll_out(method, problems, self.state, f"trial/{self._trials}")
+        return rollout, self._metrics_of(rollout, method.needs(self.args))
+
+    def _metrics_of(self, rollout: Rollout, needs: Needs) -> dict[str, float]:
+        of_teacher = self._teacher.take_metrics()
+        return rollout_metrics(rollout, needs, self.args) | (
+            of_teacher if needs.teacher or any(of_teacher.values()) else {}
+        )
 
     def _roll_out(self, problems: Sequence[Problem]) -> None:
         done = self.state.global_step // self.args._steps_per_rollout
-        rounds = Rounds(self._sources, self.num_generations)
-        method = partial(METHODS[self.args.method], rounds=rounds, settings=self.args)
-        if self.args.method == "rewrite_first":
-            method = partial(method, ledger=self._course.ledger)
         further = further_problems(self.train_dataset, problems, seed=f"refill/{self.args.seed}/{done}")
-        with self._checkpointer.saving_on_failure(), self._sampler.awake():
-            rollout = with_refills(method, problems, lambda n: list(islice(further, n)), self.args.max_refills)
-            if self._course.ends_with(self.args, self.state, rounds.tokens.total()):
-                with together():
+        with self._checkpointer.saving_on_failure(), self._sampler.backend.awake():
+            rollout = self._driver.roll_out(self.method, problems, self.state, f"rollout/{done}", further)
+            metrics = self._metrics_of(rollout, self._needs)
+            self._updater.require_trainable(rollout.lots)
+            with together():
+                frozen(self.method)
+                if self._run.ends_with(self.args, self.state, rollout.tokens.total()):
                     self._scorer.silence.require_some()
                     self._scorer.verdicts.require_clear(at_the_end=True)
 
-        start = time.perf_counter()
-        rewrites = rewriter_rows(rollout.rewrites) if self.args.train_rewriter else []
-        replay = self._course.replay if self.args.replay else None
-        updates = self._updater.schedule(scaled_together(rollout.batch, self.args), rewrites, replay)
-        seconds = rounds.seconds | {"train": time.perf_counter() - start}
-
-        metrics = curriculum_metrics(rollout, self._rewriter.reasons)
-        metrics |= resampling_metrics(rollout) if self.args.resample else {}
-        metrics |= guest_metrics(rollout.guests) if self.args._has_guests else {}
-        metrics |= {"rewrites/credited": len(rewrites)} if self.args.train_rewriter else {}
-        metrics |= self._teacher.take_metrics() if self.args._teacher_roles else {}
-        metrics |= {f"tokens/{name}": count for name, count in rounds.tokens.items()}
-        self._course.generated += rounds.tokens.total()
-        metrics |= {f"seconds/{name}": value for name, value in seconds.items()}
-        metrics |= {"generated_tokens": self._course.generated, "batch/tokens": sum(u.tokens for u in updates)}
+        start, replay = time.perf_counter(), self._run.replay if self.args.replay else None
+        updates = self._updater.schedule(rollout.lots, replay)
+        self._run.generated += rollout.tokens.total()
+        metrics |= {"seconds/train": time.perf_counter() - start, "generated_tokens": self._run.generated}
+        metrics["batch/tokens"] = sum(update.tokens for update in updates)
         if replay:
-            fresh = len(rewrites) + sum(len(entry.rows) for entry in rollout.batch)
-            metrics["batch/replayed"] = sum(update.rows for update in updates) - fresh
+            metrics["batch/replayed"] = sum(u.rows for u in updates) - sum(len(lot.rows) for lot in rollout.lots)
         if slots := sum(update.slots for update in updates):
             metrics["batch/padding"] = 1 - metrics["batch/tokens"] / slots
         self._recorder.rolled_out(done + 1, rollout, metrics)
@@ -223,9 +230,10 @@ class CLPOTrainer(Hooks):
         return super().compute_loss(model, inputs, *args, **kwargs)
 
     def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
-        self._validation = Validation(self, self._sampler, self._scorer, self._updater)
+        seed = f"{metric_key_prefix}/{self.state.global_step}"
+        self._validation = Validation(self.args, self._sampler, self._scorer, self._updater, seed)
         # The loss needs the memory that a sleeping engine gives back, so the engine then sleeps after each batch.
-        with self._sampler.awake(stay=not self._validation.needs_loss):
+        with self._sampler.backend.awake(stay=not self._validation.needs_loss):
             output = super().evaluation_loop(dataloader, *args, metric_key_prefix=metric_key_prefix, **kwargs)
         problems, scores = self._validation.result(dataloader.dataset)
         output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})
@@ -241,7 +249,7 @@ class CLPOTrainer(Hooks):
         """Write `README.md` into `output_dir`."""
         if self.is_world_process_zero():
             given = [tags] if isinstance(tags, str) else tags or []
-            self._publisher.write_card(model_name, dataset_name, [*TAGS, *given])
+            self.publisher.write_card(model_name, dataset_name, [*TAGS, *given])
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
         """On every process. Where the Hub is out of reach, this is left to the push."""
@@ -259,13 +267,13 @@ class CLPOTrainer(Hooks):
     ) -> Any:
         """Save the model and push its files, but nothing else in `output_dir`. `kwargs` go to `create_model_card`."""
         self.callback_handler.on_push_begin(self.args, self.state, self.control)
-        self._publisher.save_final()  # first, so that a refusal loses nothing
+        self.publisher.save_final()  # first, so that a refusal loses nothing
         if self.hub_model_id is None:
             self.init_hf_repo(token, private)
         self.create_model_card(**kwargs)
         if self.is_world_process_zero():
-            packed = self._publisher.pack()
-            return self._publisher.send(
+            packed = self.publisher.pack()
+            return self.publisher.send(
                 commit_message, blocking, packed, token=token, revision=revision, private=private
             )
 

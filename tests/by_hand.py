@@ -12,10 +12,10 @@ from typing import NamedTuple
 import torch
 from accelerate.utils import gather_object
 
-from clpo_trl import CLPOConfig, CLPOTrainer
+from clpo_trl import CLPOConfig
 from clpo_trl._commands.recipes import read_recipe
 from tests.rig.chat_server import chat_server, completion
-from tests.scripted import G, completion_text, dataset, settings, verdict, weights
+from tests.scripted import G, ScriptedTrainer, completion_text, dataset, settings, verdict, weights
 
 REFINED = {
     "a/RWWW": "-RWM",
@@ -78,20 +78,18 @@ def teacher(request):
     )
 
 
-class Scripted(CLPOTrainer):
+class Scripted(ScriptedTrainer):
     requests = ()
 
-    def _generate_single_turn(self, prompt_ids, images, fields, copies):
-        first, texts = self.accelerator.process_index * len(prompt_ids), []
-        for i, request in enumerate(map(self._tokenizer.decode, prompt_ids)):
+    def completions(self, prompt_ids, places):
+        texts = []
+        for place, request in zip(places, map(self._tokenizer.decode, prompt_ids), strict=True):
             question, k = _question_and_place(request)
             if "Write " in request and k is None:
                 texts.append(REWRITES[question][sum(request in earlier for earlier in self.requests)])
             elif k is None:
                 again = any(request in earlier for earlier in self.requests)
-                texts.append(
-                    completion_text(AGAIN.get(question, question) if again else question, (first + i) % copies)
-                )
+                texts.append(completion_text(AGAIN.get(question, question) if again else question, place))
             else:
                 texts.append(refinement_text(question, k) if "<critique>" in request else f"Step {k} is bad.")
         mine = list(map(self._tokenizer.decode, prompt_ids))
@@ -102,7 +100,8 @@ class Scripted(CLPOTrainer):
 def train(case, model, folder, processes=1, kind=Scripted, **changes):
     """Two updates on the same rows, so that the second has ratios other than 1. Returns the teacher's requests too."""
     sizes = {"per_device_train_batch_size": 1, "gradient_accumulation_steps": G * len(REFINED) // processes}
-    sizes |= {"max_completion_length": LIMIT, "critique_max_completion_length": LIMIT, "num_iterations": 2}
+    sizes |= {"max_completion_length": LIMIT, "num_iterations": 2}
+    sizes |= {"critique_max_completion_length": LIMIT} if re.search("refinement|citl|critique", case) else {}
     sizes["learning_rate"] = RATE
     problems = dataset(REFINED).add_column("trace", list(TRACES.values()))
     with chat_server(teacher) as (address, requests):

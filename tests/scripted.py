@@ -12,6 +12,7 @@ from datasets import Dataset
 from transformers import TrainerCallback
 
 from clpo_trl import CLPOConfig, CLPOTrainer
+from clpo_trl._sampling.engine import MOST_IN_A_GROUP, Output
 
 G = 4
 MIXED = {
@@ -50,15 +51,32 @@ def dataset(questions, chat=True):
     return Dataset.from_dict({"prompt": prompts, "problem": list(questions), "solution": ["77"] * len(prompts)})
 
 
-class FixedSampling:
+class Script:
+    def completions(self, prompt_ids, places):
+        """The tokens for each prompt and place in its group, and any log-probabilities and candidates."""
+        questions = [re.search(r"\w+/[RWCN]+", self._tokenizer.decode(ids))[0] for ids in prompt_ids]
+        return [completion_ids(self._tokenizer, q, k % G) for q, k in zip(questions, places, strict=True)], None, None
+
+
+class FixedSampling(Script):
+    """For a stock `GRPOTrainer`."""
+
     def _generate_single_turn(self, prompt_ids, *args, **kwargs):
         first = self.accelerator.process_index * len(prompt_ids)
-        questions = [re.search(r"\w+/[RWCN]+", self._tokenizer.decode(ids))[0] for ids in prompt_ids]
-        return [completion_ids(self._tokenizer, q, (first + i) % G) for i, q in enumerate(questions)], None, None
+        return self.completions(prompt_ids, range(first, first + len(prompt_ids)))
 
 
-class ScriptedTrainer(FixedSampling, CLPOTrainer):
-    pass
+class ScriptedTrainer(Script, CLPOTrainer):
+    """It is its own engine."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self._sampler.backend.engine = self
+
+    def generate(self, requests):
+        places = [request.seed % MOST_IN_A_GROUP for request in requests]
+        parts = self.completions([request.prompt_ids for request in requests], places)
+        return enumerate(map(Output, *(part or [None] * len(requests) for part in parts)))
 
 
 def settings(folder, problems=8, **overrides):
@@ -87,11 +105,10 @@ def settings(folder, problems=8, **overrides):
 
 
 def scripted_trainer(model, folder, script=MIXED, *, problems=None, chat=True, trainer=None, **overrides):
-    arguments = {
-        "reward_funcs": verdict,
-        "train_dataset": dataset(script, chat),
-        "rewrite_func": lambda questions, **kwargs: [script[question] for question in questions],
-    } | (trainer or {})
+    arguments = {"reward_funcs": verdict, "train_dataset": dataset(script, chat)}
+    if overrides.get("method", "clpo") in ("clpo", "rewrite_first"):
+        arguments["rewrite_func"] = lambda questions, **kwargs: [script[question] for question in questions]
+    arguments |= trainer or {}
     options = {"drop_validation_copies": False} | overrides  # most tests validate on the script itself
     config = CLPOConfig(**settings(folder, problems or len(script), **options))
     return ScriptedTrainer(model, args=config, **arguments)

@@ -26,4 +26,4 @@ def test_methods_grading_and_data_import_no_torch():
     methods = [f"clpo_trl._methods.{path.stem}" for path in (ROOT / "clpo_trl" / "_methods").glob("[a-z]*.py")]
     code = f"import sys, clpo_trl._data, clpo_trl._grading, {', '.join(methods)}; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).split()
-    assert "clpo_trl._methods.clpo" in imported and not {"torch", "accelerate"} & set(imported)
+    assert "clpo_trl.methods.clpo" in imported and not {"torch", "accelerate"} & set(imported)

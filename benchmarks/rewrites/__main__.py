@@ -14,7 +14,8 @@ from datasets import Dataset
 from benchmarks import markdown
 from benchmarks.rewrites.pairs import REPOSITORIES, Pair, competition_problems, in_random_order, word_problems
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
-from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
+from clpo_trl.methods import Difficulty
+from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 from clpo_trl._sampling.authors import TeacherAuthor
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._statistics import interval

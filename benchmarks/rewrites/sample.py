@@ -12,7 +12,8 @@ from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.preflight import preflight
 from clpo_trl._commands.probe import WITHOUT_TRAINING
 from clpo_trl._commands.train import build_trainer
-from clpo_trl._methods.records import ACCEPTED, Difficulty, RewriteRequest
+from clpo_trl.methods import Difficulty
+from clpo_trl.methods._rewriting.records import ACCEPTED, RewriteRequest
 
 _BATCH = 64
 

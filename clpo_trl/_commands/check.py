@@ -3,18 +3,17 @@
 import warnings
 from textwrap import shorten
 
+from clpo_trl._commands.functions import method_of
 from clpo_trl._commands.memory import memory_cautions, memory_report
 from clpo_trl._commands.options import Options, parse_options
 from clpo_trl._commands.plan import Plan, hours_report
 from clpo_trl._commands.preflight import Preflight, machine_faults, preflight, teacher_faults
 from clpo_trl._commands.resuming import starting_point
 from clpo_trl._data.hub import offline_if_unreachable
-from clpo_trl._methods.records import Difficulty, RewriteRequest
 from clpo_trl._nvidia import driver_fault
-from clpo_trl._prompts import plain_text, render, request_kwargs
-from clpo_trl._questions import question_of
+from clpo_trl._prompts import render, request_kwargs
 from clpo_trl._training.precision import asks_for_16_bits
-from clpo_trl.methods._rewriting.rewriter import rewrite_prompts
+from clpo_trl.methods import Needs
 
 
 def run_check(argv: list[str]) -> str:
@@ -25,12 +24,11 @@ def run_check(argv: list[str]) -> str:
     checkpoint = starting_point(options, checked.problems)
     config, problems = options.config, checked.problems
     completion_length = config.max_completion_length or checked.engine_length - problems.longest_prompt
-    plan, row_length = Plan(config, problems), problems.longest_prompt + completion_length
-    if config.method == "critique_ft":  # a row is an attempt and its critique
-        row_length = problems.longest_prompt + 2 * config.critique_max_completion_length
+    needs = method_of(options)[1]
+    plan, row_length = Plan(config, problems, needs), problems.longest_prompt + (needs.longest_row or completion_length)
     sections = [
         problems.summary,
-        *_examples(options, checked),
+        *_examples(options, needs, checked),
         f"{plan.summary()}\n{plan.details(completion_length)}",
         memory_report(options, checked.model, row_length),
         hours_report(options, checked.model, plan, completion_length),
@@ -60,16 +58,14 @@ def _cautions(options: Options) -> list[str]:
     ]
 
 
-def _examples(options: Options, checked: Preflight) -> list[str]:
+def _examples(options: Options, needs: Needs, checked: Preflight) -> list[str]:
     config, tokenizer, row = options.config, checked.model.tokenizer, checked.problems.train[0]
     gold = f", whose gold is {shorten(str(row['solution']), 200)}" if row.get("solution") is not None else ""
     shown = {f"A prompt{gold}": render(tokenizer, row["prompt"], config.chat_template_kwargs)}
-    if config._rewrites and not options.run.rewrite_func:
-        level = Difficulty.MEDIUM if (config.method, config.restructure) == ("clpo", "medium") else Difficulty.HARD
-        request = rewrite_prompts(config, tokenizer).ask(RewriteRequest(row, question_of(row), level))
-        if config.rewriter == "teacher" and not isinstance(request, str):
-            request = plain_text(request)
-        kwargs = request_kwargs(request, config.chat_template_kwargs)
-        kept = " (its last question is held back, and put after the rewrite)" * config.rewrite_keep_question
-        shown[f"Its rewrite request, were it {level}{kept}"] = render(tokenizer, request, kwargs)
+    for name, its in needs.rounds.items():
+        if its.request:
+            request = its.request(row, bool(tokenizer.chat_template))
+            shown[f"Its {name} request"] = render(
+                tokenizer, request, request_kwargs(request, config.chat_template_kwargs)
+            )
     return [f"{title}:\n{'-' * 60}\n{text}\n{'-' * 60}" for title, text in shown.items()]

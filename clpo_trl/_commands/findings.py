@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from clpo_trl._methods.records import ACCEPTED, Completion, Difficulty, Rewrite, Rollout
 from clpo_trl._statistics import gain_interval, interval
+from clpo_trl.methods import Completion, Difficulty, Group
+from clpo_trl.methods._rewriting.records import ACCEPTED, Rewrite
 
 Json = dict[str, Any]
 
@@ -16,11 +17,14 @@ _BREAKDOWNS = {
 }
 
 
-def findings(rollouts: Sequence[Rollout], unsolved: Sequence[Rewrite], further: Sequence[Sequence[Completion]]) -> Json:
+def findings(
+    groups: Sequence[Group],
+    levels: Sequence[Difficulty | None],
+    verdicts: Sequence[str],
+    unsolved: Sequence[Rewrite],
+    further: Sequence[Sequence[Completion]],
+) -> Json:
     """`further` holds the control's completions for the original of each of `unsolved`."""
-    groups = [group for rollout in rollouts for group in rollout.originals]
-    levels = [level for rollout in rollouts for level in rollout.difficulties]
-    verdicts = [rewrite.verdict for rollout in rollouts for rewrite in rollout.rewrites]
     by_rewrite = [bool(rewrite.group and rewrite.group.accuracy) for rewrite in unsolved]
     by_sampling = [any(completion.correct for completion in its) for its in further]
     gains = [ours - control for ours, control in zip(by_rewrite, by_sampling, strict=True)]

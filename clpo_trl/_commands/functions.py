@@ -1,10 +1,7 @@
 """The functions that a recipe names."""
 
-import os
-import sys
 from collections.abc import Callable
 from functools import partial
-from pkgutil import resolve_name
 from typing import Any
 
 from trl.rewards import accuracy_reward, get_soft_overlong_punishment, reasoning_accuracy_reward, think_format_reward
@@ -13,6 +10,8 @@ from clpo_trl._commands.options import Options
 from clpo_trl._commands.run_options import VERIFIER_NAMES
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
+from clpo_trl._options import imported
+from clpo_trl.methods import Method, Needs
 
 # The names that `trl grpo` knows, with the lengths that it uses.
 _OF_ACCURACY = {"accuracy_reward": accuracy_reward, "reasoning_accuracy_reward": reasoning_accuracy_reward}
@@ -45,14 +44,14 @@ def trainer_functions(options: Options) -> dict[str, Any]:
     }
 
 
+def method_of(options: Options) -> tuple[Method, Needs]:
+    functions = trainer_functions(options)
+    method = options.config._new_method(**{name: functions[name] for name in ("rewrite_func", "rewrite_checks")})
+    return method, method.needs(options.config)
+
+
 def _imported(path: str, option: str) -> Callable[..., Any]:
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())  # as `python -m` does, and a console script does not
-    try:
-        # Without a colon, an ImportError inside the module would be reported as a missing attribute.
-        function = resolve_name(path if ":" in path else ":".join(path.rsplit(".", 1)))
-    except (ImportError, AttributeError, ValueError) as error:
-        raise InputError(f"{option}: cannot import {path!r} ({error}). Write it as module.function.") from None
+    function = imported(path, option)
     if not callable(function):
         raise InputError(f"{option}: {path!r} is not a function.")
     return function

@@ -12,7 +12,7 @@ from clpo_trl._data.problems import ProblemSet
 from clpo_trl._data.rows import NoGold
 from clpo_trl._errors import InputError
 from clpo_trl._grading import grade
-from clpo_trl._prompts import count_tokens, for_model
+from clpo_trl._prompts import count_tokens, for_model, render
 from clpo_trl._text import excerpt
 
 _AT_ONCE = 256
@@ -20,13 +20,21 @@ _AT_ONCE = 256
 
 class Loader:
     def __init__(
-        self, data: DataOptions, run: RunOptions, tokenizer: Any, template_kwargs: Any, judges: Any = None
+        self,
+        data: DataOptions,
+        run: RunOptions,
+        tokenizer: Any,
+        template_kwargs: Any,
+        judges: Any = None,
+        keeps_columns: bool = False,
     ) -> None:
         if run.uses_verifier and data.dataset_as_is is None:
             data = replace(data, dataset_as_is=False)
         self.data, self.run, self._tokenizer, self._template_kwargs = data, run, tokenizer, template_kwargs
         for_trl = any(map(_is_of_trl, run.reward_funcs))
-        self._needs = Needs(_gold_check() if run.needs_golds(judges) else None, run.has_own_functions, for_trl)
+        self._needs = Needs(
+            _gold_check() if run.needs_golds(judges) else None, run.has_own_functions or keeps_columns, for_trl
+        )
         self.lengths: set[int] = set()
         """In tokens, of the prompts that were counted. The longest that is not overlong is among them."""
 
@@ -70,11 +78,8 @@ class Loader:
     def _rendered(self, prompts: list[Any]) -> list[str]:
         from jinja2 import TemplateError
 
-        if isinstance(prompts[0], str):
-            return prompts
-        options = {"add_generation_prompt": True, "tokenize": False} | (self._template_kwargs or {})
         try:
-            return list(self._tokenizer.apply_chat_template(prompts, **options))
+            return [render(self._tokenizer, prompt, self._template_kwargs) for prompt in prompts]
         except (TemplateError, TypeError, KeyError) as error:
             raise InputError(f"The model's chat template refuses a prompt: {error}. Correct its messages.") from None
 

@@ -3,15 +3,16 @@
 import math
 import random
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
-from typing import Any
 
 from clpo_trl._commands.memory import cache_tokens, kv_bytes
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.preflight import ModelFacts
 from clpo_trl._commands.problems import Problems
-from clpo_trl._commands.workload import Round, workload
+from clpo_trl._config import CLPOConfig
+from clpo_trl.methods import Needs, Round
 
 BANDWIDTH = 2.7e12
 """Bytes a second from the GPU's memory, which is what limits decoding."""
@@ -23,12 +24,19 @@ STEP, TENSOR_PARALLEL_STEP, TRANSFORMERS_LAYER = 1e-3, 0.7e-3, 0.8e-3
 START = 180
 PROMPT, REPLY = 150, 300
 THINKING_MEDIAN, PLAIN_MEDIAN, SIGMA = 8192, 800, 0.8
+MIXED, RIGHT = 1 / 3, 1 / 2
+"""Our guess at the share of groups that pass the filter, and of completions that are right."""
 
 
 @dataclass(frozen=True)
 class Plan:
-    config: Any
+    config: CLPOConfig
     problems: Problems
+    needs: Needs
+
+    @property
+    def rounds(self) -> Mapping[str, Round]:
+        return self.needs.rounds or {"solve": Round()}
 
     @property
     def steps(self) -> int:
@@ -48,7 +56,7 @@ class Plan:
     def checkpoints(self) -> int:
         return self._times(self.config.save_strategy, self.config.save_steps)
 
-    def _times(self, strategy: str, interval: float) -> int:
+    def _times(self, strategy: str, interval: float | None) -> int:
         if strategy == "steps" and interval:
             return math.ceil(self.steps / (interval if interval >= 1 else math.ceil(self.steps * interval)))
         epochs = self.rollouts / (len(self.problems.train) // self.config._problems_per_rollout)
@@ -67,12 +75,13 @@ class Plan:
     def details(self, completion_length: int) -> str:
         config = self.config
         problems, size = config._problems_per_rollout, config.num_generations
-        work = workload(config)
-        groups = problems * (2 if work.chosen else 1)
+        groups = problems * math.ceil(self.needs.groups)
         kept = groups + (problems - 1 if config.max_refills else 0)  # a refill may add to a batch that is nearly full
         rows = math.ceil(kept / config._updates_per_rollout) * size
         passes = math.ceil(rows / (config.world_size * config.per_device_train_batch_size))
-        per_draw = problems * sum(r.most * r.samples * (r.limit or completion_length) for r in work.rounds.values())
+        per_draw = problems * sum(
+            r.most * (r.n or size) * (r.max_tokens or completion_length) for r in self.rounds.values()
+        )
         per_rollout = per_draw * (1 + config.max_refills)
         total = per_rollout * self.rollouts
         if config.max_generated_tokens:
@@ -82,6 +91,8 @@ class Plan:
             f"{config.per_device_train_batch_size} per process.",
             f"  Generated tokens: at most {per_rollout:,} a rollout, {total:,} in all.",
         ]
+        if not self.needs.rounds:
+            lines.append("  All figures count one group for each problem, since the method's `needs` names no rounds.")
         if self.validations:
             validated = sum(map(len, self.problems.validation.values()))
             each = validated * (config.num_generations_eval or size) * completion_length
@@ -153,21 +164,22 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
     lengths = _Lengths(THINKING_MEDIAN if _thinks(options, model) else PLAIN_MEDIAN, completion_length)
     engines, gpus, generation = _engines(options, model)
 
-    problems, work = config._problems_per_rollout, workload(config, bool(options.run.rewrite_func))
-    draws = min(1 + config.max_refills, math.ceil(1 / (work.kept * (1 + work.chosen))))
+    problems, needs = config._problems_per_rollout, plan.needs
+    kept = RIGHT if needs.imitates else MIXED if config.filter_groups else 1
+    draws = min(1 + config.max_refills, math.ceil(1 / (kept * needs.groups)))
 
     def of(its: Round) -> _Lengths:
-        return _Lengths(REPLY, its.limit) if its.limit else lengths
+        return _Lengths(REPLY, its.max_tokens) if its.max_tokens else lengths
 
-    trained = max(draws * problems * work.rows * work.kept, config.generation_batch_size if config.replay else 0)
+    trained = max(draws * problems * size * needs.groups * kept, config.generation_batch_size if config.replay else 0)
     phases = {
-        **{name: draws * engines.seconds(problems * r.usual, r.samples, of(r)) for name, r in work.rounds.items()},
+        **{name: draws * engines.seconds(problems * r.usual, (r.n or size), of(r)) for name, r in plan.rounds.items()},
         "passes": trained * _flops_per_row(options, model, lengths) / (FLOPS * config.world_size),
         "the rest": model.parameters / 1e9,  # mostly the weights' way to vLLM
     }
     rollout, rollouts = sum(phases.values()), plan.rollouts
     if config.max_generated_tokens:
-        tokens = draws * problems * sum(r.usual * r.samples * fmean(of(r).spread(64)) for r in work.rounds.values())
+        tokens = draws * problems * sum(r.usual * (r.n or size) * fmean(of(r).spread(64)) for r in plan.rounds.values())
         rollouts = min(rollouts, math.ceil(config.max_generated_tokens / tokens))
 
     samples = config.num_generations_eval or size
@@ -179,6 +191,7 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
     total = START + rollouts * rollout + validations * validation + checkpoints * checkpoint
 
     parts = ", ".join(f"{name} {seconds:,.0f}" for name, seconds in phases.items() if seconds >= 0.5)
+    calls = ", ".join(f"{its.usual:.2g} x {name}" for name, its in plan.rounds.items() if its.usual)
     lines = [
         f"Time on {gpus} H100 GPU(s), an estimate: {_amount(total / 3600)} hours, {_amount(gpus * total / 3600)} "
         "GPU-hours",
@@ -187,10 +200,9 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
         *([f"  {checkpoints} checkpoints of {checkpoint:,.0f} s, at {DISK / 1e9:.0f} GB/s"] if checkpoints else []),
         f"  Assumes a median completion of {lengths.median:,} tokens, so that {lengths.cut_off:.0%} reach the limit, "
         f"and {generation}.",
-        f"  Assumes {draws} draw(s) a rollout, {work.rewritten:.0%} of problems "
-        f"{'resampled' if config.resample else 'rewritten'}, and {work.kept:.0%} of groups trained on."
+        f"  Assumes {draws} draw(s) a rollout, {kept:.0%} of groups trained on, and for each problem: {calls}."
         f"{' Replay fills the rest of each update.' * config.replay}"
-        f"{' The wait for the teacher is not counted.' * bool(config._teacher_roles)}",
+        f"{' The wait for the teacher is not counted.' * bool(needs.teacher)}",
         f"  Assumes decoding at {BANDWIDTH / 1e12} TB/s and passes at {FLOPS / 1e12:.0f} TFLOP/s. The estimate has not "
         "been compared with a GPU.",
     ]
@@ -252,7 +264,8 @@ def _flops_per_row(options: Options, model: ModelFacts, lengths: _Lengths) -> fl
     config, training = options.config, _forwards_in_training(options)
     forward = fmean(_forward_flops(model, n + PROMPT) for n in lengths.spread(64))
     sampling_policy = 1 if config.num_iterations > 1 else 1 - 1 / config._updates_per_rollout
-    return float(forward * (training * config.num_iterations + sampling_policy * config._has_ratio + bool(config.beta)))
+    has_ratio = not config._imitates or bool(config.beta and config.use_bias_correction_kl)
+    return float(forward * (training * config.num_iterations + sampling_policy * has_ratio + bool(config.beta)))
 
 
 def _forward_flops(model: ModelFacts, tokens: int) -> int:

@@ -19,23 +19,21 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Traine
 from transformers.integrations import get_reporting_integration_callbacks
 from trl import get_peft_config
 
-from clpo_trl._commands.functions import trainer_functions
+from clpo_trl._commands.functions import method_of, trainer_functions
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.problems import Problems, prepare_problems
 from clpo_trl._compat.hooks import check_upstream
 from clpo_trl._compat.members import outside_zero3
 from clpo_trl._data.hub import is_in_reach
 from clpo_trl._errors import InputError
-from clpo_trl._guests.critic import room_for_critiques
-from clpo_trl._prompts import count_tokens, request_kwargs
 from clpo_trl._runs.repository import repository_name
-from clpo_trl._sampling.sampler import model_max_length
+from clpo_trl._sampling.room import room_for
 from clpo_trl._sampling.teacher import Teacher
+from clpo_trl._sampling.transformers_engine import model_max_length
 from clpo_trl._sampling.verdicts import verifiers
-from clpo_trl._training.arguments import check_rewriting
+from clpo_trl._training.arguments import require_columns
 from clpo_trl._training.loading import launched_with_fsdp2
-from clpo_trl.methods._rewriting.judges import REPLY_LENGTH, judge_request
-from clpo_trl.methods._rewriting.rewriter import room_for_rewriting
+from clpo_trl.methods import Needs
 
 
 @dataclass(frozen=True)
@@ -63,12 +61,15 @@ def preflight(options: Options, report_overlap: bool = False) -> Preflight:
         raise InputError("output_dir is empty. Name a folder.")
     _check_output_folder(Path(config.output_dir))
     _check_settings(options)
+    method, needs = method_of(options)
     _check_trainer_parts(config, named_sets=bool(options.run.validation_sets))
     model = _model_facts(options)
-    problems = prepare_problems(options, model.tokenizer, report_overlap)
-    if config._reads_traces:
+    problems = prepare_problems(options, model.tokenizer, report_overlap, needs.columns)
+    if "trace" in needs.columns:
         _check_traces(config, model.tokenizer, problems)
-    return Preflight(model, problems, _check_lengths(options, model, problems))
+    require_columns(needs, config, problems.train)
+    method.prepare(config, problems.train[0], dry_run=True)
+    return Preflight(model, problems, _check_lengths(options, needs, model, problems))
 
 
 def machine_faults(options: Options) -> list[str]:
@@ -103,7 +104,7 @@ def machine_faults(options: Options) -> list[str]:
 
 def teacher_faults(options: Options, patient: bool = True) -> list[str]:
     try:
-        if options.config._teacher_roles:
+        if method_of(options)[1].teacher:
             Teacher(options.config).require_answer(patient)
     except InputError as error:
         return [str(error)]
@@ -122,9 +123,7 @@ def _check_output_folder(folder: Path) -> None:
 
 def _check_settings(options: Options) -> None:
     config = options.config
-    functions = trainer_functions(options)
-    rewards = functions["reward_funcs"]
-    check_rewriting(config, functions["rewrite_func"])
+    rewards = trainer_functions(options)["reward_funcs"]
     verifiers(rewards, config.accuracy_reward_func)
     if config.reward_weights is not None and len(config.reward_weights) != len(rewards):
         last = ", and a last one for overlong_buffer" if options.run.overlong_buffer else ""
@@ -209,9 +208,9 @@ def _check_traces(config: Any, tokenizer: Any, problems: Problems) -> None:
         )
 
 
-def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> int:
+def _check_lengths(options: Options, needs: Needs, model: ModelFacts, problems: Problems) -> int:
     config = options.config
-    limit, owner = model_max_length(model.config) or 2**31, "the model takes"
+    limit, owner = int(min(model_max_length(model.config), 2**31)), "the model takes"
     if config.use_vllm and config.vllm_max_model_length is not None:
         if config.vllm_max_model_length > limit:
             raise InputError(
@@ -224,13 +223,6 @@ def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> i
             f"The longest prompt has {problems.longest_prompt:,} tokens and max_completion_length is {completion:,}, "
             f"but {owner} {limit:,} tokens. Lower max_completion_length or max_prompt_length."
         )
-    beyond_prompt = [completion]
-    if config._rewrites and config.rewriter == "policy" and not options.run.rewrite_func:
-        beyond_prompt.append(room_for_rewriting(config, model.tokenizer, limit))
-    if config._criticises:
-        beyond_prompt.append(room_for_critiques(config, model.tokenizer, limit))
-    if config._rewrites and config.rewrite_judge == "policy":
-        blank = judge_request(("", ""), model.tokenizer.chat_template is not None)
-        (request,) = count_tokens(model.tokenizer, [blank], request_kwargs(blank, config.chat_template_kwargs))
-        beyond_prompt.append(request + config.rewrite_max_completion_length + REPLY_LENGTH)
-    return int(min(limit, problems.prompt_limit + max(beyond_prompt)))
+    # A method that does not say what it asks may lengthen a prompt, as by a hint or an earlier sample.
+    beyond_prompt = max(completion if needs.rounds else 2 * completion, room_for(needs, config, model.tokenizer, limit))
+    return int(min(limit, problems.prompt_limit + beyond_prompt))

@@ -1,27 +1,30 @@
 """One process of `clpo probe`: sample, rewrite and resample as a run would, and train nothing."""
 
 import random
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tqdm import tqdm
 
 from clpo_trl._commands.findings import advice, findings
 from clpo_trl._commands.options import Options, parse_options
 from clpo_trl._commands.preflight import Preflight, machine_faults, preflight, teacher_faults
-from clpo_trl._commands.train import build_trainer
+from clpo_trl._commands.probe_methods import Control, Probe
+from clpo_trl._commands.train import build_trainer, recipe_of
+from clpo_trl._config import CLPOConfig
 from clpo_trl._data.hub import offline_if_unreachable
 from clpo_trl._errors import InputError
-from clpo_trl._methods.clpo import run_rollout
-from clpo_trl._methods.records import Problem
-from clpo_trl._methods.resampling import resampled
-from clpo_trl._methods.rounds import Rounds
+from clpo_trl._options import import_path
 from clpo_trl._processes.ranks import on_main, raise_together
 from clpo_trl._processes.signals import tell_launcher
 from clpo_trl._runs import log
 from clpo_trl._runs.probe_file import FILE_NAME, as_text, write_probe
-from clpo_trl._trainer import CLPOTrainer
+from clpo_trl._runs.settings import logged_settings
+from clpo_trl._sampling.driver import Rollout
+from clpo_trl.methods import Problem
+from clpo_trl.methods._advantages import classify
 
 _DESCRIPTION = (
     "Find out whether CLPO would help this model on this data, with no training. It takes the options of `clpo train`."
@@ -32,8 +35,7 @@ WITHOUT_TRAINING = {
     **{"save_strategy": "no", "eval_strategy": "no", "eval_on_start": False, "load_best_model_at_end": False},
     **{"validation_sets": [], "metric_for_best_model": None},
     # The question is what rewriting would do, also for a recipe that has it switched off.
-    **{"method": "clpo", "restructure": "both", "restructure_unsolved": True, "resample": False},
-    **{"critic": "policy", "trace_source": "column", "replay": False},
+    **{"method": import_path(Probe), "replay": False},
 }
 
 
@@ -44,11 +46,13 @@ def run_probe(argv: list[str]) -> None:
     raise_together(InputError(" ".join(faults)) if faults else None)
     with offline_if_unreachable():
         checked = on_main(lambda: _prepare(options))
-        trainer = build_trainer(options, checked.problems, checked.engine_length)
+        trainer = build_trainer(
+            options, checked.problems, checked.engine_length, recipe := recipe_of(options, checked.problems)
+        )
     rows = trainer.train_dataset
     chosen = random.Random(config.seed).sample(range(len(rows)), min(options.limit, len(rows)))
-    results = _measure(trainer, [rows[index] for index in chosen])
-    header = {"model": options.model.model_name_or_path, "settings": trainer._recorder.settings()}
+    results = _measure(trainer.roll_out, cast(Probe, trainer.method), config, [rows[index] for index in chosen])
+    header = {"model": options.model.model_name_or_path, "settings": logged_settings(config, recipe.settings)}
     on_main(lambda: _write_and_show(header | results, folder))
     tell_launcher(0)
     trainer.accelerator.wait_for_everyone()
@@ -72,30 +76,31 @@ def _prepare(options: Options) -> Preflight:
     return checked
 
 
-def _measure(trainer: CLPOTrainer, problems: list[Problem]) -> dict[str, Any]:
+def _measure(
+    roll_out: Callable[..., tuple[Rollout, dict[str, float]]], probe: Probe, args: CLPOConfig, problems: list[Problem]
+) -> dict[str, Any]:
     """In batches of a rollout's size, for which the recipe has room."""
-    args, size = trainer.args, trainer.args._problems_per_rollout
-    rounds = Rounds(trainer._sources, args.num_generations)
-    trainer.model.eval()
-    hidden = True if args.disable_tqdm or not trainer.is_world_process_zero() else None
-    with trainer._sampler.awake():
-        starts = tqdm(range(0, len(problems), size), desc="rollouts", disable=hidden)
-        rollouts = [run_rollout(problems[start : start + size], rounds, args) for start in starts]
-        unsolved = [rewrite for rollout in rollouts for rewrite in rollout.rewrites if rewrite.original.accuracy == 0]
-        originals = [rewrite.original for rewrite in unsolved]
-        further = resampled(originals, sum(rewrite.tokens for rewrite in unsolved), rounds, args.generation_batch_size)
-    found = findings(rollouts, unsolved, further)
-    spent = trainer._teacher.take_metrics() if args._teacher_roles else {}
+    size, hidden = args._problems_per_rollout, True if args.disable_tqdm or args.process_index else None
+    starts = tqdm(range(0, len(problems), size), desc="rollouts", disable=hidden)
+    rollouts, metrics = zip(*(roll_out(problems[start : start + size]) for start in starts), strict=True)
+    control = Control([original for original, _ in probe.unsolved], sum(its.tokens for _, its in probe.unsolved))
+    roll_out(problems[:1], control)
+    originals = [group for rollout in rollouts for group in rollout.originals]
+    rewrites = [
+        {"rollout": number} | record
+        for number, rollout in enumerate(rollouts, start=1)
+        for record in rollout.records.get("rewrites", ())
+    ]
+    levels, verdicts = [classify(group.accuracy, args) for group in originals], [its["verdict"] for its in rewrites]
+    found = findings(originals, levels, verdicts, [its for _, its in probe.unsolved], control.further)
+    spent = Counter[str]()
+    for its in metrics:
+        spent.update({name.removeprefix("teacher/"): n for name, n in its.items() if name.startswith("teacher/")})
     return {
         "findings": found,
-        "advice": advice(found, judged=args.rewrite_judge is not None),
-        "teacher": {name.removeprefix("teacher/"): count for name, count in spent.items()},
-        "rewrites": [
-            {"rollout": number}
-            | log.rewrite_record(replace(rewrite, trained=False, carried_back=False), args.log_rewrite_completions)
-            for number, rollout in enumerate(rollouts, start=1)
-            for rewrite in rollout.rewrites
-        ],
+        "advice": advice(found, probe.rewrite_judge is not None),
+        "teacher": spent,
+        "rewrites": rewrites,
     }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from clpo_trl._data import DataOptions, as_dataset
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
 from clpo_trl._runs.log import HOLDOUT
+from clpo_trl.methods._choice import built_in
 
 if TYPE_CHECKING:  # they import torch
     from datasets import Dataset
@@ -100,10 +102,12 @@ def _tokenizer(model: str | os.PathLike[str]) -> Any:
         raise InputError(f"Cannot read the tokenizer of {model}: {error}") from None
 
 
-def prepare_problems(options: Options, tokenizer: Any, report_overlap: bool) -> Problems:
+def prepare_problems(options: Options, tokenizer: Any, report_overlap: bool, columns: Sequence[str] = ()) -> Problems:
     run, config = options.run, options.config
-    data = replace(options.data, trace_column=(options.data.trace_column or "trace") if config._reads_traces else None)
-    loader = Loader(data, run, tokenizer, config.chat_template_kwargs, config.accuracy_reward_func)
+    is_own = config.to_dict()["method"] not in built_in()  # such a method may read any column
+    traces = options.data.trace_column or ("trace" if "trace" in columns else None)
+    data = replace(options.data, trace_column=traces if is_own or "trace" in columns else None)
+    loader = Loader(data, run, tokenizer, config.chat_template_kwargs, config.accuracy_reward_func, is_own)
     loaded = loader.load(most_rows=_rows_of_a_stream(options) if data.streamed else None)
     rows, screening, overlap = without_benchmarks(loaded.rows, run, report_overlap, options.earlier.screening)
     train, held_out = hold_out(rows, run.validation_size)

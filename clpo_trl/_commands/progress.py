@@ -12,9 +12,9 @@ from typing import Any
 from tqdm import tqdm
 from transformers import TrainerCallback
 
-from clpo_trl._methods.records import ACCEPTED
 from clpo_trl._runs.log import read_records
 from clpo_trl._text import printable
+from clpo_trl.methods._rewriting.records import ACCEPTED
 
 SHOWN_REWRITES = 4
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
+from clpo_trl._commands.functions import method_of
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.problems import Problems
 from clpo_trl._compat.members import refresh_last_rates
@@ -29,7 +30,7 @@ def command_settings(options: Options, problems: Problems) -> dict[str, Any]:
     """All that the command was given, as JSON holds it. Call it before the trainer has completed the config."""
     derived = {
         "problems": f"{len(problems.train)} ({_digest(problems)})",
-        "traces": _traces_digest(problems) if options.config._reads_traces else None,
+        "traces": _traces_digest(problems) if "trace" in method_of(options)[1].columns else None,
         "dataset_as_is": problems.as_is,
     }
     given = asdict(options.run) | asdict(options.data) | asdict(options.model)

@@ -2,7 +2,6 @@
 
 import warnings
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import huggingface_hub
@@ -10,13 +9,14 @@ import transformers
 from accelerate import PartialState
 from trl import get_peft_config, get_quantization_config
 
-from clpo_trl._commands.functions import trainer_functions
+from clpo_trl._commands.functions import method_of, trainer_functions
 from clpo_trl._commands.options import Options, parse_options
 from clpo_trl._commands.plan import Plan
 from clpo_trl._commands.preflight import machine_faults, preflight, teacher_faults
 from clpo_trl._commands.problems import Problems
 from clpo_trl._commands.progress import Progress, closing_summary
 from clpo_trl._commands.resuming import NewSettings, command_settings, starting_point
+from clpo_trl._config import CLPOConfig
 from clpo_trl._data import as_dataset
 from clpo_trl._data.hub import is_in_reach, offline_if_unreachable
 from clpo_trl._data.problems import source_name
@@ -28,9 +28,10 @@ from clpo_trl._runs import repository
 from clpo_trl._runs.folder import finish
 from clpo_trl._runs.log import FILE_NAME, HOLDOUT
 from clpo_trl._runs.public_files import public_name
-from clpo_trl._runs.settings import of_model
 from clpo_trl._trainer import CLPOTrainer
 from clpo_trl._training.loading import loads_in_bf16
+from clpo_trl._training.publisher import Publisher
+from clpo_trl._training.recipe import Recipe
 
 
 def run_training(argv: list[str]) -> None:
@@ -54,19 +55,19 @@ def _train(options: Options, held: ExitStack) -> CLPOTrainer:
     config, folder = options.config, Path(options.config.output_dir)
     with offline_if_unreachable() as offline:
         checkpoint, problems, engine_length = on_main(lambda: _prepare(options, held))
-        trainer = build_trainer(options, problems, engine_length)
-        held.enter_context(trainer._checkpointer.stop_request.listening())  # after the last rollout, the run finishes
+        trainer = build_trainer(options, problems, engine_length, recipe := recipe_of(options, problems))
+        held.enter_context(recipe.stop_request.listening())  # after the last rollout, the run finishes
         trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-        trainer._publisher.save_final()
+        trainer.publisher.save_final()
         trainer.create_model_card()
     if config.push_to_hub:
-        on_main(trainer._publisher.pack)
+        on_main(trainer.publisher.pack)
     on_main(lambda: finish(config))
     if trainer.is_world_process_zero():
         print(f"\n{closing_summary(folder / FILE_NAME)}\n\nThe model is in {folder}", flush=True)
     if config.push_to_hub:
         # All processes stay: one that aborted as it exits, as a sleeping vLLM engine may, would end the upload.
-        slowly_on_main(lambda: _push(trainer, offline))
+        slowly_on_main(lambda: _push(config, trainer.publisher, trainer.hub_model_id, offline))
     return trainer
 
 
@@ -77,7 +78,7 @@ def _prepare(options: Options, held: ExitStack) -> tuple[Path | None, Problems, 
         raise InputError(faults[0])
     held.enter_context(locked(config.output_dir))
     checkpoint = starting_point(options, checked.problems, launched=True)
-    print(checked.problems.summary, Plan(config, checked.problems).summary(), sep="\n")
+    print(checked.problems.summary, Plan(config, checked.problems, method_of(options)[1]).summary(), sep="\n")
     if config.push_to_hub and is_in_reach():  # now, so that a fault shows before the model loads
         repository.require_ours(config, repository.create(config), repository.run_ids(config, checkpoint))
     elif config.push_to_hub:
@@ -91,9 +92,22 @@ def _prepare(options: Options, held: ExitStack) -> tuple[Path | None, Problems, 
     return checkpoint, checked.problems, checked.engine_length
 
 
-def build_trainer(options: Options, problems: Problems, engine_length: int) -> CLPOTrainer:
-    config, model, data = options.config, options.model, options.data
-    settings = command_settings(options, problems)
+def recipe_of(options: Options, problems: Problems) -> Recipe:
+    data, source = options.data, source_name(options.data)
+    validated = problems.validation if options.config.drop_validation_copies else ()
+    for_evaluation = {
+        "instruction": None if problems.as_is else data.instruction,
+        "system_prompt": None if problems.as_is else data.system_prompt,
+        "lenient": options.run.lenient_grading,
+        "dataset_name": " + ".join(map(public_name, source.split(" + ") if data.datasets else [source])),
+        "screened": [*problems.screening.get("checked", ()), *validated],
+        "unscreened": problems.screening.get("unread", []),
+    }
+    return Recipe(command_settings(options, problems), problems.screening, for_evaluation)
+
+
+def build_trainer(options: Options, problems: Problems, engine_length: int, recipe: Recipe) -> CLPOTrainer:
+    config, model = options.config, options.model
     given = {"revision": model.model_revision, "attn_implementation": model.attn_implementation, "dtype": model.dtype}
     config.model_init_kwargs = {k: v for k, v in given.items() if v is not None} | (config.model_init_kwargs or {})
     config.vllm_max_model_length = config.vllm_max_model_length or engine_length
@@ -106,7 +120,6 @@ def build_trainer(options: Options, problems: Problems, engine_length: int) -> C
     functions = trainer_functions(options)
     validation = {name: as_dataset(rows) for name, rows in problems.validation.items()}
 
-    dropped, config.drop_validation_copies = config.drop_validation_copies, False  # none is left to look for
     trainer = CLPOTrainer(
         model=model.model_name_or_path,
         args=config,
@@ -115,44 +128,28 @@ def build_trainer(options: Options, problems: Problems, engine_length: int) -> C
         peft_config=get_peft_config(model),
         quantization_config=quantization,
         callbacks=[NewSettings(), Progress()],
+        recipe=recipe,
         **functions,
     )
-    config.drop_validation_copies = dropped
     if narrow and not trainer.is_fsdp_enabled:  # on a CPU, accelerate runs DDP for an FSDP config
         for loaded in filter(None, (trainer.model, trainer.ref_model)):
             loaded.float()
     trainer.remove_callback(transformers.ProgressCallback)
     trainer.remove_callback(transformers.PrinterCallback)
-    trainer._recorder.recipe, trainer._checkpointer.screening = settings, problems.screening
-    trainer._recorder.compared = settings | of_model(model.model_name_or_path)
-    source = source_name(data)
-    trainer._publisher.settings = replace(
-        trainer._publisher.settings,
-        instruction=None if problems.as_is else data.instruction,
-        system_prompt=None if problems.as_is else data.system_prompt,
-        lenient=options.run.lenient_grading,
-        dataset_name=" + ".join(map(public_name, source.split(" + ") if data.datasets else [source])),
-        screened=[
-            *problems.screening.get("checked", ()),
-            *(problems.validation if dropped else ()),
-        ],
-        unscreened=problems.screening.get("unread", []),
-    )
     return trainer
 
 
-def _push(trainer: CLPOTrainer, began_offline: bool) -> None:
-    config = trainer.args
+def _push(config: CLPOConfig, publisher: Publisher, name: str | None, began_offline: bool) -> None:
     later = f"Nothing is lost: the model is in {config.output_dir}. To push it"
-    command = repository.push_command(config, trainer.hub_model_id)
+    command = repository.push_command(config, name)
     if began_offline and not is_in_reach(again=True):
         warnings.warn(f"The Hub is still out of reach. {later}, to a name that is free:\n  {command}", stacklevel=1)
         return
     try:
-        trainer._publisher.send("End of training")
+        publisher.send("End of training")
     except repository.Refused as error:
         other = repository.push_command(config, "ANOTHER_NAME")
         raise InputError(f"The push was refused: {error}\n{later}:\n  {other}") from None
     except Exception as error:
         raise InputError(f"The push failed: {error}\n{later}:\n  {command}") from None
-    print(f"Pushed to {trainer.hub_model_id}", flush=True)
+    print(f"Pushed to {publisher.repository}", flush=True)

@@ -7,34 +7,41 @@ from typing import Any
 from trl import GRPOTrainer
 
 from clpo_trl._compat import check_trl_version
-from clpo_trl._compat.members import first_step, swapped
+from clpo_trl._compat.members import Upstream, swapped
 from clpo_trl._errors import InputError
-from clpo_trl._runs.best import note_score
 
 TAGS = ["trl", "grpo", "clpo"]
+NEVER_CALLED = (
+    *("_generate_and_score_completions", "_generate", "_generate_single_turn", "_tokenize_prompts"),
+    *("_tool_call_loop", "_get_tool_suffix_ids", "_get_per_token_logps_and_entropies", "_compute_loss"),
+    *("get_off_policy_mask", "get_gamma_weights"),
+)
+"""Of `GRPOTrainer`'s methods, on a trainer of ours."""
 
 
 class Hooks(GRPOTrainer):
     _name = "CLPO"
     _tag_names = TAGS
+    _upstream: Upstream
+    _needs: Any
     _updater: Any
-    _course: Any
+    _run: Any
     _checkpointer: Any
-    _publisher: Any
+    publisher: Any
 
     def _prepare_inputs(self, inputs: Any) -> Any:
         """`Trainer.training_step` calls this, and TRL would sample here. A pass is on its device already."""
         return super()._prepare_inputs(inputs) if isinstance(inputs, list | dict) else inputs
 
     def _set_signature_columns_if_needed(self) -> None:
-        """What `remove_unused_columns` keeps. The methods read three more than TRL does."""
+        """What `remove_unused_columns` keeps. The methods read more than TRL does."""
         super()._set_signature_columns_if_needed()
-        ours = ("problem", "solution", "trace")
+        ours = ("problem", "solution", *self._needs.columns)
         self._signature_columns: list[str] = list(dict.fromkeys([*self._signature_columns, *ours]))
 
     def _get_train_sampler(self, dataset: Any = None) -> Any:
-        self._course.order = super()._get_train_sampler(dataset)
-        return self._course.order
+        self._run.order = super()._get_train_sampler(dataset)
+        return self._run.order
 
     def _clip_grad_norm(self, model: Any) -> Any:
         return super()._clip_grad_norm(model) if self._updater.has_gradient else 0.0
@@ -47,7 +54,7 @@ class Hooks(GRPOTrainer):
 
     def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
         # Resumed from its last checkpoint, the Trainer would take one step more before it stops.
-        if self._course.is_over(self.args, self.state):
+        if self._run.is_over(self.args, self.state):
             self.control.should_training_stop = True
             return
         self._checkpointer.stop_if_asked()
@@ -66,7 +73,7 @@ class Hooks(GRPOTrainer):
 
     def _evaluate(self, *args: Any, **kwargs: Any) -> Any:
         # eval_on_start means before the first rollout, but the Trainer also applies it to each resume.
-        resumed = self.state.global_step and self.state.global_step == first_step(self)
+        resumed = self.state.global_step and self.state.global_step == self._upstream.first_step
         if resumed:
             return None
         self._checkpointer.mark()
@@ -74,7 +81,7 @@ class Hooks(GRPOTrainer):
             return super()._evaluate(*args, **kwargs)
 
     def _determine_best_metric(self, metrics: Any, trial: Any) -> bool:
-        return note_score(self, metrics, partial(super()._determine_best_metric, metrics, trial))
+        return self._checkpointer.note_score(metrics, partial(super()._determine_best_metric, metrics, trial))
 
     def _load_rng_state(self, checkpoint: str | None) -> None:
         if self._checkpointer.moment:  # the validation that the checkpoint was due has drawn from its state
@@ -83,7 +90,7 @@ class Hooks(GRPOTrainer):
             super()._load_rng_state(checkpoint)
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
-        self._publisher.save(Path(output_dir or self.args.output_dir), partial(super()._save, state_dict=state_dict))
+        self.publisher.save(Path(output_dir or self.args.output_dir), partial(super()._save, state_dict=state_dict))
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         def write() -> None:
@@ -105,4 +112,13 @@ def check_upstream() -> None:
             raise InputError(
                 f"This release of TRL or transformers has no `{name}`, on which clpo-trl relies. Install the versions "
                 "that `pip install clpo-trl` chooses, or upgrade clpo-trl."
+            )
+
+
+def refuse_idle_overrides(kind: type) -> None:
+    for name in NEVER_CALLED:
+        if getattr(kind, name, None) is not getattr(GRPOTrainer, name, None):
+            raise InputError(
+                f"{kind.__name__} overrides `{name}`, which CLPOTrainer never calls, so it would do nothing. To change "
+                "what is sampled or trained on, extend clpo_trl.methods.Method: docs/own-method.md shows how."
             )

@@ -21,99 +21,99 @@ def swapped(target: Any, **values: Any) -> Iterator[None]:
             setattr(target, name, value)
 
 
-def tokenizer_of(trainer: Any) -> Any:
-    return trainer._tokenizer
+class Upstream:
+    """The private members of one trainer."""
 
+    def __init__(self, trainer: Any) -> None:
+        self._trainer = trainer
 
-def generate(trainer: Any, prompt_ids: list[list[int]], copies: int) -> tuple[Any, Any, Any]:
-    """Each prompt's token ids, their log-probabilities and their candidates. Only vLLM gives the last two.
+    @property
+    def tokenizer(self) -> Any:
+        return self._trainer._tokenizer
 
-    Over all processes, each prompt must come `copies` times in a row, since a server is sent only the first.
-    """
-    token_ids, log_probs, candidates = trainer._generate_single_turn(prompt_ids, None, {}, copies)
-    return token_ids, log_probs, candidates
+    @contextmanager
+    def generating(self) -> Iterator[Any]:
+        """The policy, whole and ready for `generate`."""
+        from trl.models.utils import unwrap_model_for_generation
 
+        trainer, args = self._trainer, self._trainer.args
+        with (
+            # Autocast keeps its 16-bit copies of the weights until the outermost block ends. Without this one, it
+            # would cast the whole model again for each token.
+            trainer.accelerator.autocast(),
+            unwrap_model_for_generation(
+                trainer.model_wrapped,
+                trainer.accelerator,
+                gather_deepspeed3_params=args.ds3_gather_for_generation,
+                gradient_checkpointing_kwargs=args.gradient_checkpointing_kwargs,
+            ) as model,
+            trainer._dist.summon_full_params(trainer.model_wrapped, recurse=False),
+        ):
+            yield model
 
-def send_weights(trainer: Any) -> None:
-    """Give vLLM the policy's weights, which also wakes them. TRL then sends none until the next step."""
-    trainer.vllm_generation.sync_weights()
-    trainer._last_loaded_step = trainer.state.global_step
+    def call_rewards(self, rows: Any, replies: Any, ids: Any) -> Any:
+        """A (completions, functions) tensor for all processes, with NaN for None. Each must bring as many rows."""
+        return self._trainer._calculate_rewards(rows, [row["prompt"] for row in rows], replies, ids)
 
+    def take_reward_notes(self) -> tuple[dict[str, list[Any]], dict[str, list[float]]]:
+        """What this process's reward functions have given to `log_extra` and to `log_metric` since the last call."""
+        notes = dict(self._trainer._pending_extra_logs), dict(self._trainer._pending_metrics)
+        self._trainer._pending_extra_logs.clear()
+        self._trainer._pending_metrics.clear()
+        return notes
 
-def put_to_sleep(engine: Any) -> None:
-    engine.llm.sleep(level=2)
-    engine._llm_weights_sleeping = True
+    def log_metrics(self, values: Mapping[str, float], averaged: bool = True) -> None:
+        """TRL logs the mean of a metric's values since it last logged. Of a counter it must see only the last."""
+        pending = self._trainer._metrics["train" if self._trainer.model.training else "eval"]
+        for name, value in values.items():
+            pending[name] = [*pending[name], value] if averaged else [value]
 
+    @property
+    def completions_table(self) -> Any:
+        return self._trainer._logs
 
-def call_rewards(trainer: Any, rows: Any, replies: Any, ids: Any) -> Any:
-    """A (completions, functions) tensor for all processes, with NaN for None. Each process must bring as many rows."""
-    return trainer._calculate_rewards(rows, [row["prompt"] for row in rows], replies, ids)
+    @property
+    def last_entropy(self) -> float:
+        """What the adaptive entropy bonus has measured. TRL stores it in its checkpoints."""
+        return float(self._trainer._last_world_entropy)
 
+    @last_entropy.setter
+    def last_entropy(self, entropy: float) -> None:
+        self._trainer._last_world_entropy = entropy
 
-def take_reward_notes(trainer: Any) -> tuple[dict[str, list[Any]], dict[str, list[float]]]:
-    """What this process's reward functions have given to `log_extra` and to `log_metric` since the last call."""
-    notes = dict(trainer._pending_extra_logs), dict(trainer._pending_metrics)
-    trainer._pending_extra_logs.clear()
-    trainer._pending_metrics.clear()
-    return notes
+    def set_step_skipped(self, skipped: bool) -> None:
+        """Tell accelerate whether this step is skipped. A zero gradient would not do, since momentum and decay act.
 
+        The optimizer does not step without `sync_gradients`, and the schedule does not step after `step_was_skipped`.
+        That property has no setter, and is stored under the name of its usual cause.
+        """
+        self._trainer.accelerator.sync_gradients = not skipped
+        if self._trainer.is_deepspeed_enabled:
+            self._trainer.optimizer.optimizer.overflow = skipped
+        else:
+            self._trainer.optimizer._is_overflow = skipped
 
-def log_metrics(trainer: Any, values: Mapping[str, float], averaged: bool = True) -> None:
-    """TRL logs the mean of a metric's values since it last logged. Of a counter it must see only the last."""
-    pending = trainer._metrics["train" if trainer.model.training else "eval"]
-    for name, value in values.items():
-        pending[name] = [*pending[name], value] if averaged else [value]
+    @property
+    def first_step(self) -> int:
+        """The step at which this call of `train()` began."""
+        return int(self._trainer._initial_global_step)
 
+    def save_checkpoint(self) -> None:
+        self._trainer._save_checkpoint(self._trainer.model_wrapped, None)
 
-def completions_table(trainer: Any) -> Any:
-    return trainer._logs
+    def validate_at(self, checkpoint: Path) -> None:
+        """Make up for the validation that would have come before this checkpoint, which has just been loaded."""
+        trainer = self._trainer
+        trainer._load_rng_state(str(checkpoint))
+        if trainer._determine_best_metric(trainer.evaluate(), None):
+            trainer.state.best_model_checkpoint, trainer.control.should_save = str(checkpoint), False
 
+    def finish_pushing(self) -> None:
+        self._trainer._finish_current_push()
 
-def last_entropy(trainer: Any) -> float:
-    """What the adaptive entropy bonus has measured. TRL stores it in its checkpoints."""
-    return float(trainer._last_world_entropy)
-
-
-def set_last_entropy(trainer: Any, entropy: float) -> None:
-    trainer._last_world_entropy = entropy
-
-
-def set_step_skipped(trainer: Any, skipped: bool) -> None:
-    """Tell accelerate whether this step is skipped. A zero gradient would not do, since momentum and decay act.
-
-    The optimizer does not step without `sync_gradients`, and the schedule does not step after `step_was_skipped`.
-    That property has no setter, and is stored under the name of its usual cause.
-    """
-    trainer.accelerator.sync_gradients = not skipped
-    if trainer.is_deepspeed_enabled:
-        trainer.optimizer.optimizer.overflow = skipped
-    else:
-        trainer.optimizer._is_overflow = skipped
-
-
-def first_step(trainer: Any) -> int:
-    """The step at which this call of `train()` began."""
-    return int(trainer._initial_global_step)
-
-
-def save_checkpoint(trainer: Any) -> None:
-    trainer._save_checkpoint(trainer.model_wrapped, None)
-
-
-def validate_at(trainer: Any, checkpoint: Path) -> None:
-    """Make up for the validation that would have come before this checkpoint, which has just been loaded."""
-    trainer._load_rng_state(str(checkpoint))
-    if trainer._determine_best_metric(trainer.evaluate(), None):
-        trainer.state.best_model_checkpoint, trainer.control.should_save = str(checkpoint), False
-
-
-def finish_pushing(trainer: Any) -> None:
-    trainer._finish_current_push()
-
-
-def save_without_pushing(trainer: Any) -> None:
-    finish_pushing(trainer)
-    trainer.save_model(_internal_call=True)
+    def save_without_pushing(self) -> None:
+        self.finish_pushing()
+        self._trainer.save_model(_internal_call=True)
 
 
 def refresh_last_rates(schedule: Any) -> None:

@@ -141,6 +141,7 @@ class CompletionSettings:
     chat: bool
     chat_template_kwargs: dict[str, Any]
     max_completion_length: int
+    stops: list[str | int] | None
     temperature: float
     top_p: float
     top_k: int
@@ -154,6 +155,7 @@ def resolve_settings(options: EvalOptions, trained: ModelSettings) -> Completion
     chosen |= {"instruction": DEFAULT_INSTRUCTION, "max_completion_length": DEFAULT_LENGTH}
     for source in (trained, options):
         chosen |= {name: value for name in names if (value := getattr(source, name, None)) is not None}
+    chosen["stops"] = chosen["stops"] or None
     chosen["system_prompt"] = chosen["system_prompt"] or None
     chosen["chat_template_kwargs"] = {**trained.chat_template_kwargs, **(options.chat_template_kwargs or {})}
     return CompletionSettings(**chosen)

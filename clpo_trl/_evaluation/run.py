@@ -89,7 +89,7 @@ def _sample_and_score(options: EvalOptions) -> dict[str, Any]:
         logger.info("%d of %d samples are already saved in %s.", total - len(wanted), total, path)
         with samples.open_for_samples(path, header) as file:
             if wanted:
-                job = Job(model, settings, engine, codec.end_tokens)
+                job = Job(model, settings, engine, codec.tokenizer)
                 drawn = draw(wanted, codec, job, worker_devices(engine, gpus), folder / ".merged")
                 pause = 0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_REPORTS
                 with closing(drawn):  # Stops the workers after Ctrl-C or a full disk.

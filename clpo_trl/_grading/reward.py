@@ -49,6 +49,16 @@ def grade(text: str, gold: object, *, lenient: bool = False, truncated: bool = F
         return Grade(Outcome.ERROR, answer)
 
 
+class Shown(str):
+    """A completion as TRL shows it to a reward function, which may have lost the marks of its thinking.
+
+    A function that makes another text of it and passes that on gets that text graded.
+    """
+
+    read: str
+    """With those marks as `<think>` and `</think>`."""
+
+
 TextOrMessages = str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
 
 _LOGGED = (Outcome.TIMEOUT, Outcome.ERROR, Outcome.UNANSWERED)
@@ -93,10 +103,10 @@ def math_reward(
 def _reply_text(completion: TextOrMessages) -> str:
     """What the model said last. A tool's output and `reasoning_content` are not its answer."""
     if completion is None or isinstance(completion, str):
-        return completion or ""
+        return completion.read if isinstance(completion, Shown) else completion or ""
     messages = [completion] if isinstance(completion, Mapping) else completion
     replies = [message for message in messages if message.get("role", "assistant") == "assistant"]
     content = replies[-1].get("content") if replies else None
     if content is None or isinstance(content, str):
-        return content or ""
+        return _reply_text(content)
     return "".join(block.get("text") or "" for block in content if block.get("type") == "text")

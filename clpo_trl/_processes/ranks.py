@@ -3,12 +3,15 @@
 import atexit
 import math
 import os
+import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
+import numpy as np
+import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object
 
@@ -20,18 +23,30 @@ R = TypeVar("R")
 _TOGETHER = "_raised_together"
 
 
-def equal_share(items: Sequence[T], copies: int = 1) -> list[T]:
-    """This rank's slice of the items, each repeated `copies` times in a row.
+def equal_share(items: Sequence[T]) -> list[T]:
+    """This rank's slice of the items.
 
-    TRL's generation and gathers need the same, non-zero count on every rank, so the last item is repeated until the
-    list divides. The caller drops the surplus from the end of the gathered results.
+    TRL's gathers need the same, non-zero count on every rank, so the last item is repeated until the list divides. The
+    caller drops the surplus from the end of the gathered results.
     """
     state = PartialState()
-    multiple = state.num_processes // math.gcd(state.num_processes, copies)
-    padded = [*items, *[items[-1]] * (-len(items) % multiple)]
-    rows = [item for item in padded for _ in range(copies)]
-    size = len(rows) // state.num_processes
-    return rows[state.process_index * size : (state.process_index + 1) * size]
+    size = math.ceil(len(items) / state.num_processes)
+    return [*items, *[items[-1]] * state.num_processes][state.process_index * size :][:size]
+
+
+@contextmanager
+def drawing_alike(seed: str) -> Iterator[None]:
+    """A block in which the global generators give every process the same numbers."""
+    before = random.getstate(), np.random.get_state()
+    with torch.random.fork_rng([]):
+        random.seed(seed)
+        np.random.seed(random.getrandbits(32))
+        torch.default_generator.manual_seed(random.getrandbits(32))
+        try:
+            yield
+        finally:
+            random.setstate(before[0])
+            np.random.set_state(before[1])
 
 
 def map_shares(function: Callable[[Sequence[T]], Sequence[R]], items: Sequence[T]) -> list[R]:

@@ -7,11 +7,11 @@ from typing import Any, BinaryIO
 from clpo_trl._data import bare_problem, read_gold
 from clpo_trl._errors import InputError
 from clpo_trl._grading.golds import gold_key
-from clpo_trl._methods.records import ACCEPTED
 from clpo_trl._report.output import output_file
 from clpo_trl._report.runs import LoggedRewrite, read_run
 from clpo_trl._report.sources import AnyPath, Source, as_path, find_sources
 from clpo_trl._text import problem_key
+from clpo_trl.methods._rewriting.records import ACCEPTED
 
 # No CSV: its cells have no types, so the answer "1,000" or "1,2" could come back as another number.
 _SUFFIXES = (".jsonl", ".json", ".parquet")

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from clpo_trl._errors import InputError
 from clpo_trl._files import reading
-from clpo_trl._methods.records import ACCEPTED
 from clpo_trl._report.sources import Source
 from clpo_trl._runs.log import HOLDOUT, read_records
 from clpo_trl._runs.settings import Changes
 from clpo_trl.methods._rewriting.checks import REASONS
+from clpo_trl.methods._rewriting.records import ACCEPTED
 
 T = TypeVar("T")
 

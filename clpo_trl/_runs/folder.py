@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clpo_trl._config import OF_SOME_METHODS, CLPOConfig
+from clpo_trl._config import CLPOConfig
 from clpo_trl._data.copies import marks_of
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import samples
@@ -191,7 +191,7 @@ def changed_settings(now: dict[str, Any], folder: Path, checkpoint: Path | None)
     if not before:
         return {}
     # An option that the run does not know came with a later release. Those that choose the method had their defaults.
-    before = {name: getattr(CLPOConfig, name) for name in ("method", "replay", *OF_SOME_METHODS)} | before
+    before = {name: getattr(CLPOConfig, name) for name in ("method", "replay")} | before
     pairs = changes_between(before, now)
     pairs.pop("model_weights", None)
     if _is_same_model(before, now):

@@ -12,8 +12,6 @@ from typing import Any
 
 from clpo_trl._errors import InputError
 from clpo_trl._files import flush, replacing, require_known_version, writing
-from clpo_trl._methods.records import Guest, Rewrite
-from clpo_trl._questions import question_of
 
 FILE_NAME = "_run_log.jsonl"
 ANY_NAME = "_run_log*.jsonl"
@@ -102,31 +100,6 @@ def read_records(path: str | Path) -> Iterator[dict[str, Any]]:
             if number == 1:
                 require_known_version(record, VERSION, path)
             yield record
-
-
-def rewrite_record(rewrite: Rewrite, with_completions: bool = False) -> dict[str, Any]:
-    solution = rewrite.request.solution
-    record: dict[str, Any] = {
-        "difficulty": rewrite.request.difficulty.value,
-        "question": rewrite.request.question,
-        "solution": None if solution is None else str(solution),
-        "rewrite": rewrite.draft.text,
-        "verdict": rewrite.verdict,
-        "accuracy": rewrite.original.accuracy,
-        "rewrite_accuracy": rewrite.group.accuracy if rewrite.group else None,
-        "trained": rewrite.trained,
-        "carried_back": rewrite.carried_back,
-    }
-    if with_completions and rewrite.group:
-        record["completions"] = [
-            {"text": c.sample.text, "correct": c.correct, "reward": c.reward, "truncated": c.sample.truncated}
-            for c in rewrite.group.completions
-        ]
-    return record
-
-
-def guest_record(guest: Guest) -> dict[str, Any]:
-    return {"question": question_of(guest.problem), "critique": guest.critique, "text": guest.text, "fate": guest.fate}
 
 
 def _line(record: Mapping[str, Any]) -> bytes:

@@ -9,7 +9,6 @@ from typing import Any
 from huggingface_hub import ModelCard, ModelCardData
 
 from clpo_trl._data.hub import is_hub_id
-from clpo_trl._methods.names import REFINING
 from clpo_trl._prompts import PLAIN_ENDING, make_prompt, plain_text
 from clpo_trl._runs.model_settings import ModelSettings
 
@@ -76,7 +75,7 @@ def _settings_in_use(args: Any) -> list[str]:
         "method": True,
         _OF_CLPO: args.method == "clpo",
         "trace_source": args.method == "luffy",
-        "critic critique_show_answer": args.method in REFINING,
+        "critic critique_show_answer": args.method in (),
         "replay": args._imitates,
         "filter_groups": not args._imitates,
         "epsilon": args.method == "clpo" and (args.train_rewriter or not args.right_only),

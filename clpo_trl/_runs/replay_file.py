@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from clpo_trl._files import require_known_version
-from clpo_trl._methods.records import Difficulty, Objective, Row, Sample
-from clpo_trl._methods.replay import Replay
+from clpo_trl._runs.replay import Replay
+from clpo_trl.methods._records import Difficulty, Objective, Row, Sample
 
 FILE_NAME = "replay.pt"
 VERSION = 1

@@ -103,6 +103,10 @@ def of_config(config: Any) -> dict[str, Any]:
     )
 
 
+def logged_settings(config: Any, of_command: Mapping[str, Any]) -> dict[str, Any]:
+    return as_json(config.to_dict() | config._without_tokens | dict(of_command))
+
+
 def of_model(name: str) -> dict[str, Any]:
     """A folder is known by its weights, since it may move, or be written over."""
     is_folder = bool(name) and os.path.isdir(name)

@@ -1,1 +1,1 @@
-"""Sample completions from the policy, and score them."""
+"""Sample from the policy or the teacher, read and score the samples, and drive a method with them."""

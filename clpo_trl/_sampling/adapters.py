@@ -70,6 +70,9 @@ class AdapterGeneration(VLLMGeneration):
         obstacle = self._obstacle()
         self.unmerged = obstacle is None
         if self.unmerged:
+            from vllm.lora.request import LoRARequest
+
+            self.request = LoRARequest("policy", 1, "not yet sent")
             return {"enable_lora": True, "max_lora_rank": lora_slot(_active_config(self.model).to_dict())}
         self._require_exact_merge()
         if self.accelerator.is_main_process:
@@ -123,14 +126,10 @@ class AdapterGeneration(VLLMGeneration):
         if self.mode == "server":
             on_main(lambda: adapter_server.load_adapter(self.vllm_client, write, self._output_dir, config.to_dict()))
             return
-        from vllm.lora.request import LoRARequest
-
-        with tempfile.TemporaryDirectory(prefix="clpo-adapter-") as folder:
-            write(folder)
-            request = LoRARequest("policy", 1, folder)
-            self.llm.llm_engine.remove_lora(request.lora_int_id)
-            self.llm.llm_engine.add_lora(request)
-        self.llm.generate = partial(self.llm.generate, lora_request=request)  # which replaces an earlier request
+        with tempfile.TemporaryDirectory(prefix="clpo-adapter-") as self.request.lora_path:
+            write(self.request.lora_path)
+            self.llm.llm_engine.remove_lora(self.request.lora_int_id)
+            self.llm.llm_engine.add_lora(self.request)
 
     @torch.no_grad()
     def _gather_adapter(self) -> dict[str, torch.Tensor]:

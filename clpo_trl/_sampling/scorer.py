@@ -16,20 +16,22 @@ from trl import GRPOTrainer
 from trl.chat_template_utils import parse_response
 from trl.trainer.utils import is_async_callable, nanstd, redact_secrets
 
-from clpo_trl._compat.members import call_rewards, completions_table, log_metrics, take_reward_notes, tokenizer_of
+from clpo_trl._compat.members import Upstream
 from clpo_trl._errors import InputError
-from clpo_trl._methods.advantages import batch_deviation, plain_rows
-from clpo_trl._methods.records import Completion, Group, Problem, Sample, Term
+from clpo_trl._grading.reward import Shown
 from clpo_trl._processes.calls import call, call_async
 from clpo_trl._processes.ranks import equal_share, raise_together, together
+from clpo_trl._questions import Problem
 from clpo_trl._sampling.verdicts import Silence, Verdicts
+from clpo_trl.methods._advantages import batch_deviation, plain_rows
+from clpo_trl.methods._records import Completion, Group, Sample, Term
 
 
 class RewardScorer:
     """Each process scores an equal share, and all get every score."""
 
-    def __init__(self, trainer: GRPOTrainer, verifiers: Sequence[int]) -> None:
-        self._trainer = trainer
+    def __init__(self, trainer: GRPOTrainer, upstream: Upstream, verifiers: Sequence[int]) -> None:
+        self._trainer, self._upstream = trainer, upstream
         self.verdicts = Verdicts(trainer.reward_func_names, verifiers, trainer.args)
         self.silence = Silence()
         self._failures: list[Exception] = []
@@ -40,11 +42,10 @@ class RewardScorer:
         trainer = self._trainer
         pairs = [(problem, sample) for problem, its in zip(problems, samples, strict=True) for sample in its]
         mine = equal_share(pairs)
-        # Copies, since a reward function may change what it is given. Thinking that the prompt opened and the limit
-        # cut off has no tag at all, so the text alone cannot tell that it is truncated.
+        # Copies, since a reward function may change what it is given.
         rows = [deepcopy(dict(problem)) | {"completion_truncated": sample.truncated} for problem, sample in mine]
         replies = [self._reply(problem, sample) for problem, sample in mine]
-        matrix = self._call(rows, replies, [_listed(sample.token_ids) for _, sample in mine])[: len(pairs)]
+        matrix = self._call(rows, replies, [_whole(sample) for _, sample in mine])[: len(pairs)]
 
         totals = (matrix * trainer.reward_weights).nansum(dim=1).masked_fill(matrix.isnan().all(dim=1), math.nan)
         by_problem = [list(map(_scored, part.T)) for part in matrix.split(list(map(len, samples)))]
@@ -54,7 +55,7 @@ class RewardScorer:
             self.verdicts.require_clear()
             if logged and trainer.is_in_train and trainer.model.training:
                 shares = [verdicts[start : start + len(mine)] for start in range(0, len(pairs), len(mine))]
-                self.silence.note(shares, len(samples[0]))
+                self.silence.note(shares, len(pairs) / len(samples))
         terms = [tuple(map(Term, _scored(line), weights)) for line in matrix]
         scores = zip(verdicts, _scored(totals), grades, terms, strict=True)
         groups = [
@@ -63,28 +64,32 @@ class RewardScorer:
         ]
         if trainer.model.training:
             trainer.state.num_input_tokens_seen += sum(len(s.prompt_ids) + s.length for _, s in pairs)
-        log_metrics(trainer, {"num_tokens": trainer.state.num_input_tokens_seen}, averaged=False)
-        columns, metrics = take_reward_notes(trainer)
+        self._upstream.log_metrics({"num_tokens": trainer.state.num_input_tokens_seen}, averaged=False)
+        columns, metrics = self._upstream.take_reward_notes()
         if logged:
-            log_metrics(trainer, _length_metrics([sample for _, sample in pairs]) | _noted_means(metrics))
-            by_group, deviation = totals.view(len(groups), -1), batch_deviation(groups, trainer.args)
-            log_metrics(trainer, _reward_metrics(trainer.reward_func_names, matrix, by_group, deviation))
+            self._upstream.log_metrics(_length_metrics([sample for _, sample in pairs]) | _noted_means(metrics))
+            by_group, deviation = totals.split(list(map(len, samples))), batch_deviation(groups, trainer.args)
+            self._upstream.log_metrics(_reward_metrics(trainer.reward_func_names, matrix, by_group, deviation))
             if trainer.log_completions:
                 self._fill_table(groups, matrix, [row["prompt"] for row in rows], replies, columns)
         return groups
 
     def _reply(self, problem: Problem, sample: Sample) -> Any:
-        """The completion in the form of its prompt, as TRL's reward functions take it."""
-        tokenizer = tokenizer_of(self._trainer)
-        if isinstance(problem["prompt"], str):
-            return sample.text
-        if getattr(tokenizer, "response_template", None) or getattr(tokenizer, "response_schema", None):
-            return [parse_response(tokenizer, _listed(sample.token_ids), prefix=_listed(sample.prompt_ids))]
-        return [{"role": "assistant", "content": sample.text}]
+        """The completion as TRL gives it to a reward function. Our verifier also finds the reader's text on it."""
+        tokenizer, ids = self._upstream.tokenizer, _whole(sample)
+        message = {"role": "assistant", "content": tokenizer.decode(ids, skip_special_tokens=True)}
+        is_chat = not isinstance(problem["prompt"], str)
+        if is_chat and (getattr(tokenizer, "response_template", None) or getattr(tokenizer, "response_schema", None)):
+            prompt_ids = sample.prompt_ids[: len(sample.prompt_ids) - len(sample.prefix_ids)]
+            message = parse_response(tokenizer, ids, prefix=np.asarray(prompt_ids).tolist())
+        if isinstance(content := message.get("content"), str) and content != sample.text:
+            message["content"] = Shown(content)
+            message["content"].read = sample.text
+        return [message] if is_chat else message["content"]
 
     def _call(self, rows: list[dict[str, Any]], replies: list[Any], token_ids: list[list[int]]) -> torch.Tensor:
         self._failures.clear()
-        matrix = call_rewards(self._trainer, rows, replies, token_ids).cpu()
+        matrix = self._upstream.call_rewards(rows, replies, token_ids).cpu()
         raise_together(next(iter(self._failures), None))
         with together():
             for name, column in zip(self._trainer.reward_func_names, matrix.T, strict=True):
@@ -98,7 +103,7 @@ class RewardScorer:
     def _fill_table(
         self, groups: list[Group], matrix: torch.Tensor, prompts: list[Any], replies: list[Any], columns: dict[str, Any]
     ) -> None:
-        trainer, table = self._trainer, completions_table(self._trainer)
+        trainer, table = self._trainer, self._upstream.completions_table
 
         def everyones(values: list[Any]) -> list[Any]:
             return list(gather_object(redact_secrets(values))[: len(matrix)])
@@ -112,8 +117,8 @@ class RewardScorer:
             table["extra"][name].extend(everyones(columns.get(name, [None] * len(prompts))))
 
 
-def _listed(ids: Sequence[int]) -> list[int]:
-    return np.asarray(ids).tolist()
+def _whole(sample: Sample) -> list[int]:
+    return [*sample.prefix_ids, *np.asarray(sample.token_ids).tolist()]
 
 
 def _scored(rewards: torch.Tensor) -> list[float | None]:
@@ -163,14 +168,15 @@ def _length_metrics(samples: list[Sample]) -> dict[str, float]:
 
 
 def _reward_metrics(
-    names: list[str], matrix: torch.Tensor, totals: torch.Tensor, deviation: float | None
+    names: list[str], matrix: torch.Tensor, groups: Sequence[torch.Tensor], deviation: float | None
 ) -> dict[str, float]:
-    """`totals` has a line for each group. Where the batch has one `deviation`, TRL reports on that."""
+    """`groups` holds each one's total rewards. Where the batch has one `deviation`, TRL reports on that."""
     if deviation is not None:
         uniform = torch.tensor(deviation < 1e-8)
     else:
-        uniform = nanstd(totals, dim=1).abs() < 1e-8 if totals.size(1) > 1 else torch.ones(1)
-    metrics = {"reward": totals.nanmean(), "reward_std": nanstd(totals.flatten())}
+        uniform = torch.tensor([len(its) == 1 or bool(nanstd(its).abs() < 1e-8) for its in groups])
+    totals = torch.cat(list(groups))
+    metrics = {"reward": totals.nanmean(), "reward_std": nanstd(totals)}
     metrics["frac_reward_zero_std"] = uniform.float().mean()
     for name, column in zip(names, matrix.T, strict=True):
         metrics |= {f"rewards/{name}/mean": column.nanmean(), f"rewards/{name}/std": nanstd(column)}

@@ -8,15 +8,17 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
+from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
 from clpo_trl._grading import strip_thinking
-from clpo_trl._methods.records import Prompt
 from clpo_trl._processes.calls import call_async
 from clpo_trl._processes.ranks import slowly_on_main, together
+from clpo_trl._prompts import Prompt
 from clpo_trl._sampling.teacher_keys import OWN_KEY, credentials, without_keys
 from clpo_trl._text import printable
+from clpo_trl.methods import Reply
 
 _GREETING, _SHORT_REPLY, _SECONDS_TO_GREET = "Say hello.", 16, 60.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 20.0
@@ -26,7 +28,7 @@ _MOST_LOST = 8
 """Requests in a row, with no reply between them."""
 
 
-class Reply(NamedTuple):
+class _Response(NamedTuple):
     text: str = ""
     """Without its thinking."""
     truncated: bool = False
@@ -48,7 +50,7 @@ class Reply(NamedTuple):
 class Teacher:
     """The first process makes all requests, so the limit on them holds for the run. All get every reply."""
 
-    def __init__(self, args: Any) -> None:
+    def __init__(self, args: CLPOConfig) -> None:
         self._args = args
         self._spent: Counter[str] = Counter()
         self._lost = 0
@@ -61,12 +63,12 @@ class Teacher:
         """Send one real request, which shows a wrong address, name, key or field before the GPUs wait for it."""
         args = self._args
 
-        async def greet() -> Reply:
+        async def greet() -> _Response:
             seconds = min(args.teacher_timeout, _SECONDS_TO_GREET)
             async with self._client() as client:
                 limit, refusals = _SHORT_REPLY, list[float]()
                 while True:
-                    reply = await self._attempt(client, _GREETING, args.rewrite_temperature, limit, seconds)
+                    reply = await self._attempt(client, _GREETING, args.temperature, limit, seconds)
                     if reply.status == 400 and limit < args.teacher_max_completion_length:  # no room to think
                         limit = args.teacher_max_completion_length
                         continue
@@ -77,8 +79,11 @@ class Teacher:
         if failure := call_async("the teacher", greet).failure:
             raise self._fault("does not answer", failure)
 
-    def ask(self, prompts: Sequence[Prompt], temperature: float) -> list[Reply]:
-        replies = slowly_on_main(lambda: call_async("the teacher", lambda: self._ask_all(prompts, temperature)))
+    def ask(self, requests: Sequence[tuple[Prompt, float]]) -> list[Reply]:
+        """Each prompt comes with its temperature."""
+        with together():
+            self._args._require_teacher("ctx.write(by='teacher')")
+        replies = slowly_on_main(lambda: call_async("the teacher", lambda: self._ask_all(requests)))
         for reply in replies:
             self._spent.update(requests=1, failed=int(reply.failure is not None))
             self._spent.update(prompt_tokens=reply.prompt_tokens, completion_tokens=reply.completion_tokens)
@@ -94,18 +99,18 @@ class Teacher:
                 f"replies. The first: {failures[0]}",
                 stacklevel=1,
             )
-        return replies
+        return [Reply(r.text, r.truncated, r.failure and "request_failed", thinking=r.thinking) for r in replies]
 
     def take_metrics(self) -> dict[str, int]:
         """What was asked of it since the last call."""
         spent, self._spent = self._spent, Counter()
         return {f"teacher/{name}": spent[name] for name in ("requests", "failed", "prompt_tokens", "completion_tokens")}
 
-    async def _ask_all(self, prompts: Sequence[Prompt], temperature: float) -> list[Reply]:
+    async def _ask_all(self, requests: Sequence[tuple[Prompt, float]]) -> list[_Response]:
         began, places = self._heard, asyncio.Semaphore(self._args.teacher_concurrency)
         late: list[str | None] = []
 
-        async def in_turn(prompt: Prompt) -> Reply:
+        async def in_turn(prompt: Prompt, temperature: float) -> _Response:
             async with places:
                 reply = await self._request(client, prompt, temperature)
             late.extend([reply.failure] * (self._heard == began and reply.status is None))
@@ -115,12 +120,12 @@ class Teacher:
 
         try:
             async with self._client() as client, asyncio.TaskGroup() as group:
-                tasks = [group.create_task(in_turn(prompt)) for prompt in prompts]
+                tasks = [group.create_task(in_turn(*request)) for request in requests]
         except ExceptionGroup as faults:
             raise faults.exceptions[0] from None
         return [task.result() for task in tasks]
 
-    async def _request(self, client: Any, prompt: Prompt, temperature: float) -> Reply:
+    async def _request(self, client: Any, prompt: Prompt, temperature: float) -> _Response:
         """A failure of this request alone costs one of its retries. One of the teacher is waited out."""
         args, retries, is_up = self._args, self._args.teacher_max_retries, False
         limit, seconds, refusals = args.teacher_max_completion_length, args.teacher_timeout, list[float]()
@@ -148,7 +153,7 @@ class Teacher:
         reply = await self._attempt(client, prompt, temperature, _SHORT_REPLY, self._args.teacher_timeout)
         return not reply.failure or reply.status == 400  # as from a model that has no room to think
 
-    async def _pause(self, reply: Reply, refusals: list[float]) -> bool:
+    async def _pause(self, reply: _Response, refusals: list[float]) -> bool:
         """Note when a request was refused, and wait. False once that has gone on too long, with no other reply."""
         refusals.append(now := time.monotonic())
         left = max(self._heard, refusals[0]) + self._args.teacher_timeout - now
@@ -161,12 +166,12 @@ class Teacher:
     def _client(self) -> Any:
         from openai import AsyncOpenAI
 
-        address = self._args.teacher_base_url
+        address = str(self._args.teacher_base_url)
         return AsyncOpenAI(base_url=address, timeout=None, max_retries=0, **credentials(address))
 
-    async def _attempt(self, client: Any, prompt: Prompt, temperature: float, limit: int, seconds: float) -> Reply:
+    async def _attempt(self, client: Any, prompt: Prompt, temperature: float, limit: int, seconds: float) -> _Response:
         fields = {"temperature": temperature} | dict.fromkeys(self._limit_names, limit)
-        fields |= self._args.teacher_generation_kwargs or {}
+        fields |= cast(dict[str, Any], self._args.teacher_generation_kwargs or {})
         try:
             async with asyncio.timeout(seconds):  # the client's own starts again with each byte
                 response = await client.chat.completions.create(
@@ -190,7 +195,7 @@ class Teacher:
             if is_odd
             else None
         )
-        return Reply(without_keys(text or ""), truncated, None, counts[0], counts[1], without_keys(thinking), odd)
+        return _Response(without_keys(text or ""), truncated, None, counts[0], counts[1], without_keys(thinking), odd)
 
     def _fault(self, what: str, failure: str | None) -> InputError:
         return InputError(
@@ -200,11 +205,11 @@ class Teacher:
         )
 
 
-def _failure(error: Exception, seconds: float) -> Reply:
+def _failure(error: Exception, seconds: float) -> _Response:
     from openai import APIConnectionError, APIStatusError
 
     cause = f"no whole reply in {seconds:g} s" if isinstance(error, TimeoutError) else error
-    reply = Reply(failure=printable(without_keys(f"{type(error).__name__}: {cause}"))[:300])
+    reply = _Response(failure=printable(without_keys(f"{type(error).__name__}: {cause}"))[:300])
     if isinstance(error, APIStatusError):
         with suppress(ValueError):
             reply = reply._replace(retry_after=max(0.0, float(error.response.headers.get("retry-after", ""))))

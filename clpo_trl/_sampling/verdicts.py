@@ -9,8 +9,9 @@ import torch
 from torch import nn
 from trl.trainer.utils import get_callable_name, get_config_model_id
 
+from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
-from clpo_trl._methods.metrics import PATIENCE
+from clpo_trl.methods._records import PATIENCE
 
 _OF_FORM = {"format", "tag", "length", "len", "penalty", "punishment"}
 """Words in a function's name."""
@@ -49,7 +50,7 @@ def verifiers(functions: Sequence[Any], named: str | list[str] | None) -> list[i
 class Verdicts:
     """Every process holds the same rewards, and so comes to the same verdicts and the same faults."""
 
-    def __init__(self, names: Sequence[str], places: Sequence[int], args: Any) -> None:
+    def __init__(self, names: Sequence[str], places: Sequence[int], args: CLPOConfig) -> None:
         self._names, self._places, self._args = names, places, args
         # TRL holds rewards in float32, where 0.7 is a little less than Python's 0.7.
         threshold = args.accuracy_threshold
@@ -132,7 +133,7 @@ class Silence:
         """For each process, its number of problems in each rollout since it last judged one."""
         self._has_judged: set[int] = set()
 
-    def note(self, shares: Sequence[Sequence[bool | None]], group_size: int) -> None:
+    def note(self, shares: Sequence[Sequence[bool | None]], group_size: float) -> None:
         """With the verdicts on each process's share of a rollout's first round."""
         for process, verdicts in enumerate(shares):
             unjudged = sum(verdict is None for verdict in verdicts)

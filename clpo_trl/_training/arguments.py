@@ -1,22 +1,20 @@
 """Check the trainer's arguments before any model loads."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
 from accelerate.utils import is_peft_model
 from datasets import Dataset, IterableDataset
 from transformers.integrations.fsdp import is_fsdp_enabled
-from trl.trainer.utils import get_callable_name, get_config_model_id
+from trl.trainer.utils import get_config_model_id
 
 from clpo_trl._config import CLPOConfig
 from clpo_trl._data.copies import find_copies, is_copy_of, is_meant, wording_of
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward, self_check
-from clpo_trl._methods.records import ACCEPTED
-from clpo_trl.methods._rewriting.checks import REASONS
-from clpo_trl.methods._rewriting.entailment import entailment_label
+from clpo_trl.methods import Needs
 
 
 def refuse_unsupported(**arguments: Any) -> None:
@@ -28,29 +26,7 @@ def refuse_unsupported(**arguments: Any) -> None:
             )
 
 
-def check_rewriting(args: CLPOConfig, rewrite_func: Any) -> None:
-    if rewrite_func is not None and not callable(rewrite_func):
-        raise InputError(f"rewrite_func must be a function, not {rewrite_func!r}.")
-    if rewrite_func is not None and args.rewriter == "teacher":
-        raise InputError("rewrite_func and rewriter=teacher each name a rewriter. Remove one.")
-    if rewrite_func is not None and args.train_rewriter:
-        raise InputError("train_rewriter needs rewrites by the policy, and rewrite_func writes them. Remove one.")
-    if args.rewrite_judge == "entailment" and args._rewrites:
-        entailment_label(args.entailment_model)
-
-
-def named_checks(checks: Sequence[Callable[..., bool]] | Callable[..., bool] | None) -> dict[str, Callable[..., bool]]:
-    named: dict[str, Callable[..., bool]] = {}
-    for number, check in enumerate([checks] if callable(checks) else checks or [], start=1):
-        if not callable(check):
-            raise InputError(f"rewrite_checks must hold functions, not {check!r}.")
-        name = get_callable_name(check)
-        taken = name in (*named, *REASONS, ACCEPTED) or not name.isidentifier()
-        named[f"check_{number}" if taken else name] = check
-    return named
-
-
-def check_dataset(dataset: Any, args: CLPOConfig, reward_funcs: Sequence[Any]) -> None:
+def check_dataset(dataset: Any, args: CLPOConfig, needs: Needs, reward_funcs: Sequence[Any]) -> None:
     if dataset is None:
         raise InputError("CLPOTrainer needs a train_dataset.")
     if isinstance(dataset, dict):
@@ -64,25 +40,19 @@ def check_dataset(dataset: Any, args: CLPOConfig, reward_funcs: Sequence[Any]) -
             "(generation_batch_size / num_generations). Add problems, or lower generation_batch_size."
         )
     _check_columns("train_dataset", rows[0], reward_funcs)
-    if args._reads_traces:
-        _check_traces(dataset["trace"] if isinstance(dataset, Dataset) and "trace" in rows[0] else [], rows)
-    if "solution" not in rows[0] and args._rewrites:
-        warnings.warn(
-            "train_dataset has no `solution` column, so a rewrite that gives the answer away may pass the checks.",
-            stacklevel=3,
-        )
+    require_columns(needs, args, dataset if isinstance(dataset, Dataset) else rows)
     if _uses_math_reward(reward_funcs):
         self_check()
 
 
-def _check_traces(column: Iterable[Any], first_rows: list[dict[str, Any]]) -> None:
-    """A stream has no whole `column`."""
-    kinds = {type(trace) for trace in (*column, *(row.get("trace") for row in first_rows)) if trace}
-    if kinds != {str}:
-        raise InputError(
-            "method=luffy needs a `trace` column in train_dataset, with an expert's solution as text. Add it, or set "
-            "trace_source=teacher."
-        )
+def require_columns(needs: Needs, args: CLPOConfig, rows: Any) -> None:
+    """Those that the method reads. A trace must be text."""
+    for name in needs.columns:
+        cells = rows[name] if isinstance(rows, Dataset) and name in rows[0] else (row.get(name) for row in rows)
+        kinds = {type(cell) for cell in cells if cell is not None and cell != ""}
+        if not kinds or (name == "trace" and kinds != {str}):
+            what = ", with an expert's solution as text" * (name == "trace")
+            raise InputError(f"method={args.to_dict()['method']} needs a `{name}` column in train_dataset{what}.")
 
 
 def check_validation(dataset: Any, args: CLPOConfig, reward_funcs: Sequence[Any]) -> None:

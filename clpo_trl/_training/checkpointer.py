@@ -6,9 +6,8 @@ import sys
 import uuid
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr
-from dataclasses import asdict
 from functools import cached_property
 from io import StringIO
 from pathlib import Path
@@ -22,32 +21,34 @@ from transformers.trainer import SCHEDULER_NAME
 from transformers.trainer_jit_checkpoint import JITCheckpointCallback
 from trl import GRPOTrainer
 
-from clpo_trl._compat.members import finish_pushing, first_step, save_checkpoint, shared_store, validate_at
+from clpo_trl._compat.members import Upstream, shared_store
 from clpo_trl._data.copies import marks_of
 from clpo_trl._files import GB, free_bytes, locked, writing
-from clpo_trl._methods.metrics import Watchdog
-from clpo_trl._methods.replay import Replay
-from clpo_trl._methods.rewrite_first import Ledger
 from clpo_trl._processes.calls import GivenUp, exit_despite_stragglers
 from clpo_trl._processes.ranks import held_on_main, is_on_every_process, on_main, raise_together
 from clpo_trl._processes.signals import StopRequest, exit_for
-from clpo_trl._runs import best, folder
+from clpo_trl._runs import folder, method_state
 from clpo_trl._runs.checkpoints import MANIFEST, REFERENCE, all_checkpoints, read_manifest, write_manifest
 from clpo_trl._runs.replay_file import load_replay, save_replay
 from clpo_trl._runs.settings import OF_REWARDS, among
-from clpo_trl._training.course import Course
+from clpo_trl._training import best
 from clpo_trl._training.held_errors import HoldingHandler, say
+from clpo_trl._training.metrics import Watchdog
 from clpo_trl._training.moment import Moment
 from clpo_trl._training.publisher import Publisher
 from clpo_trl._training.recorder import MOST_READ, Recorder
+from clpo_trl._training.run_state import RunState
 
 _WHAT_IS_RIGHT = (*OF_REWARDS, "problems inputs.checksum inputs.golds")
 """Once one of these settings has changed, the completions kept for replay may no longer be right."""
 
 
 class Checkpointer(TrainerCallback):
-    def __init__(self, trainer: GRPOTrainer, course: Course, recorder: Recorder, publisher: Publisher) -> None:
-        self._trainer, self._course, self._recorder, self._publisher = trainer, course, recorder, publisher
+    def __init__(
+        self, trainer: GRPOTrainer, upstream: Upstream, run: RunState, recorder: Recorder, publisher: Publisher
+    ) -> None:
+        self._upstream, self._recipe = upstream, recorder.recipe
+        self._trainer, self._run, self._recorder, self._publisher = trainer, run, recorder, publisher
         self._sharded = trainer.is_fsdp_enabled or trainer.is_deepspeed_enabled
         self._saves_reference = trainer.args.sync_ref_model and not self._sharded
         self._last: Path | None = None
@@ -56,9 +57,8 @@ class Checkpointer(TrainerCallback):
         self._trained_before: set[str] = set()
         self.moment: Moment | None = None
         """The last at which a checkpoint could have been saved."""
-        self.screening: dict[str, Any] = {}
-        self.stop_request, self._errors = StopRequest(), recorder.errors
-        self._handler = HoldingHandler(trainer.callback_handler, self._errors, vital=(course, recorder, self))
+        self.stop_request, self._errors = self._recipe.stop_request if self._recipe else StopRequest(), recorder.errors
+        self._handler = HoldingHandler(trainer.callback_handler, self._errors, vital=(run, recorder, self))
         trainer.callback_handler = self._handler
         if jit := trainer.pop_callback(JITCheckpointCallback):  # it would save inside a rollout, and end as if finished
             jit.on_train_end(trainer.args, trainer.state, trainer.control)  # gives SIGTERM back
@@ -66,7 +66,7 @@ class Checkpointer(TrainerCallback):
     @contextmanager
     def running(self, resume: str | bool | None) -> Iterator[str | None]:
         """Hold the folder and listen for signals. Gives the checkpoint to start from, once it is found whole."""
-        args, by_command = self._trainer.args, bool(self._recorder.recipe)
+        args, by_command = self._trainer.args, self._recipe is not None
         if args.sync_ref_model and self._sharded:
             self._warn(
                 "Under FSDP or DeepSpeed a checkpoint does not hold the reference model, so with sync_ref_model this "
@@ -91,9 +91,9 @@ class Checkpointer(TrainerCallback):
             board = shared_store(on_main(lambda: uuid.uuid4().hex)) if args.world_size > 1 else None
             held.enter_context(self.stop_request.shared_on(torch.distributed.HashStore() if board is None else board))
             held.enter_context(self._handler.during_run(board))
-            self._course.generated, self._last, self._saved_step, self.moment = 0, None, None, None
+            self._last, self._saved_step, self.moment = None, None, None
             self._recorder.watchdog = Watchdog()
-            self._course.ledger, self._course.replay = Ledger(), Replay()
+            self._run.reset()
             self._recorder.resumed_from, self._recorder.validates_again, self._validation_due = None, False, False
             if checkpoint := on_main(begin):
                 self._take_up(checkpoint)
@@ -107,7 +107,10 @@ class Checkpointer(TrainerCallback):
                 on_main(lambda: folder.finish(args))
 
     def mark(self) -> None:
-        self.moment = Moment(self._trainer, self._course)
+        self.moment = Moment(self._trainer.state, self._trainer.accelerator.device, self._run)
+
+    def note_score(self, metrics: Mapping[str, float], is_better: Callable[[], bool]) -> bool:
+        return best.note_score(self._trainer.args, self._trainer.state, self._trainer.control, metrics, is_better)
 
     @contextmanager
     def saving_on_failure(self, validating: bool = False) -> Iterator[None]:
@@ -126,7 +129,7 @@ class Checkpointer(TrainerCallback):
             number = max(signals) * any(hung)
             exit_despite_stragglers(128 + number if number else 1)
             if not number:
-                finish_pushing(self._trainer)
+                self._upstream.finish_pushing()
                 raise
             self._warn(str(failure))
             exit_for(number)
@@ -145,8 +148,8 @@ class Checkpointer(TrainerCallback):
 
     def _stop(self) -> None:
         trainer = self._trainer
-        if trainer.state.global_step not in (self._saved_step, first_step(trainer)):
-            save_checkpoint(trainer)
+        if trainer.state.global_step not in (self._saved_step, self._upstream.first_step):
+            self._upstream.save_checkpoint()
             trainer.callback_handler.on_save(trainer.args, trainer.state, trainer.control)
         if trainer.is_world_process_zero():
             rollouts = trainer.state.global_step // trainer.args._steps_per_rollout
@@ -179,7 +182,7 @@ class Checkpointer(TrainerCallback):
                 self._warn(doubt)
             if self._recorder.validates_again and self._trainer.eval_dataset is not None:
                 with self.saving_on_failure():
-                    validate_at(self._trainer, checkpoint)
+                    self._upstream.validate_at(checkpoint)
                 self.mark()
         if not args.should_save:
             return
@@ -203,13 +206,13 @@ class Checkpointer(TrainerCallback):
             if self._saves_reference:
                 torch.save(trainer.ref_model.state_dict(), checkpoint / REFERENCE)
             if trainer.args.replay:
-                save_replay(self._course.replay, checkpoint)
-            more: dict[str, Any] = {"screening": self.screening, "scored_beside": self._course.verdicts.beside}
-            more |= {"ledger": asdict(self._course.ledger)} if trainer.args.method == "rewrite_first" else {}
+                save_replay(self._run.replay, checkpoint)
+            more = method_state.save(self._run.method, checkpoint) | {"scored_beside": self._run.verdicts.beside}
+            more |= {"screening": self._recipe.screening if self._recipe else {}}
             more |= {"trained": " ".join(sorted(self._trained_before | self._trained))}
             more |= {"in_vain": self._recorder.watchdog.in_vain}
             more |= {"validation_due": True} if self._validation_due else {}
-            write_manifest(checkpoint, self._course.generated, self._recorder.compared, **more)
+            write_manifest(checkpoint, self._run.generated, self._recorder.compared, **more)
 
     @cached_property
     def _trained(self) -> set[str]:
@@ -225,8 +228,9 @@ class Checkpointer(TrainerCallback):
         manifest, before = on_main(
             lambda: (read_manifest(checkpoint), folder.settings_of(checkpoint.parent, checkpoint))
         )
-        self._course.generated = int(manifest.get("generated_tokens", 0))
-        self._course.ledger = Ledger(**manifest.get("ledger", {}))
+        self._run.generated = int(manifest.get("generated_tokens", 0))
+        method = self._run.method
+        method_state.take_up(method, on_main(lambda: method_state.stored(method, checkpoint, manifest)))
         self._trained_before = set(manifest.get("trained", "").split())
         self._recorder.resumed_from = checkpoint, before
         self._recorder.watchdog = Watchdog(manifest.get("in_vain"))
@@ -235,8 +239,8 @@ class Checkpointer(TrainerCallback):
             before.get(key, new) == new for key, new in self._recorder.compared.items() if among(key, _WHAT_IS_RIGHT)
         ):
             limit = self._trainer.args.max_completion_length or math.inf
-            self._course.replay = on_main(lambda: load_replay(checkpoint, limit))
-            self._course.verdicts.beside = Counter(manifest.get("scored_beside", {}))
+            self._run.replay = on_main(lambda: load_replay(checkpoint, limit))
+            self._run.verdicts.beside = Counter(manifest.get("scored_beside", {}))
         if self._saves_reference and (checkpoint / REFERENCE).exists():
             self._trainer.ref_model.load_state_dict(torch.load(checkpoint / REFERENCE, map_location="cpu"))
         if not (checkpoint / SCHEDULER_NAME).exists():

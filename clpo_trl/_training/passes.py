@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from trl import GRPOTrainer
 
-from clpo_trl._compat.members import tokenizer_of
-from clpo_trl._methods.records import Row
+from clpo_trl._config import CLPOConfig
+from clpo_trl.methods._records import Row
 
 _UNSCORED = -100
 _PASS_COST = {"cpu": 64}
@@ -86,37 +85,45 @@ class Update:
         return Update(self.passes + other.passes, *counts)
 
 
-def build_update(trainer: GRPOTrainer, rows: Sequence[Row], rewriting: bool = False) -> Update:
-    ranks, per_rank = trainer.accelerator.num_processes, trainer.args.per_device_train_batch_size
+@dataclass(frozen=True, kw_only=True)
+class Layout:
+    """How rows become passes, beyond what the config says."""
+
+    pad_token_id: int
+    limit: int
+    """The most tokens of a completion."""
+    peers: int
+    """The rows of one of TRL's batches."""
+    whole: bool
+    """Whether the model must read a row's last token, which is otherwise only predicted."""
+    as_in_trl: bool
+    """Whether the loss has terms that TRL defines over one pass, so that the passes must be its own."""
+    rewriting: bool = False
+
+
+def build_update(rows: Sequence[Row], args: CLPOConfig, layout: Layout) -> Update:
+    ranks, per_rank = args.world_size, args.per_device_train_batch_size
     # A masked row takes no place in a pass, but still counts as a row in the mean.
-    masks = trainer.mask_truncated_completions and not rewriting
+    masks = args.mask_truncated_completions and not layout.rewriting
     live = [row for row in rows if row.sample.length and not (masks and row.sample.truncated)]
-    if trainer.loss_type == "bnpo":
-        peers = per_rank if trainer.model.training else trainer.args.per_device_eval_batch_size
-        live = with_peer_lengths(live, len(rows), peers)
-    limit = trainer.args.rewrite_max_completion_length if rewriting else trainer.max_completion_length
+    if args.loss_type == "bnpo":
+        live = with_peer_lengths(live, len(rows), layout.peers)
     tokens = sum(row.sample.length for row in live)
-    size = UpdateSize(len(rows) / ranks, tokens / ranks, -(-len(rows) // ranks // per_rank), limit)
-    # A row's last token is only predicted, so the model need not read it. But TRL counts it in the load of experts, and
-    # PEFT makes room for virtual tokens only in labels that are not yet shifted.
-    virtual_tokens = getattr(getattr(trainer.model, "active_peft_config", None), "is_prompt_learning", False)
-    whole = trainer.aux_loss_enabled or virtual_tokens
+    size = UpdateSize(len(rows) / ranks, tokens / ranks, -(-len(rows) // ranks // per_rank), layout.limit)
 
     def length(row: Row) -> int:
-        return len(row.sample.prompt_ids) + row.sample.length - (not whole)
+        return len(row.sample.prompt_ids) + row.sample.length - (not layout.whole)
 
     def width(row: Row) -> int:
-        return length(row) + -length(row) % (trainer.pad_to_multiple_of or 1)
+        return length(row) + -length(row) % (args.pad_to_multiple_of or 1)
 
-    has_bonus = trainer.entropy_coef or trainer.use_adaptive_entropy
-    if trainer.aux_loss_enabled or trainer.top_entropy_quantile < 1 or has_bonus:
-        # TRL defines these terms over one pass, so the passes must be its own: full, in order of completion length.
+    if layout.as_in_trl:  # full, and in order of completion length
         dealt = deal_passes(live, lambda row: row.sample.length, ranks, per_rank)
     else:
-        cost = _PASS_COST.get(trainer.accelerator.device.type, _ACCELERATOR_PASS_COST)
+        cost = _PASS_COST.get(args.device.type, _ACCELERATOR_PASS_COST)
         dealt = deal_passes(live, width, ranks, per_rank, cost)
-    mine = [[row for row in shares[trainer.accelerator.process_index] if row] for shares in dealt]
-    passes = [_collate(trainer, share, max(map(width, share), default=2), whole, size, rewriting) for share in mine]
+    mine = [[row for row in shares[args.process_index] if row] for shares in dealt]
+    passes = [_collate(share, max(map(width, share), default=2), size, layout, args.device) for share in mine]
     return Update(passes, len(rows), sum(map(length, live)), token_slots(dealt, width))
 
 
@@ -135,10 +142,9 @@ def with_peer_lengths(live: Sequence[Row], rows: int, peers: int) -> list[Row]:
     return marked
 
 
-def _collate(
-    trainer: GRPOTrainer, rows: Sequence[Row], width: int, whole: bool, size: UpdateSize, rewriting: bool
-) -> Pass:
-    """The model reads `width` tokens of each row, which are all of them if `whole`."""
+def _collate(rows: Sequence[Row], width: int, size: UpdateSize, layout: Layout, device: torch.device) -> Pass:
+    """The model reads `width` tokens of each row."""
+    whole = layout.whole
     samples, places = [row.sample for row in rows], width + (not whole)
 
     def laid_out(values: Sequence[Any], fill: float, dtype: Any, *depth: int) -> torch.Tensor:
@@ -148,11 +154,11 @@ def _collate(
             if its is not None:
                 line[len(sample.prompt_ids) + sample.length - len(its) :][tuple(map(slice, np.shape(its)))] = its
         # Not `Trainer._prepare_input`: under DeepSpeed it would round log-probabilities to bf16.
-        return torch.from_numpy(array).to(trainer.accelerator.device)
+        return torch.from_numpy(array).to(device)
 
     texts = [np.concatenate([sample.prompt_ids, sample.token_ids]) for sample in samples]
     labels = laid_out([sample.token_ids for sample in samples], _UNSCORED, np.int64)
-    inputs = {"input_ids": laid_out(texts, tokenizer_of(trainer).pad_token_id, np.int64)[:, :width]}
+    inputs = {"input_ids": laid_out(texts, layout.pad_token_id, np.int64)[:, :width]}
     inputs["labels" if whole else "shift_labels"] = labels[:, -width:]
     if depth := max((sample.candidates.shape[1] for sample in samples if sample.candidates is not None), default=0):
         inputs["support_ids"] = laid_out([sample.candidates for sample in samples], -1, np.int64, depth)[:, -width:]
@@ -161,7 +167,7 @@ def _collate(
     reported = [sample.log_probs for sample in samples]
     log_probs = laid_out(reported, np.nan, np.float32)[:, 1:] if any(its is not None for its in reported) else None
     inputs = {name: its.contiguous() for name, its in inputs.items()}
-    return Pass(rows, size, inputs, labels[:, 1:] != _UNSCORED, log_probs, rewriting=rewriting)
+    return Pass(rows, size, inputs, labels[:, 1:] != _UNSCORED, log_probs, rewriting=layout.rewriting)
 
 
 def deal_updates(groups: Sequence[T], updates: int, group_size: int, seed: str) -> list[list[T]]:

@@ -17,16 +17,16 @@ from transformers.utils import PushInProgress
 from trl import GRPOTrainer
 from trl.trainer.utils import get_config_model_id
 
-from clpo_trl._compat.members import save_without_pushing
+from clpo_trl._compat.members import Upstream
 from clpo_trl._files import writing
 from clpo_trl._runs import repository
-from clpo_trl._runs.best import final_step
 from clpo_trl._runs.log import FILE_NAME as RUN_LOG
 from clpo_trl._runs.model_card import model_card
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.public_files import pack, public_name
 from clpo_trl._runs.repository import OUTBOX, with_retries
 from clpo_trl._sampling.verdicts import Verdicts
+from clpo_trl._training.best import final_step
 from clpo_trl._training.model_files import write_model
 
 _CARD = "README.md"
@@ -34,13 +34,17 @@ _LOGS = (RUN_LOG, "completions/completions_*.parquet")
 
 
 class Publisher:
-    def __init__(self, trainer: GRPOTrainer, settings: ModelSettings, verdicts: Verdicts) -> None:
-        self._trainer, self._verdicts = trainer, verdicts
+    def __init__(self, trainer: GRPOTrainer, upstream: Upstream, settings: ModelSettings, verdicts: Verdicts) -> None:
+        self._trainer, self._upstream, self._verdicts = trainer, upstream, verdicts
         self.settings = settings
         self._files: list[str] = []
         """What the last save wrote."""
         self._checkpoint_args: Any = None
         self._pushed_to: set[tuple[str, str | None]] = set()
+
+    @property
+    def repository(self) -> str | None:
+        return self._trainer.hub_model_id
 
     def claim(self, checkpoint: Path | None) -> None:
         """On the first process, before a run trains."""
@@ -81,7 +85,7 @@ class Publisher:
         trainer = self._trainer
         if trainer.is_fsdp_enabled and not trainer.is_in_train:  # from shards, the Trainer would save nothing
             trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
-        save_without_pushing(trainer)
+        self._upstream.save_without_pushing()
 
     def pack(self, name: str = OUTBOX) -> Path:
         """Put together what a push of the model in `output_dir` sends."""
@@ -167,7 +171,7 @@ class Publisher:
 
     def _storable_args(self) -> Any:
         args = copy.copy(self._trainer.args)
-        vars(args).update(args._without_tokens)
+        vars(args).update(args._without_tokens | args._named_method)
         return args
 
     def _validation_of_weights(self) -> dict[str, Any] | None:

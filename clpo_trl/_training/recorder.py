@@ -15,15 +15,24 @@ from transformers import TrainerCallback
 from trl import GRPOTrainer
 from trl.trainer.utils import get_callable_name, get_config_model_id
 
-from clpo_trl._compat.members import log_metrics
+from clpo_trl._compat.members import Upstream
 from clpo_trl._errors import InputError
-from clpo_trl._methods.metrics import Watchdog
-from clpo_trl._methods.records import Rollout
 from clpo_trl._processes.ranks import on_main
-from clpo_trl._runs import best
-from clpo_trl._runs.log import HOLDOUT, RunLog, guest_record, rewrite_record
-from clpo_trl._runs.settings import as_json, changed_by_resume, of_inputs, of_model, of_validation, settings_at
+from clpo_trl._runs.log import HOLDOUT, RunLog
+from clpo_trl._runs.settings import (
+    as_json,
+    changed_by_resume,
+    logged_settings,
+    of_inputs,
+    of_model,
+    of_validation,
+    settings_at,
+)
+from clpo_trl._sampling.driver import Rollout
+from clpo_trl._training import best
 from clpo_trl._training.held_errors import HeldErrors
+from clpo_trl._training.metrics import Watchdog
+from clpo_trl._training.recipe import Recipe
 from clpo_trl._training.tally import Parts, combined
 from clpo_trl._training.trackers import send_table
 
@@ -38,8 +47,7 @@ _OF_AN_ADAPTER = ("peft_type", "r", "lora_alpha", "target_modules", "modules_to_
 class _OpenRollout:
     number: int
     metrics: dict[str, float]
-    rewrites: list[dict[str, Any]]
-    guests: list[dict[str, Any]]
+    records: dict[str, list[dict[str, Any]]]
     updates: Counter[str] = field(default_factory=Counter)
     statistics: Parts = field(default_factory=lambda: defaultdict(list))
 
@@ -50,17 +58,23 @@ class Recorder(TrainerCallback):
     A callback with an `on_record` method also gets each record of the log.
     """
 
-    def __init__(self, trainer: GRPOTrainer, rewriting: Sequence[Any], given: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        trainer: GRPOTrainer,
+        upstream: Upstream,
+        rewriting: Sequence[Any],
+        given: dict[str, Any],
+        recipe: Recipe | None,
+    ) -> None:
         """`rewriting` are the user's rewriter and checks, and `given` the options before the trainer completed them."""
         self._trainer, self._rewriting, self._given = trainer, rewriting, given
+        self._upstream, self.recipe = upstream, recipe
         self._open: _OpenRollout | None = None
         self._log: RunLog | None = None
         self.watchdog, self.errors = Watchdog(), HeldErrors()
         self._in_fp16 = trainer.accelerator.mixed_precision == "fp16"
         self._skipped = 0
         """Updates whose gradient was not finite, since the last that was applied."""
-        self.recipe: dict[str, Any] = {}
-        """All the settings of a run that was started from a recipe."""
         self.resumed_from: tuple[Path, dict[str, Any]] | None = None
         """The checkpoint, and the settings that it holds."""
         self.validates_again = False
@@ -68,9 +82,11 @@ class Recorder(TrainerCallback):
 
     @cached_property
     def compared(self) -> dict[str, Any]:
-        """What a checkpoint holds of the settings, and a resume compares. The command sets its own."""
+        """What a checkpoint holds of the settings, and a resume compares."""
+        if self.recipe:
+            return self.recipe.settings | of_model(self.recipe.settings["model_name_or_path"])
         trainer, rows = self._trainer, self._trainer.train_dataset
-        inputs = _described(trainer, self._rewriting)
+        inputs = self._described()
         del inputs["adapter_parameters"]  # ZeRO-3 hides them
         if inputs["checksum"] and "solution" in rows.column_names:
             inputs["golds"] = sum(zlib.crc32(ascii(gold).encode()) for gold in rows.with_format(None)["solution"][:])
@@ -85,16 +101,9 @@ class Recorder(TrainerCallback):
         sets = self._trainer.eval_dataset
         return sets if isinstance(sets, dict) else {} if sets is None else {HOLDOUT: sets}
 
-    def settings(self) -> dict[str, Any]:
-        args = self._trainer.args
-        return dict(args.to_dict() | args._without_tokens | self.recipe)
-
     def rolled_out(self, number: int, rollout: Rollout, metrics: dict[str, float]) -> None:
-        args = self._trainer.args
-        rewrites = [rewrite_record(rewrite, args.log_rewrite_completions) for rewrite in rollout.rewrites]
-        guests = list(map(guest_record, rollout.guests)) if args.log_completions else []
-        self._open = _OpenRollout(number, metrics, rewrites, guests)
-        for message in self.watchdog.warnings(rollout):
+        self._open = _OpenRollout(number, metrics, {"rewrites": [], **rollout.records})
+        for message in self.watchdog.warnings(rollout, metrics):
             self._warn(f"Rollout {number}: {message}")
 
     def spent(self, seconds: float) -> None:
@@ -134,7 +143,7 @@ class Recorder(TrainerCallback):
 
     def _start(self, log: RunLog, args: Any, state: Any) -> None:
         trainer, step, rollouts_done = self._trainer, state.global_step, state.global_step // args._steps_per_rollout
-        settings = as_json(self.settings())
+        settings = logged_settings(args, self.recipe.settings if self.recipe else {})
         header = {
             "clpo_trl": version("clpo-trl"),
             "model": get_config_model_id(trainer.model.config),
@@ -143,7 +152,7 @@ class Recorder(TrainerCallback):
             "settings": settings,
         }
         if not self.recipe:  # whose settings name these
-            header["inputs"] = _described(trainer, self._rewriting)
+            header["inputs"] = self._described()
         if self.resumed_from:
             checkpoint, saved = self.resumed_from
             before = settings_at(step, RunLog(checkpoint.parent).header()) or saved
@@ -169,13 +178,16 @@ class Recorder(TrainerCallback):
             return
         metrics = rollout.metrics | combined(rollout.statistics)
         metrics |= {f"updates/{outcome}": rollout.updates[outcome] for outcome in ("applied", "empty", "non_finite")}
-        log_metrics(self._trainer, {f"clpo/{name}": value for name, value in metrics.items()})
+        self._upstream.log_metrics({f"clpo/{name}": value for name, value in metrics.items()})
         counters = {"clpo/rollout": rollout.number, "clpo/generated_tokens": metrics["generated_tokens"]}
-        log_metrics(self._trainer, counters, averaged=False)
-        texts = {"rewrites": rollout.rewrites} | ({"guests": rollout.guests} if rollout.guests else {})
-        self._write("rollout", rollout=rollout.number, metrics=metrics, **texts)
-        if self._trainer.args.log_completions and self._trainer.accelerator.is_main_process and rollout.rewrites:
-            send_table(self._trainer.args.report_to, rollout.number, rollout.rewrites)
+        self._upstream.log_metrics(counters, averaged=False)
+        self._write("rollout", rollout=rollout.number, metrics=metrics, **rollout.records)
+        if (
+            self._trainer.args.log_completions
+            and self._trainer.accelerator.is_main_process
+            and rollout.records["rewrites"]
+        ):
+            send_table(self._trainer.args.report_to, rollout.number, rollout.records["rewrites"])
 
     def _write(self, kind: str, **values: Any) -> None:
         trainer = self._trainer
@@ -193,18 +205,20 @@ class Recorder(TrainerCallback):
         if self._trainer.accelerator.is_main_process:
             warnings.warn(message, stacklevel=2)
 
-
-def _described(trainer: GRPOTrainer, rewriting: Sequence[Any]) -> dict[str, Any]:
-    """What a script gave the trainer beside its config, so that a report can tell its seeds from its variants."""
-    rows, adapters = trainer.train_dataset, getattr(trainer.model, "peft_config", {})
-    size = len(rows) if isinstance(rows, Dataset) else None
-    summed = size and size <= MOST_READ and "prompt" in rows.column_names
-    prompts = rows.with_format(None)["prompt"][:] if summed else ()
-    return {
-        "problems": size,
-        # A sum, since each seed may have shuffled them.
-        "checksum": sum(zlib.crc32(ascii(prompt).encode()) for prompt in prompts),
-        "reward_funcs": trainer.reward_func_names,
-        "rewrite_funcs": [get_callable_name(function) for function in rewriting if function],
-        "adapter_parameters": sum(p.numel() for p in trainer.model.parameters() if p.requires_grad) if adapters else 0,
-    }
+    def _described(self) -> dict[str, Any]:
+        """What a script gave the trainer beside its config, so that a report can tell its seeds from its variants."""
+        trainer = self._trainer
+        rows, adapters = trainer.train_dataset, getattr(trainer.model, "peft_config", {})
+        size = len(rows) if isinstance(rows, Dataset) else None
+        summed = size and size <= MOST_READ and "prompt" in rows.column_names
+        prompts = rows.with_format(None)["prompt"][:] if summed else ()
+        return {
+            "problems": size,
+            # A sum, since each seed may have shuffled them.
+            "checksum": sum(zlib.crc32(ascii(prompt).encode()) for prompt in prompts),
+            "reward_funcs": trainer.reward_func_names,
+            "rewrite_funcs": [get_callable_name(function) for function in self._rewriting if function],
+            "adapter_parameters": sum(p.numel() for p in trainer.model.parameters() if p.requires_grad)
+            if adapters
+            else 0,
+        }

@@ -6,24 +6,26 @@ from typing import Any
 
 import torch
 from accelerate.utils import gather_object
-from trl import GRPOTrainer
 
+from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.validation_rows import BENCHMARK_RULE, is_right
-from clpo_trl._methods.advantages import plain_rows
-from clpo_trl._methods.records import Problem, Sample, SamplingParams
-from clpo_trl._methods.rounds import Sampler, Scorer
 from clpo_trl._processes.ranks import map_shares, together
+from clpo_trl._sampling.sampler import Sampler
+from clpo_trl._sampling.scorer import RewardScorer
 from clpo_trl._statistics import ks_up_to, pass_at_k
 from clpo_trl._training.updates import Updater
+from clpo_trl.methods import Problem, Sample
+from clpo_trl.methods._advantages import plain_rows
+from clpo_trl.methods._context import Order
 
 
 class Validation:
     """One run over a data set."""
 
-    def __init__(self, trainer: GRPOTrainer, sampler: Sampler, scorer: Scorer, updater: Updater) -> None:
-        self._args, self._sampler, self._scorer, self._updater = trainer.args, sampler, scorer, updater
-        self._size = trainer.num_generations_eval
+    def __init__(self, args: CLPOConfig, sampler: Sampler, scorer: RewardScorer, updater: Updater, seed: str) -> None:
+        self._args, self._sampler, self._scorer, self._updater = args, sampler, scorer, updater
+        self._size, self._seed = args.num_generations_eval or args.num_generations, seed
         if self._args.eval_batch_size * self._args.world_size % self._size:
             raise InputError(
                 f"A batch of the validation must hold whole groups of {self._size} completions. Set "
@@ -36,8 +38,11 @@ class Validation:
 
     def step(self, model: Any, local_rows: list[dict[str, Any]]) -> torch.Tensor | None:
         problems = gather_object(local_rows)[:: self._size]
-        params = SamplingParams(self._size, f"validate/{len(self._right)}")
-        samples = self._sampler.sample([problem["prompt"] for problem in problems], params)
+        orders = [
+            Order(self._sampler.encode(problem["prompt"]), self._size, f"{self._seed}/{place}")
+            for place, problem in enumerate(problems, start=len(self._right))
+        ]
+        samples = self._sampler.sample(orders)
         if BENCHMARK_RULE in problems[0]:
             self._right += map_shares(_count_right, list(zip(problems, samples, strict=True)))
             return None

@@ -223,7 +223,7 @@ def test_a_stream_that_raises_keeps_the_rollouts_before_it(tiny_model, tmp_path,
 @pytest.mark.filterwarnings("ignore:Rollout")
 @pytest.mark.parametrize("options", [{}, {"filter_groups": False}], ids=str)
 def test_a_run_that_nothing_teaches_stops_and_a_resume_goes_on(tiny_model, tmp_path, monkeypatch, options):
-    monkeypatch.setattr("clpo_trl._methods.metrics._IN_VAIN", 8)
+    monkeypatch.setattr("clpo_trl._training.metrics._IN_VAIN", 8)
     script, options = {"a/WWWW": "ra/WWWW", "b/WWWW": None}, options | {"max_steps": 10}
     with pytest.raises(ZeroDivisionError):  # the count goes on after another kind of stop
         scripted_trainer(
@@ -237,7 +237,7 @@ def test_a_run_that_nothing_teaches_stops_and_a_resume_goes_on(tiny_model, tmp_p
 
 @pytest.mark.filterwarnings("ignore:Rollout")
 def test_a_run_that_has_learnt_may_meet_many_problems_that_teach_nothing(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("clpo_trl._methods.metrics._IN_VAIN", 2)
+    monkeypatch.setattr("clpo_trl._training.metrics._IN_VAIN", 2)
     script = dict.fromkeys(["a/RRRW", *(f"e{number}/RRRR" for number in range(5))])
     assert scripted_trainer(tiny_model, tmp_path, script, problems=1, max_steps=6).train().global_step == 6
 
@@ -247,7 +247,7 @@ def test_a_run_that_learns_only_from_a_second_reward_goes_on(tiny_model, tmp_pat
     def length_penalty(completion_ids, **kwargs):
         return [-len(ids) / 100 for ids in completion_ids]
 
-    monkeypatch.setattr("clpo_trl._methods.metrics._IN_VAIN", 2)
+    monkeypatch.setattr("clpo_trl._training.metrics._IN_VAIN", 2)
     rewards, options = {"reward_funcs": [verdict, length_penalty]}, {"filter_groups": False, "max_steps": 4}
     assert scripted_trainer(tiny_model, tmp_path, {"a/RRRR": None}, trainer=rewards, **options).train().global_step == 4
 

@@ -9,10 +9,10 @@ import sys
 from pathlib import Path
 
 import torch
+from clpo_trl._methods.table import METHODS
 from transformers import TrainerCallback
 
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl._methods.table import METHODS
 from clpo_trl._runs.log import FILE_NAME, read_records
 from tests.distributed.launched import whole_weights
 from tests.rewards import coin

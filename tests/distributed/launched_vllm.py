@@ -19,8 +19,8 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM
 
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl._methods.records import Draft
 from clpo_trl.methods._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.records import Draft
 from tests.scripted import G, settings
 
 HARD_PER_ROLLOUT = [1, 0, G - 1, G + 1]

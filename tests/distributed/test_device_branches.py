@@ -7,8 +7,8 @@ import pytest
 import torch
 from peft import LoraConfig
 
-from clpo_trl._methods.records import SamplingParams
 from clpo_trl._sampling.sampler import Vllm
+from clpo_trl.methods._records import SamplingParams
 from clpo_trl.methods._rewriting.entailment import Entailment
 from tests.distributed.test_paper_recipe import flags
 from tests.rig import ROOT, accelerate, device_branches, requires_vllm, run

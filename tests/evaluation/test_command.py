@@ -293,9 +293,9 @@ def test_greedy_completions_are_those_of_the_model_and_of_its_adapter(run_eval, 
 )
 def test_the_seeded_draw_follows_the_distribution(temperature, top_p, top_k, expected):
     import torch
+    from clpo_trl._evaluation.sampling.transformers_engine import SeededDraw
 
     from clpo_trl._evaluation.options import CompletionSettings
-    from clpo_trl._evaluation.sampling.transformers_engine import SeededDraw
 
     draw = SeededDraw(CompletionSettings("", None, True, {}, 1, temperature, top_p, top_k, 0), list(range(4000)))
     counts = Counter(draw(None, torch.tensor([[0.6, 0.3, 0.1]]).log().repeat(4000, 1)).argmax(-1).tolist())

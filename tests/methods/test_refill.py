@@ -1,27 +1,18 @@
 """Dynamic sampling on plain records."""
 
-from functools import partial
 from itertools import islice
-from types import SimpleNamespace
 
 import pytest
 
-from clpo_trl._methods.clpo import run_rollout
-from clpo_trl._methods.refill import further_problems, with_refills
-from tests.methods.test_rollout import PAPER, Script
+from clpo_trl._sampling.refill import further_problems
+from tests.methods import Bench
 
 
 def refilled(first, further, max_refills, script=None):
-    """The rollout, and the size of each draw that it asked for."""
-    sizes, supply = [], iter(further)
-
-    def draw(count):
-        sizes.append(count)
-        return [{"prompt": question} for _, question in zip(range(count), supply, strict=False)]
-
-    settings = SimpleNamespace(**PAPER | {"restructure": "both" if script else "none"})
-    roll = partial(run_rollout, rounds=Script(script).rounds(), settings=settings)
-    return with_refills(roll, [{"prompt": question} for question in first], draw, max_refills), sizes
+    """The rollout, and the size of each further draw."""
+    bench, sizes = Bench(script, restructure="both" if script else "none", max_refills=max_refills), []
+    bench.method.begin = lambda problems: sizes.append(len(problems)) or problems
+    return bench.roll(first, further), sizes[1:]
 
 
 def test_a_full_batch_draws_nothing():
@@ -38,7 +29,7 @@ def test_a_draw_is_sized_by_the_yield_and_the_surplus_stays():
 @pytest.mark.parametrize(("supply", "refills", "problems"), [(99, 3, 16), (5, 2, 9), (0, 0, 4)])
 def test_it_ends_at_the_cap_or_when_the_problems_run_out(supply, refills, problems):
     rollout, _ = refilled(["a/WWWW"] * 4, ["b/RRRR"] * supply, 3)
-    assert (rollout.refills, len(rollout.originals), rollout.batch) == (refills, problems, ())
+    assert (rollout.refills, len(rollout.originals), rollout.batch) == (refills, problems, [])
 
 
 def test_rewrites_count_towards_the_batch_and_further_problems_are_rewritten():

@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from clpo_trl._guests.traces import going_on_from
-from clpo_trl._methods.refinements import only_copies, speaks_of_the_critique
+from clpo_trl._sampling.reader import Reader
+from clpo_trl.methods._refining import only_copies, speaks_of_the_critique
 from tests.shared_data import shared_file
+from tests.tiny import tiny_tokenizer
 
 KETTLE = "A kettle holds 9 cups. Nadia pours out four. How many are left?"
 
@@ -62,6 +63,11 @@ def test_a_copy_of_the_gold(question, refinement, gold, copies):
 )
 def test_a_word_of_the_critique(question, refinement, speaks):
     assert speaks_of_the_critique(question, refinement, "5") == speaks
+
+
+def going_on_from(prompt, trace):
+    tokenizer = tiny_tokenizer()
+    return tokenizer.decode(Reader(tokenizer, []).as_turn(tokenizer.encode(prompt), trace)).removesuffix("<|im_end|>")
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from clpo_trl import InputError
-from clpo_trl._methods.records import BatchGroup, Difficulty, Group, Objective, Row, Sample
-from clpo_trl._methods.replay import ROLLOUTS, Replay
+from clpo_trl._runs.replay import ROLLOUTS, Replay
 from clpo_trl._runs.replay_file import FILE_NAME, load_replay, save_replay
+from clpo_trl.methods._records import Difficulty, Group, Lot, Objective, Row, Sample
 
 
 def row(token, cut_off=False):
@@ -17,7 +17,7 @@ def row(token, cut_off=False):
 
 
 def group(*rows):
-    return BatchGroup(Group({}, ()), rows, None, is_rewrite=False)
+    return Lot(Group({}, ()), rows)
 
 
 def tokens(updates):

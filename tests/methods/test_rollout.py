@@ -1,66 +1,19 @@
 """Algorithm 1 with a scripted sampler: no model, no tensors and no ranks."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
-from clpo_trl._methods.batches import classify
-from clpo_trl._methods.clpo import run_rollout
-from clpo_trl._methods.metrics import Watchdog, curriculum_metrics
-from clpo_trl._methods.records import Completion, Draft, Group, Guest, Sample
-from clpo_trl._methods.rounds import Rounds, Sources
+from clpo_trl._training.metrics import Watchdog
+from clpo_trl.methods._advantages import classify
+from tests.methods import Bench, roll
 from tests.scripted import MIXED
 
-PAPER = {
-    "hard_threshold": 0.3,
-    "medium_threshold": 0.7,
-    "hard_kl_scale": 0.3,
-    "non_hard_kl_scale": 1.0,
-    "restructure": "both",
-    "restructure_unsolved": True,
-    "keep_originals": True,
-    "filter_groups": True,
-    "carry_back": False,
-    "right_only": False,
-    "resample": False,
-    "scale_rewards": "group",
-    "multi_objective_aggregation": "sum_then_normalize",
-}
 
-
-class Script:
-    """The sampler, the scorer and the rewriter: a sample's text is the next letter of its prompt's pattern."""
-
-    def __init__(self, script):
-        self.script, self.seeds, self.logged = script, [], []
-
-    def sample(self, prompts, params):
-        self.seeds.append(params.seed)
-        return [[Sample(p.encode(), [0] * 10, c, c == "C", [-1.0] * 10) for c in p.split("/")[1]] for p in prompts]
-
-    def encode(self, prompts):
-        return [prompt.encode() for prompt in prompts]
-
-    def score(self, problems, samples, logged):
-        def scored(sample):
-            correct = {"R": True, "N": None}.get(sample.text, False)
-            return Completion(sample, correct, None if correct is None else float(correct))
-
-        self.logged.append(logged)
-        return [Group(problem, tuple(map(scored, its))) for problem, its in zip(problems, samples, strict=True)]
-
-    def rewrite(self, requests, seed):
-        self.seeds.append(seed)
-        texts = [self.script[request.question] for request in requests]
-        return [Draft(text, generated_tokens=3) if text else Draft("", "empty", 1) for text in texts]
-
-    def rounds(self):
-        return Rounds(Sources(*[self] * 5), group_size=4)
-
-
-def roll(script=MIXED, **changes):
-    return run_rollout([{"prompt": q} for q in script], Script(script).rounds(), SimpleNamespace(**PAPER | changes))
+def measured(script=MIXED, **options):
+    """A rollout and its metrics."""
+    bench = Bench(script, **options)
+    return (rollout := bench.roll()), bench.metrics(rollout)
 
 
 def batch_of(rollout):
@@ -68,14 +21,14 @@ def batch_of(rollout):
 
 
 def asked(rollout):
-    return "".join(rewrite.request.question[0] for rewrite in rollout.rewrites)
+    return "".join(rewrite["question"][0] for rewrite in rollout.records.get("rewrites", ()))
 
 
 @pytest.mark.parametrize(
     ("right", "size", "level"), [(0, 4, "hard"), (3, 10, "hard"), (4, 10, "medium"), (7, 10, "medium"), (3, 4, "easy")]
 )
 def test_thresholds_are_inclusive(right, size, level):
-    assert classify(right / size, SimpleNamespace(**PAPER)) == level
+    assert classify(right / size, Bench().args) == level
 
 
 def test_the_batch_is_the_mixed_groups_and_a_rewrite_inherits_the_kl_scale():
@@ -107,15 +60,14 @@ def test_without_the_filter_every_solved_group_is_trained():
 
 
 def test_an_unscorable_problem_is_counted_and_neither_hard_nor_rewritten():
-    rollout = roll({"n/NNNN": "never/RRWW", "p/RNNW": None})
-    assert rollout.difficulties == (None, "medium")
+    rollout, metrics = measured({"n/NNNN": "never/RRWW", "p/RNNW": None})
+    assert metrics["share/medium"] == 0.5
     assert asked(rollout) == "p"
-    metrics = curriculum_metrics(rollout, [])
     assert (metrics["share/unscorable"], metrics["share/hard"], metrics["share/unsolved"]) == (0.5, 0, 0)
 
 
 def test_metrics():
-    metrics = curriculum_metrics(roll(), ["empty", "leak"])
+    _, metrics = measured()
     expected = {
         "share/hard": 4 / 8,
         "share/medium": 2 / 8,
@@ -149,8 +101,8 @@ def test_metrics():
     ],
 )
 def test_the_watchdog_names_the_likely_cause_without_nagging(patterns, cause):
-    watchdog, rollout = Watchdog(), roll({f"q{i}/{pattern}": None for i, pattern in enumerate(patterns)})
-    said = {n: [w for w in watchdog.warnings(rollout) if "No group" in w] for n in range(1, 14)}
+    watchdog, rollout = Watchdog(), measured({f"q{i}/{pattern}": None for i, pattern in enumerate(patterns)})
+    said = {n: [w for w in watchdog.warnings(*rollout) if "No group" in w] for n in range(1, 14)}
     assert [n for n, warnings in said.items() if warnings] == [3, 6, 12]
     assert cause in said[3][0]
 
@@ -158,24 +110,23 @@ def test_the_watchdog_names_the_likely_cause_without_nagging(patterns, cause):
 @pytest.mark.parametrize(
     ("changes", "tokens"),
     [
-        ({}, {"solve": 320, "rewrite": 16, "solve_rewrites": 200}),
+        ({}, {"solve": 320, "rewrite": 0, "solve_rewrites": 200}),
         ({"resample": True}, {"solve": 320, "rewrite": 0, "solve_rewrites": 0, "resample": 240}),
     ],
 )
 def test_each_round_counts_its_tokens(changes, tokens):
-    rounds = Script(MIXED).rounds()
-    run_rollout([{"prompt": question} for question in MIXED], rounds, SimpleNamespace(**PAPER | changes))
-    assert dict(rounds.tokens) == tokens
+    _, metrics = measured(**changes)
+    assert {name.removeprefix("tokens/"): n for name, n in metrics.items() if "tokens/" in name} == tokens
 
 
 def test_a_mixed_group_resets_the_watchdog():
-    watchdog, stuck = Watchdog(), roll({"q/WWWW": None})
-    assert not any(watchdog.warnings(rollout) for rollout in (stuck, stuck, roll(), stuck, stuck))
+    watchdog, stuck = Watchdog(), measured({"q/WWWW": None})
+    assert not any(watchdog.warnings(*rollout) for rollout in (stuck, stuck, measured(), stuck, stuck))
 
 
 def test_the_watchdog_warns_at_once_when_most_completions_are_cut_off():
-    assert "max_completion_length" in Watchdog().warnings(roll({"q/CCCR": None}))[0]
-    assert Watchdog().warnings(roll({"q/CCWR": None})) == []
+    assert "max_completion_length" in Watchdog().warnings(*measured({"q/CCCR": None}))[0]
+    assert Watchdog().warnings(*measured({"q/CCWR": None})) == []
 
 
 @pytest.mark.parametrize(
@@ -201,16 +152,17 @@ def test_a_guest_takes_the_groups_prompt_and_loses_the_samplers_log_probs():
     assert [row.sample.log_probs is None for row in original.rows + rewrite.rows] == [i == 3 for i in range(8)]
 
 
-def test_each_round_has_its_own_seed_and_only_the_first_is_logged():
-    script = Script(MIXED)
-    rounds = script.rounds()
+def test_each_group_has_its_own_seed_and_only_the_originals_are_logged():
+    bench = Bench()
     for _ in range(2):
-        run_rollout([{"prompt": question} for question in MIXED], rounds, SimpleNamespace(**PAPER))
-    assert len(set(script.seeds)) == len(script.seeds) == 6 and script.logged == [True, False, False, False]
+        bench.roll()
+    seeds = [order.seed for orders in bench.policy.rounds for order in orders]
+    assert len(set(seeds)) == len(seeds) == 26 and bench.policy.logged == [True, False] * 2
 
 
 def test_the_watchdog_names_what_became_of_guests_that_are_never_trained_on():
-    rejected = replace(roll({"q/RRWW": None}), batch=(), guests=(Guest({}, rejection="mentions_critique"),) * 2)
+    rollout, metrics = measured({"q/RRWW": None})
+    rejected = replace(rollout, lots=[]), metrics | {"guests/asked": 2, "guests/rejected/mentions_critique": 2}
     watchdog = Watchdog()
-    *early, (warning,) = (watchdog.warnings(rejected) for _ in range(3))
+    *early, (warning,) = (watchdog.warnings(*rejected) for _ in range(3))
     assert early == [[], []] and "0 of 6 guests" in warning and "6 were rejected as mentions_critique" in warning

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
 from clpo_trl._runs.log import FILE_NAME, read_records
+from clpo_trl.methods import Difficulty
 from clpo_trl.methods._rewriting.checks import Checks
+from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 
 QUESTION = "Ann has 7 figs and buys 5 more. How many has she?"
 

@@ -4,32 +4,32 @@ import json
 
 import pytest
 
-from clpo_trl._methods.records import Difficulty, RewriteRequest
-from clpo_trl._sampling.authors import Answer, PolicyAuthor
 from tests.cli import clpo, small_run
-from tests.rewriting import QUESTION
 from tests.rig.chat_server import chat_server, completion
-from tests.scripted import scripted_trainer
+from tests.scripted import dataset, scripted_trainer
 
 GOLD = "86421"
-REQUESTS = [RewriteRequest({"solution": GOLD}, QUESTION, level) for level in (Difficulty.HARD, Difficulty.MEDIUM)]
+PROBLEMS = [problem | {"solution": GOLD} for problem in dataset(["hard/WWWW", "medium/RRWW"])]
 
 pytestmark = pytest.mark.parametrize("shown", [{}, {"rewrite_show_answer": True}], ids=["default", "shown"])
 
 
-def test_the_policy(shown, tiny_model, tmp_path, monkeypatch):
+def test_the_policy(shown, tiny_model, tmp_path):
     trainer, asked = scripted_trainer(tiny_model, tmp_path, trainer={"rewrite_func": None}, **shown), []
-    monkeypatch.setattr(PolicyAuthor, "answer", lambda _, prompts, *rest: asked.extend(prompts) or [Answer("No.")] * 2)
-    trainer._rewriter.rewrite(REQUESTS, "")
-    assert [GOLD in str(prompt) for prompt in asked] == [bool(shown)] * 2
+    completions = trainer.completions
+    trainer.completions = lambda ids, places: (
+        asked.extend(map(trainer._tokenizer.decode, ids)) or completions(ids, places)
+    )
+    trainer.roll_out(PROBLEMS)
+    assert [GOLD in prompt for prompt in asked if "Rewrite" in prompt] == [bool(shown)] * 2
 
 
 def test_the_teacher(shown, tiny_model, tmp_path):
     asked = []
     with chat_server(lambda text: asked.append(text) or completion("No.")) as (options, _):
         options |= {"rewriter": "teacher", "trainer": {"rewrite_func": None}}
-        scripted_trainer(tiny_model, tmp_path, **options, **shown)._rewriter.rewrite(REQUESTS, "")
-    assert [GOLD in text for text in asked if QUESTION in text] == [bool(shown)] * 2
+        scripted_trainer(tiny_model, tmp_path, **options, **shown).roll_out(PROBLEMS)
+    assert [GOLD in text for text in asked if "Rewrite" in text] == [bool(shown)] * 2
 
 
 def test_the_example_of_clpo_check(shown, tiny_model, tmp_path, capsys):

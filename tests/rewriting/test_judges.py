@@ -6,9 +6,9 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from clpo_trl import InputError
 from clpo_trl._runs.log import FILE_NAME, read_records
-from clpo_trl._sampling.authors import Answer
+from clpo_trl.methods import Reply
 from clpo_trl.methods._rewriting.entailment import Entailment
-from clpo_trl.methods._rewriting.judges import AskedJudge, EntailmentJudge
+from clpo_trl.methods._rewriting.judges import says_yes
 from tests.cli import clpo, small_run
 from tests.rewriting import rollout_of
 from tests.scripted import MIXED, scripted_trainer
@@ -36,9 +36,10 @@ def test_a_score_in_a_batch_is_the_lesser_of_the_pairs_own_two(judge):
     assert Entailment(judge, torch.device("cpu")).both_ways(pairs) == pytest.approx(by_hand(judge, pairs), abs=1e-4)
 
 
-def test_a_pair_that_the_model_cannot_read_whole_is_not_accepted(judge):
-    rulings = EntailmentJudge(Entailment(judge, torch.device("cpu")), 1e-30).rule([("a", "b"), ("a", "b" * 64)], "")
-    assert [ruling.rejection for ruling in rulings] == [None, "not_judged"]
+def test_a_pair_that_the_model_cannot_read_whole_is_not_accepted(judge, tiny_model, tmp_path):
+    options = {"rewrite_judge": "entailment", "entailment_model": judge, "entailment_threshold": 1e-30}
+    trainer = scripted_trainer(tiny_model, tmp_path, {"a/WWWW": "ra/RRWW", "b/WWWW": "r" * 64 + "/RRWW"}, **options)
+    assert [rewrite["verdict"] for rewrite in rollout_of(trainer)["rewrites"]] == ["accepted", "not_judged"]
 
 
 def test_a_run_solves_only_the_rewrites_that_reach_the_threshold(judge, tiny_model, tmp_path):
@@ -60,24 +61,18 @@ def test_a_model_that_is_no_judge_is_refused_before_any_loads(tiny_model, tmp_pa
 @pytest.mark.parametrize(
     ("answer", "rejection"),
     [
-        (Answer("Yes, they have no differences."), None),
-        (Answer("<think>No?</think>\n**yes**"), None),
-        (Answer("The answer is no."), "meaning_changed"),
-        (Answer("No, since the", truncated=True), "meaning_changed"),
-        (Answer("I would not say yes", truncated=True), "not_judged"),
-        (Answer("Yes or no"), "not_judged"),
-        (Answer("Nothing"), "not_judged"),
-        (Answer(fault="request_failed"), "not_judged"),
+        (Reply("Yes, they have no differences."), None),
+        (Reply("<think>No?</think>\n**yes**"), None),
+        (Reply("The answer is no."), "meaning_changed"),
+        (Reply("No, since the", truncated=True), "meaning_changed"),
+        (Reply("I would not say yes", truncated=True), "not_judged"),
+        (Reply("Yes or no"), "not_judged"),
+        (Reply("Nothing"), "not_judged"),
+        (Reply(fault="request_failed"), "not_judged"),
     ],
 )
 def test_only_a_clear_yes_accepts(answer, rejection):
-    class Author:
-        chat = True
-
-        def answer(self, *arguments):
-            return [answer]
-
-    assert AskedJudge(Author()).rule([("a", "b")], "")[0].rejection == rejection
+    assert says_yes(answer) == {None: True, "meaning_changed": False, "not_judged": None}[rejection]
 
 
 def test_the_policys_verdicts_count_towards_its_token_budget(capsys, tiny_model, tmp_path):

@@ -2,9 +2,10 @@
 
 import pytest
 
-from clpo_trl._methods.records import Difficulty, RewriteRequest
+from clpo_trl.methods import Difficulty
 from clpo_trl.methods._rewriting.parts import loses_code
 from clpo_trl.methods._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.records import RewriteRequest
 from tests.rewriting import checked, verdict
 
 STEM, REWORDED = "Which metal is liquid in a warm room?", "In a warm room, one metal is liquid. Which?"

@@ -6,9 +6,10 @@ import re
 import pytest
 
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
+from clpo_trl.methods import Difficulty
 from clpo_trl.methods._rewriting.checks import Checks
 from clpo_trl.methods._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 from tests import scripted
 from tests.rewriting import QUESTION, verdict
 from tests.rig import ROOT

@@ -4,13 +4,14 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
+from clpo_trl import CLPOConfig, math_reward
 from clpo_trl._runs.log import read_records
 from tests.oracle import expected_groups, train_by_hand
 from tests.scripted import (
     MIXED,
-    FixedSampling,
     G,
+    Script,
+    ScriptedTrainer,
     dataset,
     move_off_reference,
     relative_error,
@@ -27,14 +28,14 @@ def as_under_vllm(trainer):
     """Report each sample's exact log-probabilities, as a perfect engine would."""
 
     @torch.no_grad()
-    def generate(prompt_ids, *args, **kwargs):
-        completions, reported = FixedSampling._generate_single_turn(trainer, prompt_ids)[0], []
+    def generate(prompt_ids, places):
+        completions, reported = Script.completions(trainer, prompt_ids, places)[0], []
         for prompt, ids in zip(prompt_ids, completions, strict=True):
             logits = trainer.model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1]
             reported.append(logits.log_softmax(-1)[range(len(ids)), ids].tolist())
         return completions, reported, None
 
-    trainer._generate_single_turn = generate
+    trainer.completions = generate
 
 
 @pytest.mark.parametrize("vllm", [False, True])
@@ -59,8 +60,8 @@ def test_a_carried_completion_is_trained_under_the_originals_prompt_at_full_weig
     [("77 1 2 3", 1), ("77 5 5 3", 0), ("77 5 5 5", 0), ("77 77 5 5", 1), ("77 no no no", 1), ("1 2 3 4", 0)],
 )
 def test_a_rewrite_whose_completions_agree_on_another_answer_is_not_carried(tiny_model, tmp_path, answers, carried):
-    class Answering(CLPOTrainer):
-        def _generate_single_turn(self, prompt_ids, *args, **kwargs):
+    class Answering(ScriptedTrainer):
+        def completions(self, prompt_ids, places):
             given = answers.split() if "reworded" in self._tokenizer.decode(prompt_ids[0]) else ["0"] * G
             texts = ["No idea." if answer == "no" else f"Answer: {answer}" for answer in given]
             return [[*self._tokenizer.encode(text), self._tokenizer.eos_token_id] for text in texts], None, None

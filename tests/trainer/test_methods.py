@@ -4,8 +4,6 @@ import pytest
 from transformers import AutoTokenizer
 
 from clpo_trl import CLPOConfig, CLPOTrainer, InputError
-from clpo_trl._methods.names import NAMES
-from clpo_trl._methods.table import METHODS
 from clpo_trl._runs.log import FILE_NAME, read_records
 from tests import by_hand
 from tests.by_hand import CASES, REFINED
@@ -35,14 +33,10 @@ def test_the_update_is_the_methods_equation(tiny_model, trained, case):
     assert outside > 0, "a clip, or the lack of one, would not show"
 
 
-def test_the_option_takes_the_name_of_each_method():
-    assert sorted(NAMES) == sorted(METHODS)
-
-
 def test_cross_entropy_is_over_the_whole_vocabulary_whatever_the_sampler_left(tiny_model, trained, tmp_path):
     class Greedy(by_hand.Scripted):
-        def _generate_single_turn(self, *arguments):
-            texts = super()._generate_single_turn(*arguments)[0]
+        def completions(self, *arguments):
+            texts = super().completions(*arguments)[0]
             return texts, [[0.0] * len(ids) for ids in texts], [[[token] for token in ids] for ids in texts]
 
     start = weights(policy := start_model(tiny_model, lora=False))
@@ -78,14 +72,14 @@ def test_an_adapter_trains_its_rewriter_alike(tiny_model, tmp_path):
 
 @pytest.mark.parametrize("case", CASES)
 def test_the_budget_counts_each_token_that_the_policy_wrote(tiny_model, tmp_path, monkeypatch, case):
-    generate, written = by_hand.Scripted._generate_single_turn, []
+    generate, written = by_hand.Scripted.completions, []
 
     def counting(*arguments):
         result = generate(*arguments)
         written.extend(map(len, result[0]))
         return result
 
-    monkeypatch.setattr(by_hand.Scripted, "_generate_single_turn", counting)
+    monkeypatch.setattr(by_hand.Scripted, "completions", counting)
     sizes = {"per_device_train_batch_size": 24, "gradient_accumulation_steps": 1, "num_iterations": 1}
     trainer, _ = by_hand.train(case, tiny_model, tmp_path, max_generated_tokens=1, **sizes)
     metrics = list(read_records(tmp_path / FILE_NAME))[1]["metrics"]
@@ -130,8 +124,8 @@ def test_the_gold_is_kept_from_those_who_must_not_see_it(tiny_model, tmp_path, t
     assert not any("77" in text for texts in hidden.requests for text in texts)
     config = CLPOConfig(**settings(tmp_path, 1, train_rewriter=True, rewrite_max_completion_length=2))
     trainer, sample = CLPOTrainer(tiny_model, lambda prompts, **_: [-1.0] * len(prompts), config, dataset(["q"])), []
-    generate = trainer._generate_single_turn
-    trainer._generate_single_turn = lambda ids, *more: sample.extend(ids) or generate(ids, *more)
+    generate = trainer._sampler.backend.generate
+    trainer._sampler.backend.generate = lambda asked: sample.extend(one.prompt_ids for one in asked) or generate(asked)
     trainer.train()
     request = trainer._tokenizer.decode(sample[-1])
     assert "Rewrite this problem" in request and "77" not in request
@@ -157,8 +151,8 @@ def test_the_rates_of_leaks_and_drift_count_every_attempt(trained):
         ({"method": "citl_ft", "critic": "teacher"}, "critic=teacher needs a teacher"),
         ({"method": "luffy"}, "needs a `trace` column"),
         ({"method": "raft", "carry_back": True}, "carry_back=True would do nothing under method=raft"),
-        ({"method": "rewrite_first", "restructure": "none"}, "remove restructure=none. For the same loss without"),
-        ({"method": "rewrite_first", "max_refills": 2}, "remove max_refills=2"),
+        ({"method": "rewrite_first", "restructure": "none"}, "restructure=none would do nothing under"),
+        ({"method": "critique_ft", "critic": "fixed"}, "critic='fixed' is not a valid value"),
         ({"replay": True}, "replay needs a cross-entropy loss"),
         ({"critic": "fixed"}, "critic=fixed would do nothing under method=clpo"),
         ({"method": "luffy", "use_vllm": True, "top_k": 20}, "method=luffy does not work with top_p"),
@@ -166,7 +160,7 @@ def test_the_rates_of_leaks_and_drift_count_every_attempt(trained):
         ({"resample": True, "carry_back": True}, "no resample"),
         ({"train_rewriter": True, "restructure": "none"}, "train_rewriter needs rewrites by the policy"),
         ({"train_rewriter": True, "simplify_template": "{question} {answer}"}, "would learn to leak"),
-        ({"critique_max_completion_length": 0}, "must be above 0"),
+        ({"method": "citl_ft", "critique_max_completion_length": 0}, "must be above 0"),
     ],
 )
 def test_what_is_refused_before_any_model_loads(tmp_path, options, message):

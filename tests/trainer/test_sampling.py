@@ -22,14 +22,8 @@ def sampled(model, folder, **overrides):
     )
     problems = dataset(["one", "two"])
     trainer = CLPOTrainer(model, lambda prompts, **_: [-1.0] * len(prompts), CLPOConfig(**options), problems, problems)
-    calls, generate = [], trainer._generate_single_turn
-
-    def spy(*args):
-        result = generate(*args)
-        calls.append(result[0])
-        return result
-
-    trainer._generate_single_turn = spy
+    calls, generate = [], trainer._sampler.backend.generate
+    trainer._sampler.backend.generate = lambda requests: calls.append(generate(requests)) or list(calls[-1])
     trainer.train()
     trainer.evaluate()
     trainer.save_model(folder)

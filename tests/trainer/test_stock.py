@@ -11,10 +11,12 @@ from trl import GRPOConfig, GRPOTrainer
 
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._compat.members import swapped
+from clpo_trl._sampling.engine import seed_of
 from clpo_trl._training.passes import deal_updates
 from tests.scripted import (
     MIXED,
     FixedSampling,
+    Script,
     ScriptedTrainer,
     dataset,
     move_off_reference,
@@ -78,7 +80,16 @@ def test_with_the_method_off_it_is_stock_grpo(tiny_model, tmp_path, options):
 
 
 @pytest.mark.parametrize("chat", [True, False])
-def test_changing_two_class_names_samples_and_trains_the_same(tiny_model, tmp_path, chat):
+def test_changing_two_class_names_samples_and_trains_the_same(tiny_model, tmp_path, chat, monkeypatch):
+    """TRL has one generator for a batch. Here it draws from its own probabilities with our number for each sample."""
+    generators = [random.Random(seed_of(42, f"rollout/0/{story}/1") + k) for story in range(1, 5) for k in range(4)]
+
+    def draw(probabilities, num_samples):
+        shares = torch.tensor([[generator.random()] for generator in generators], dtype=torch.float64)
+        return (probabilities.double().cumsum(-1) <= shares).sum(-1, keepdim=True)
+
+    monkeypatch.setattr(torch, "multinomial", draw)
+
     def parity(completion_ids, **kwargs):
         return [float(sum(ids) % 2) for ids in completion_ids]
 
@@ -95,14 +106,14 @@ def test_changing_two_class_names_samples_and_trains_the_same(tiny_model, tmp_pa
     assert our_log["reward"] == stock_log["reward"]
 
 
-class AsAnEngine(FixedSampling):
+class AsAnEngine(Script):
     """Completions of distinct lengths, since TRL breaks ties at random. With `reports`, also what vLLM would add."""
 
     reports = ()
 
     @torch.no_grad()
-    def _generate_single_turn(self, prompt_ids, *args):
-        draw, scripted = random.Random(0), super()._generate_single_turn(prompt_ids)[0]
+    def completions(self, prompt_ids, places):
+        draw, scripted = random.Random(0), super().completions(prompt_ids, places)[0]
         completions = [[ids[0], *draw.choices(range(40, 60), k=5 * i % 16), ids[-1]] for i, ids in enumerate(scripted)]
         candidates = [[list({token, *draw.sample(range(90), 20)}) for token in ids] for ids in completions]
         reported = []
@@ -114,13 +125,13 @@ class AsAnEngine(FixedSampling):
         return completions, reported if self.reports else None, candidates if "candidates" in self.reports else None
 
 
-class StockWithEngine(AsAnEngine, GRPOTrainer):
+class StockWithEngine(AsAnEngine, FixedSampling, GRPOTrainer):
     def _compute_loss(self, model, inputs):
         with swapped(self, use_vllm=bool(self.reports)):
             return super()._compute_loss(model, inputs)
 
 
-class OursWithEngine(AsAnEngine, CLPOTrainer):
+class OursWithEngine(AsAnEngine, ScriptedTrainer):
     pass
 
 

@@ -8,9 +8,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from clpo_trl._methods.records import BatchGroup, Objective, Row, Sample
 from clpo_trl._training import passes as passes_module
 from clpo_trl._training.passes import deal_updates
+from clpo_trl.methods._records import BatchGroup, Objective, Row, Sample
 from tests.oracle import expected_groups, log_probs, rewards_of, train_by_hand
 from tests.scripted import (
     MIXED,

@@ -1,1 +1,1 @@
-"""Draw completions. Both engines take and give token ids, so they see the same prompts and stop at the same tokens."""
+"""Draw an evaluation's completions, with the engines and the reader that training uses."""

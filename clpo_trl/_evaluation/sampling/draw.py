@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 from jinja2 import TemplateError
 from transformers import AutoConfig, AutoTokenizer
@@ -13,14 +14,14 @@ from transformers import AutoConfig, AutoTokenizer
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import CompletionSettings
 from clpo_trl._evaluation.samples import SavedSample
-from clpo_trl._evaluation.sampling import vllm_engine
-from clpo_trl._evaluation.sampling.workers import EngineReply, EngineRequest, Job, generate_in_workers, sample_seed
-from clpo_trl._prompts import for_model, make_prompt, render, token_ids
+from clpo_trl._evaluation.sampling.engines import with_transformers, with_vllm
+from clpo_trl._evaluation.sampling.workers import Job, Numbered, generate_in_workers, sample_seed
+from clpo_trl._prompts import for_model, make_prompt, token_ids
 from clpo_trl._runs.models import ModelFiles
+from clpo_trl._sampling.engine import Output, Request
+from clpo_trl._sampling.reader import Reader
 
 logger = logging.getLogger(__name__)
-
-_THINKING_TAGS = ("<think>", "</think>")
 
 
 class Codec:
@@ -29,100 +30,75 @@ class Codec:
         if folder is None:
             raise InputError(f"{model.folders[0]} has no tokenizer. Save the model's tokenizer into it.")
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
-            config = AutoConfig.from_pretrained(model.weights, trust_remote_code=trust_remote_code).get_text_config()
+            self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            config = AutoConfig.from_pretrained(model.weights, trust_remote_code=trust_remote_code)
         except (OSError, ValueError) as error:
             raise InputError(f"The tokenizer or configuration in {folder} cannot be loaded: {error}") from None
-        if settings.chat and not self._tokenizer.chat_template:
+        if settings.chat and not self.tokenizer.chat_template:
             raise InputError(f"{folder} has no chat template. Add --no-chat to give it the problems as plain text.")
         self._settings = settings
-        self.is_base_model = not self._tokenizer.chat_template
-        self.context: int | None = getattr(config, "max_position_embeddings", None)
-
-        # A model may have several end tokens, and each of these three places may name a different one.
-        named = [self._tokenizer.eos_token_id, getattr(config, "eos_token_id", None)]
+        self.is_base_model = not self.tokenizer.chat_template
+        self.context: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
+        configs = [config, config.get_text_config()]
         if holder := model.holding("generation_config.json"):
-            named.append(json.loads((holder / "generation_config.json").read_bytes()).get("eos_token_id"))
-        groups = [ids if isinstance(ids, list) else [ids] for ids in named if ids is not None]
-        self.end_tokens = sorted({token for group in groups for token in group})
+            configs.insert(0, SimpleNamespace(**json.loads((holder / "generation_config.json").read_bytes())))
+        self.reader = Reader(self.tokenizer, configs, settings.stops or ())
 
-        # The grader needs the thinking tags even where they are special tokens.
-        added = self._tokenizer.added_tokens_decoder
-        special = {index for index, token in added.items() if token.special and token.content not in _THINKING_TAGS}
-        self._hidden = special | set(self.end_tokens)
-
-    def encode(self, problem: str) -> tuple[list[int], str]:
-        """The prompt's tokens, and the thinking tag with which it opens the completion, if it does."""
-        settings, tokenizer = self._settings, self._tokenizer
-        prompt = for_model(tokenizer, make_prompt(problem, settings), settings.chat)
+    def encode(self, problem: str) -> list[int]:
+        prompt = for_model(self.tokenizer, make_prompt(problem, self._settings), self._settings.chat)
         try:
-            text = render(tokenizer, prompt, settings.chat_template_kwargs)
+            return token_ids(self.tokenizer, [prompt], self._settings.chat_template_kwargs)[0]
         except (TemplateError, TypeError) as error:
             raise InputError(
                 f"The chat template refuses the prompt: {error}. Check --system_prompt and --chat_template_kwargs."
             ) from None
-        (tokens,) = token_ids(tokenizer, [prompt], settings.chat_template_kwargs)
-        # Without the tag that the template wrote, thinking that never closes would be graded as the reply.
-        return tokens, f"{_THINKING_TAGS[0]}\n" if settings.chat and text.rstrip().endswith(_THINKING_TAGS[0]) else ""
-
-    def decode(self, tokens: list[int]) -> tuple[str, bool]:
-        """The completion, and whether it was cut off. One that ends on its last allowed token was not."""
-        text = self._tokenizer.decode([token for token in tokens if token not in self._hidden])
-        return text, not tokens or tokens[-1] not in self.end_tokens
 
 
 def draw(
     wanted: list[SavedSample], codec: Codec, job: Job, devices: list[str | None], scratch: Path
 ) -> Generator[SavedSample, None, None]:
     """Each with its completion, in the order in which they end. `scratch` is a folder that may be made and removed."""
-    limit = job.settings.max_completion_length
+    settings, reader, limit = job.settings, codec.reader, job.settings.max_completion_length
     prompts = {text: codec.encode(text) for text in {sample.problem for sample in wanted}}
-    requests = []
-    for number, sample in enumerate(wanted):
-        tokens, _ = prompts[sample.problem]
-        room = limit if codec.context is None else codec.context - len(tokens)
-        seed = sample_seed(job.settings.seed, sample.problem_id, sample.sample)
-        requests.append(EngineRequest(number, tokens, min(limit, room), seed))
-    if cramped := sum(request.max_tokens < limit for request in requests):
+    asked = []
+    for sample in wanted:
+        tokens, seed = prompts[sample.problem], sample_seed(settings.seed, sample.problem_id, sample.sample)
+        room = limit if codec.context is None else min(limit, codec.context - len(tokens))
+        asked.append(
+            (sample, Request(tokens, room, settings.temperature, seed, reader.end_tokens, reader.stop_strings))
+        )
+    if cramped := sum(request.max_tokens < limit for _, request in asked):
         logger.warning("The model's context of %s tokens shortens the limit of %d samples.", codec.context, cramped)
 
-    for reply in _generate(job, requests, devices, scratch):
-        sample = wanted[reply.number]
-        _, opening = prompts[sample.problem]
-        text, truncated = codec.decode(reply.tokens)
-        yield replace(sample, completion=opening + text, truncated=truncated, tokens=len(reply.tokens))
+    def read(sample: SavedSample, request: Request, output: Output) -> SavedSample:
+        text, cut_off = (
+            reader.text(request.prompt_ids, output.token_ids),
+            reader.is_cut_off(output.token_ids, request.stop_strings),
+        )
+        return replace(sample, completion=text, truncated=cut_off, tokens=len(output.token_ids))
 
-
-def _generate(
-    job: Job, requests: list[EngineRequest], devices: list[str | None], scratch: Path
-) -> Iterator[EngineReply]:
     # A prompt that fills the context counts as cut off. Dropping it would change the benchmark from model to model.
-    yield from (EngineReply(request.number, []) for request in requests if request.max_tokens < 1)
-    requests = [request for request in requests if request.max_tokens > 0]
-    if not requests:
-        return
+    yield from (read(sample, request, Output([])) for sample, request in asked if request.max_tokens < 1)
+    if asked := [(sample, request) for sample, request in asked if request.max_tokens > 0]:
+        for place, output in _generate(job, [request for _, request in asked], devices, scratch):
+            yield read(*asked[place], output)
+
+
+def _generate(job: Job, requests: list[Request], devices: list[str | None], scratch: Path) -> Iterator[Numbered]:
     if job.engine.backend == "transformers":
-        yield from _with_transformers(job, requests, devices)
-    else:
-        yield from _with_vllm(job, requests, devices, scratch)
-
-
-def _with_transformers(job: Job, requests: list[EngineRequest], devices: list[str | None]) -> Iterator[EngineReply]:
-    # Its imports take seconds, which vLLM has no need to wait for.
-    from clpo_trl._evaluation.sampling.transformers_engine import generate
-
-    return generate(job, requests) if len(devices) == 1 else generate_in_workers(generate, job, requests, devices)
-
-
-def _with_vllm(
-    job: Job, requests: list[EngineRequest], devices: list[str | None], scratch: Path
-) -> Iterator[EngineReply]:
+        alone = len(devices) == 1
+        yield from (
+            with_transformers(job, requests)
+            if alone
+            else generate_in_workers(with_transformers, job, requests, devices)
+        )
+        return
     try:
         if job.engine.merge_adapter:
             from clpo_trl._evaluation.loading import load_model
 
             load_model(job.model, job.engine, "cpu").merge_and_unload().save_pretrained(scratch)
             job = replace(job, model=ModelFiles(scratch))
-        yield from generate_in_workers(vllm_engine.generate, job, requests, devices)
+        yield from generate_in_workers(with_vllm, job, requests, devices)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)

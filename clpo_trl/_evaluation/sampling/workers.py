@@ -1,4 +1,4 @@
-"""What an engine is given and gives back, and one engine on each group of GPUs. Only the parent writes."""
+"""One engine on each group of GPUs. Only the parent writes."""
 
 import contextlib
 import hashlib
@@ -9,23 +9,12 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
-from typing import Any, NamedTuple
+from typing import Any
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import CompletionSettings, EngineOptions
 from clpo_trl._runs.models import ModelFiles
-
-
-class EngineRequest(NamedTuple):
-    number: int
-    prompt: list[int]
-    max_tokens: int
-    seed: int
-
-
-class EngineReply(NamedTuple):
-    number: int
-    tokens: list[int]
+from clpo_trl._sampling.engine import Output, Request
 
 
 @dataclass(frozen=True)
@@ -35,7 +24,7 @@ class Job:
     model: ModelFiles
     settings: CompletionSettings
     engine: EngineOptions
-    end_tokens: list[int]
+    tokenizer: Any
 
 
 def sample_seed(seed: int, problem_id: str, sample: int) -> int:
@@ -43,12 +32,14 @@ def sample_seed(seed: int, problem_id: str, sample: int) -> int:
     return int.from_bytes(hashlib.sha256(f"{seed} {problem_id} {sample}".encode()).digest()[:7])
 
 
-Engine = Callable[[Job, list[EngineRequest]], Iterator[EngineReply]]
+Numbered = tuple[int, Output]
+Start = Callable[[Job, list[Request]], Iterator[Numbered]]
+"""Starts an engine, and gives what it generates."""
 
 
 def generate_in_workers(
-    engine: Engine, job: Job, requests: list[EngineRequest], devices: list[str | None]
-) -> Iterator[EngineReply]:
+    engine: Start, job: Job, requests: list[Request], devices: list[str | None]
+) -> Iterator[Numbered]:
     """`devices` has each worker's CUDA_VISIBLE_DEVICES, or None for a worker on the CPU."""
     from accelerate.utils import patch_environment  # It imports torch, which a starting worker need not wait for.
 
@@ -69,7 +60,7 @@ def generate_in_workers(
             share = requests[index :: len(workers)]
             owed[pipe] = len(share)
             with contextlib.suppress(OSError):  # A worker that is already dead is reported below.
-                pipe.send((engine, job, share))
+                pipe.send((engine, job, share, range(index, len(requests), len(workers))))
         while busy := [pipe for pipe in workers if owed[pipe]]:
             ready = wait(busy, timeout=1)
             for pipe in busy:
@@ -83,11 +74,11 @@ def generate_in_workers(
             pipe.close()
 
 
-def _receive(pipe: Connection, process: Any) -> EngineReply:
+def _receive(pipe: Connection, process: Any) -> Numbered:
     message = None
     with contextlib.suppress(EOFError, OSError):
         message = pipe.recv() if pipe.poll() else None
-    if isinstance(message, EngineReply):
+    if isinstance(message, tuple):
         return message
     process.join(timeout=5)
     cause = message or f"it ended with code {process.exitcode}"
@@ -99,9 +90,9 @@ def _work(pipe: Connection) -> None:
     os.setsid()
     threading.Thread(target=_die_with_parent, daemon=True).start()
     try:
-        engine, job, requests = pipe.recv()
-        for reply in engine(job, requests):
-            pipe.send(reply)
+        engine, job, requests, places = pipe.recv()
+        for place, output in engine(job, requests):
+            pipe.send((places[place], output))
     except InputError as error:
         pipe.send(str(error))
     except Exception as error:

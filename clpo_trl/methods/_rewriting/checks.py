@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from clpo_trl._grading.golds import usable_gold
-from clpo_trl._methods.records import Draft, RewriteRequest
 from clpo_trl._text import problem_key
 from clpo_trl.methods._rewriting.leaks import leaks
 from clpo_trl.methods._rewriting.names import loses_a_name
 from clpo_trl.methods._rewriting.new_numbers import brings_a_number
 from clpo_trl.methods._rewriting.numbers import changes_numbers, numbers_in, swaps_numbers
 from clpo_trl.methods._rewriting.parts import Parts, loses_code, parts_of
+from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 from clpo_trl.methods._rewriting.words import topics
 
 REASONS = (

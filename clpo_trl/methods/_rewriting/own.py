@@ -7,12 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-from trl import GRPOTrainer
-
 from clpo_trl._errors import InputError
-from clpo_trl._methods.metrics import PATIENCE
-from clpo_trl._methods.records import Draft, RewriteRequest
-from clpo_trl._processes.calls import call, call_async
+from clpo_trl.methods._records import PATIENCE
+from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 
 Candidate = tuple[RewriteRequest, str]
 
@@ -20,46 +17,17 @@ _NO_REPLY = object()
 _PLURALS = {"question": "questions", "rewrite": "rewrites", "solution": "solutions", "difficulty": "difficulties"}
 
 
-class OwnFunctions:
-    """Its methods take one process's share."""
+class _OwnFunction:
+    """Takes one process's share in one call, and gives the results or an awaitable of them."""
 
-    def __init__(self, trainer: GRPOTrainer) -> None:
-        self._trainer = trainer
-        self._silent: dict[str, set[int]] = {}
-        """The steps since each function last replied."""
+    def __init__(self, what: str, function: Callable[..., Any], state: Any) -> None:
+        self.__name__, self._function, self._state = what, function, state
+        self._silent: set[int] = set()
+        """The steps since it last replied."""
 
-    def rewrite(self, function: Callable[..., Any], requests: Sequence[RewriteRequest]) -> list[Draft]:
-        shown = self._trainer.args.rewrite_show_answer
-        lines = [_keywords(request) | ({} if shown else {"solution": None}) for request in requests]
-        (texts,) = self._results("rewrite_func", function, [_as_batch(lines)])
-        if texts is _NO_REPLY:
-            return [Draft("", "request_failed")] * len(requests)
-        well_formed = isinstance(texts, list | tuple) and all(isinstance(text, str | None) for text in texts)
-        if not well_formed or len(texts) != len(requests):
-            raise TypeError(
-                f"rewrite_func must return a list with a string or None for each of its {len(requests)} questions, "
-                f"but returned {texts!r:.200}."
-            )
-        return [Draft((text or "").strip()) for text in texts]
-
-    def check(self, name: str, function: Callable[..., Any], candidates: Sequence[Candidate]) -> list[str | None]:
-        """The rejection of each. A function with a parameter `rewrites` gets them all in one call."""
-        lines = [_keywords(request) | {"rewrite": text} for request, text in candidates]
-        if "rewrites" not in _parameters(function):
-            verdicts = self._results(f"the rewrite check {name}", function, lines)
-        else:
-            (batch,) = self._results(f"the rewrite check {name}", function, [_as_batch(lines)])
-            verdicts = [batch] * len(lines) if batch is _NO_REPLY else list(batch) if hasattr(batch, "__len__") else []
-            if len(verdicts) != len(lines):
-                raise TypeError(f"The rewrite check `{name}` returned {batch!r:.200} for {len(lines)} rewrites.")
-        for verdict in verdicts:
-            if verdict is not _NO_REPLY and verdict not in (True, False):
-                raise TypeError(f"The rewrite check `{name}` returned {verdict!r}. Return True to accept, else False.")
-        return ["not_judged" if verdict is _NO_REPLY else None if verdict else name for verdict in verdicts]
-
-    def _results(self, what: str, function: Callable[..., Any], calls: Sequence[dict[str, Any]]) -> list[Any]:
+    def _results(self, calls: Sequence[dict[str, Any]], read: Callable[[list[Any]], list[Any]]) -> Any:
         """The calls of an async function run at the same time."""
-        parameters, failures = _parameters(function), []
+        parameters, failures = _parameters(self._function), list[str]()
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
 
         def failed(error: Exception) -> object:
@@ -73,9 +41,9 @@ class OwnFunctions:
             return _NO_REPLY
 
         def plain(keywords: dict[str, Any]) -> Any:
-            given = keywords | {"trainer_state": self._trainer.state}
+            given = keywords | {"trainer_state": self._state}
             try:
-                return function(**{name: value for name, value in given.items() if takes_all or name in parameters})
+                return self._function(**{key: value for key, value in given.items() if takes_all or key in parameters})
             except Exception as error:
                 return failed(error)
 
@@ -86,22 +54,71 @@ class OwnFunctions:
                 return failed(error)
 
         async def together(results: list[Any]) -> list[Any]:
-            return list(await asyncio.gather(*map(awaited, results)))
+            return read(self._noted(await asyncio.gather(*map(awaited, results)), failures))
 
-        limit = self._trainer.args._longest_call
-        results = call(what, lambda: list(map(plain, calls)), limit)
-        if any(map(inspect.isawaitable, results)):
-            results = call_async(what, lambda: together(results), limit)
-        silent = self._silent.get(what, set()) | {self._trainer.state.global_step}
-        self._silent[what] = silent if len(failures) == len(calls) else set()
-        if len(self._silent[what]) >= PATIENCE:
-            raise InputError(f"For {PATIENCE} rollouts, every call of {what} has ended in {failures[0]}. Mend it.")
-        if failures:
-            message = (
-                f"{len(failures)} of {len(calls)} calls of {what} ended in {failures[0]}, and lost their rewrites."
+        results = list(map(plain, calls))
+        return together(results) if any(map(inspect.isawaitable, results)) else read(self._noted(results, failures))
+
+    def _noted(self, results: list[Any], failures: list[str]) -> list[Any]:
+        self._silent = self._silent | {self._state.global_step} if len(failures) == len(results) else set()
+        if len(self._silent) >= PATIENCE:
+            raise InputError(
+                f"For {PATIENCE} rollouts, every call of {self.__name__} has ended in {failures[0]}. Mend it."
             )
-            warnings.warn(message, stacklevel=1)
+        if failures:
+            message = f"{len(failures)} of {len(results)} calls of {self.__name__} ended in {failures[0]}"
+            warnings.warn(f"{message}, and lost their rewrites.", stacklevel=1)
         return results
+
+
+class OwnRewriter(_OwnFunction):
+    def __init__(self, function: Callable[..., Any], state: Any, show_answer: bool) -> None:
+        super().__init__("rewrite_func", function, state)
+        self._hidden = {} if show_answer else {"solution": None}
+
+    def __call__(self, requests: Sequence[RewriteRequest]) -> Any:
+        def read(results: list[Any]) -> list[Draft]:
+            (texts,) = results
+            if texts is _NO_REPLY:
+                return [Draft("", "request_failed")] * len(requests)
+            well_formed = isinstance(texts, list | tuple) and all(isinstance(text, str | None) for text in texts)
+            if not well_formed or len(texts) != len(requests):
+                raise TypeError(
+                    f"rewrite_func must return a list with a string or None for each of its {len(requests)} "
+                    f"questions, but returned {texts!r:.200}."
+                )
+            return [Draft((text or "").strip()) for text in texts]
+
+        return self._results([_as_batch([_keywords(request) | self._hidden for request in requests])], read)
+
+
+class OwnCheck(_OwnFunction):
+    def __init__(self, name: str, function: Callable[..., Any], state: Any) -> None:
+        super().__init__(f"the rewrite check {name}", function, state)
+        self._name = name
+
+    def __call__(self, candidates: Sequence[Candidate]) -> Any:
+        """The rejection of each. A function with a parameter `rewrites` gets them all in one call."""
+        lines = [_keywords(request) | {"rewrite": text} for request, text in candidates]
+
+        def read_batch(results: list[Any]) -> list[str | None]:
+            (batch,) = results
+            verdicts = [batch] * len(lines) if batch is _NO_REPLY else list(batch) if hasattr(batch, "__len__") else []
+            if len(verdicts) != len(lines):
+                raise TypeError(f"The rewrite check `{self._name}` returned {batch!r:.200} for {len(lines)} rewrites.")
+            return self._rejections(verdicts)
+
+        if "rewrites" in _parameters(self._function):
+            return self._results([_as_batch(lines)], read_batch)
+        return self._results(lines, self._rejections)
+
+    def _rejections(self, verdicts: list[Any]) -> list[str | None]:
+        for verdict in verdicts:
+            if verdict is not _NO_REPLY and verdict not in (True, False):
+                raise TypeError(
+                    f"The rewrite check `{self._name}` returned {verdict!r}. Return True to accept, else False."
+                )
+        return ["not_judged" if verdict is _NO_REPLY else None if verdict else self._name for verdict in verdicts]
 
 
 def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from clpo_trl._grading import strip_thinking
-from clpo_trl._methods.records import Difficulty, Draft, Prompt, RewriteRequest
-from clpo_trl._prompts import plain_text
+from clpo_trl._prompts import Prompt, plain_text
+from clpo_trl.methods._records import Difficulty
 from clpo_trl.methods._rewriting.asking import stops_asking, story_and_question
 from clpo_trl.methods._rewriting.checks import request_parts
+from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 
 
 class _Form(NamedTuple):

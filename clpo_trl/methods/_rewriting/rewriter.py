@@ -1,137 +1,241 @@
-"""The rewrite round: someone writes, and then our checks, the judge and the user's checks each have their turn."""
+"""The base of the methods that rewrite: someone writes, and then our checks, the judge and the user's have a turn."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from trl import GRPOTrainer
-
 from clpo_trl._errors import InputError
-from clpo_trl._methods.records import Difficulty, Draft, RewriteRequest
-from clpo_trl._processes.ranks import map_shares
-from clpo_trl._prompts import count_tokens, request_kwargs
-from clpo_trl._questions import with_question
-from clpo_trl._sampling.authors import Answer, Author, PolicyAuthor, TeacherAuthor
-from clpo_trl._sampling.sampler import PolicySampler
-from clpo_trl._sampling.teacher import Teacher
+from clpo_trl._options import option, require_one_of, require_positive
+from clpo_trl._questions import Problem, question_of, with_question
+from clpo_trl.methods._context import Context
+from clpo_trl.methods._method import Method, Needs, Round
+from clpo_trl.methods._records import Difficulty, Settings
+from clpo_trl.methods._rewriting.carry_back import is_outvoted
 from clpo_trl.methods._rewriting.checks import REASONS, Checks, request_parts
-from clpo_trl.methods._rewriting.entailment import Entailment
-from clpo_trl.methods._rewriting.judges import AskedJudge, EntailmentJudge, Judge
-from clpo_trl.methods._rewriting.own import OwnFunctions
+from clpo_trl.methods._rewriting.judges import REPLY_LENGTH, Pair, ask_judge, judge_request
+from clpo_trl.methods._rewriting.own import OwnCheck, OwnRewriter
 from clpo_trl.methods._rewriting.parts import parts_of
 from clpo_trl.methods._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.records import ACCEPTED, Draft, Rewrite, RewriteRequest
 
-RewriteFunc = Callable[..., Any]
+ENTAILMENT_MODEL = "facebook/bart-large-mnli"
+_OUTCOMES = ("asked", "accepted", "rejected", "kept", "rescued", "carried_back")
+REWRITE_COUNTS = tuple(f"rewrites/{name}" for name in (*_OUTCOMES, *(f"rejected/{reason}" for reason in REASONS)))
+_DRIFT = ("unrelated", "parts_changed", "numbers_changed", "roles_changed", "meaning_changed")
 
 
-def rewrite_prompts(args: Any, tokenizer: Any) -> RewritePrompts:
-    return RewritePrompts(
-        args.simplify_template,
-        args.diversify_template,
-        args.rewrite_show_answer and not args.train_rewriter,
-        args.rewrite_max_completion_length,
-        chat=args.rewriter == "teacher" or tokenizer.chat_template is not None,
-        keep_question=args.rewrite_keep_question,
-        begin_reply=args.rewriter == "policy",
+@dataclass(kw_only=True)
+class Rewriting(Method):
+    rewrite_max_completion_length: int = option(512, "Most tokens that the policy may write for one rewrite.")
+    rewrite_temperature: float = option(0.7, "Sampling temperature of the rewrite round.")
+    rewrite_show_answer: bool = option(
+        None, "Show the gold answer to the rewriter. By default, only if a template of yours holds {answer}."
     )
+    rewrite_new_numbers: bool = option(False, "Accept a rewrite that brings a number which its problem lacks.")
+    rewrite_same_numbers: bool = option(
+        False, "Reject a rewrite that loses, gains or swaps a number. Suits word problems."
+    )
+    simplify_template: str | None = option(
+        None, "Request for rewriting a hard problem, with {question} and optionally {answer}. Built in by default."
+    )
+    diversify_template: str | None = option(None, "As simplify_template, for medium problems.")
+    rewrite_keep_question: bool = option(
+        False, "Rewrite only the story, and keep the question that ends it. Suits a small model on word problems."
+    )
+    rewrite_attempts: int = option(1, "How often a rewrite is asked for, until one is accepted.")
+    rewriter: str = option("policy", "Who writes the rewrites: policy or teacher.")
+    rewrite_judge: str | None = option(
+        None, "Who decides whether a rewrite is still the same problem: entailment, policy or teacher. Nobody if unset."
+    )
+    entailment_model: str = option(ENTAILMENT_MODEL, "The entailment judge: a Hub id or a folder.")
+    entailment_threshold: float = option(0.6, "The least probability with which each text must entail the other.")
+    log_rewrite_completions: bool = option(False, "Store the completions of each accepted rewrite in the run log.")
+    rewrite_func: Any = None
+    rewrite_checks: Any = None
+    """These two are arguments of the trainer, and no keys of its config."""
 
+    def __post_init__(self) -> None:
+        require_one_of(self, rewriter=("policy", "teacher"), rewrite_judge=(None, "entailment", "policy", "teacher"))
+        require_positive(self, "rewrite_temperature", "rewrite_max_completion_length", "rewrite_attempts")
+        require_positive(self, "entailment_threshold", at_most=1)
+        if self.rewrite_show_answer is None:
+            self.rewrite_show_answer = "{answer}" in f"{self.simplify_template} {self.diversify_template}"
+        for name in ("simplify_template", "diversify_template"):
+            if (template := getattr(self, name)) is not None and "{question}" not in template:
+                raise InputError(f"{name} must contain {{question}}, where the problem goes.")
+            if "{answer}" in (template or "") and not self.rewrite_show_answer:
+                raise InputError(f"{name} contains {{answer}}, but rewrite_show_answer is false. Remove one.")
+        if self.rewrite_func is not None and not callable(self.rewrite_func):
+            raise InputError(f"rewrite_func must be a function, not {self.rewrite_func!r}.")
+        if self.rewrite_func is not None and self.rewriter == "teacher":
+            raise InputError("rewrite_func and rewriter=teacher each name a rewriter. Remove one.")
+        self._named_checks = _named(self.rewrite_checks)
+        self._parts: _Parts | None = None
 
-def room_for_rewriting(args: Any, tokenizer: Any, max_length: float) -> int:
-    """The tokens that the policy needs for a request and its reply, without the question."""
-    blanks = [RewriteRequest({"solution": 0}, "", level) for level in (Difficulty.HARD, Difficulty.MEDIUM)]
-    requests = map(rewrite_prompts(args, tokenizer).ask, blanks)
-    request = max(count_tokens(tokenizer, [one], request_kwargs(one, args.chat_template_kwargs))[0] for one in requests)
-    if request + args.rewrite_max_completion_length >= max_length:
-        raise InputError(
-            f"No rewrite would fit: a request takes {request} tokens without its question, "
-            f"rewrite_max_completion_length is {args.rewrite_max_completion_length}, and the model takes {max_length} "
-            "in all. Lower rewrite_max_completion_length, shorten the templates, or raise vllm_max_model_length."
+    @property
+    def rewrites(self) -> bool:
+        """Whether it does so under these options."""
+        return True
+
+    @property
+    def shows_answer(self) -> bool:
+        return self.rewrite_show_answer
+
+    def rewriting(self, share: float, difficulty: Difficulty, **more: Any) -> Needs:
+        """The needs of a method that rewrites about this share of its problems, before it solves the rewrites."""
+        limit, rounds = self.rewrite_max_completion_length, {"solve": Round()}
+        sized = partial(Round, usual=share, most=self.rewrite_attempts, n=1, limited_by="rewrite_max_completion_length")
+        if self.rewriter == "policy" and not self.rewrite_func:
+            rounds["rewrite"] = sized(
+                max_tokens=limit,
+                request=lambda row, chat: self._prompts(chat).ask(RewriteRequest(row, question_of(row), difficulty)),
+            )
+        if self.rewrite_judge == "policy":
+            rounds["judge"] = sized(
+                max_tokens=REPLY_LENGTH,
+                quoted=limit,
+                request=lambda row, chat: judge_request((question_of(row), "..."), chat),
+            )
+        return Needs(
+            rounds=rounds | more.pop("rounds", {}),
+            teacher=next((f"{n}=teacher" for n in ("rewriter", "rewrite_judge") if vars(self)[n] == "teacher"), None),
+            models=(self.entailment_model,) if self.rewrite_judge == "entailment" else (),
+            counts=[f"rewrites/rejected/{name}" for name in self._named_checks],
+            **more,
         )
-    return int(request + args.rewrite_max_completion_length)
 
+    def prepare(self, args: Settings, problem: Problem, dry_run: bool) -> None:
+        if self.rewrites and "solution" not in problem and not dry_run:
+            message = "train_dataset has no `solution` column, so a rewrite that gives the answer away may pass"
+            warnings.warn(f"{message} the checks.", stacklevel=1)
+        if self.rewrites and self.rewrite_judge == "entailment":
+            from clpo_trl.methods._rewriting.entailment import Entailment, entailment_label  # it imports torch
 
-class CheckedRewriter:
-    def __init__(
-        self,
-        trainer: GRPOTrainer,
-        sampler: PolicySampler,
-        teacher: Teacher,
-        function: RewriteFunc | None,
-        checks: Mapping[str, Callable[..., Any]],
+            entailment_label(self.entailment_model)
+            self._entailment = None if dry_run else Entailment(self.entailment_model, args.device, bool(args.bf16))
+
+    async def rewrite(self, problem: Problem, difficulty: Difficulty, ctx: Context) -> Rewrite:
+        """Ask for a rewrite until one is accepted, and solve it."""
+        request, attempts = RewriteRequest(problem, question_of(problem), difficulty), list[Draft]()
+        while len(attempts) < self.rewrite_attempts:
+            attempts.append(draft := await self._attempt(request, ctx))
+            if not draft.rejection:
+                group = await ctx.solve(with_question(problem, draft.text), name="solve_rewrites")
+                return Rewrite(request, tuple(attempts), group)
+        return Rewrite(request, tuple(attempts), None)
+
+    def report(
+        self, rewrite: Rewrite, accuracy: float | None, ctx: Context, trained: bool = False, carried: bool = False
     ) -> None:
-        args = self._args = trainer.args
-        self._sampler, self._function, self._own_checks, self._own = sampler, function, checks, OwnFunctions(trainer)
-        self.reasons = (*REASONS, *checks)
-        reserved = tuple(str(token) for token in sampler.tokenizer.added_tokens_decoder.values() if token.special)
-        self._checks = Checks(self._fits, reserved, args.rewrite_same_numbers, args.rewrite_new_numbers)
-        authors: dict[str, Author] = {"policy": PolicyAuthor(sampler), "teacher": TeacherAuthor(teacher)}
-        self._author, self._prompts = authors[args.rewriter], rewrite_prompts(args, sampler.tokenizer)
-        self._judge: Judge | None = None
-        if not args._rewrites:
-            return
-        if function is None and args.rewriter == "policy":
-            room_for_rewriting(args, sampler.tokenizer, sampler.max_length)
-        if args.rewrite_judge == "entailment":
-            model = Entailment(args.entailment_model, trainer.accelerator.device, bool(args.bf16))
-            self._judge = EntailmentJudge(model, args.entailment_threshold)
-        elif args.rewrite_judge:
-            self._judge = AskedJudge(authors[args.rewrite_judge])
+        """Give the metrics and the log what became of a rewrite. `accuracy` is its original's."""
+        request, group, verdict = rewrite.request, rewrite.group, rewrite.verdict
+        outcomes = (True, group, not group, trained, accuracy == 0 and group and group.mixed, carried)
+        for name, outcome in zip(_OUTCOMES, outcomes, strict=True):
+            ctx.count(f"rewrites/{name}", bool(outcome))
+        if verdict != ACCEPTED:
+            ctx.count(f"rewrites/rejected/{verdict}")
+        for draft in rewrite.attempts:
+            ctx.metric("rewrites/leak_rate", draft.rejection == "leak")
+            outvoted = not draft.rejection and group is not None and is_outvoted(group)
+            ctx.metric("rewrites/drift_rate", draft.rejection in _DRIFT or outvoted)
+        if group and group.accuracy is not None:
+            ctx.metric("rewrites/accuracy", group.accuracy)
+        completions = [
+            {"text": c.sample.text, "correct": c.correct, "reward": c.reward, "truncated": c.sample.truncated}
+            for c in (group.completions if group and self.log_rewrite_completions else ())
+        ]
+        ctx.record(
+            "rewrites",
+            difficulty=request.difficulty.value,
+            question=request.question,
+            solution=None if request.solution is None else str(request.solution),
+            rewrite=rewrite.attempts[-1].text,
+            verdict=verdict,
+            accuracy=accuracy,
+            rewrite_accuracy=group and group.accuracy,
+            trained=trained,
+            carried_back=carried,
+            **({"completions": completions} if completions else {}),
+        )
 
-    def rewrite(self, requests: Sequence[RewriteRequest], seed: str) -> list[Draft]:
-        """A rewrite's last attempt gives its text and verdict."""
-        drafts = self._attempt(requests, seed)
-        for attempt in range(1, self._args.rewrite_attempts):
-            if not (rejected := [i for i, draft in enumerate(drafts) if draft.rejection]):
-                break
-            retried = self._attempt([requests[i] for i in rejected], f"{seed}/{attempt}")
-            for i, new in zip(rejected, retried, strict=True):
-                drafts[i] = replace(new, earlier=(*drafts[i].earlier, replace(drafts[i], earlier=())))
-        return drafts
+    async def _attempt(self, request: RewriteRequest, ctx: Context) -> Draft:
+        if self._parts is None or self._parts.state is not ctx.state:  # a run has its own
+            self._parts = _Parts(self, ctx)
+        parts = self._parts
+        draft = await (ctx.batched(parts.own, request, name="rewrite") if parts.own else self._written(request, ctx))
+        draft = await ctx.batched(parts.checked, (request, draft), name="rewrite")
+        if self.rewrite_judge and not draft.rejection:
+            if self.rewrite_judge == "entailment":
+                same, tokens = await ctx.batched(self._entailed, wordings(request, draft), name="rewrite"), 0
+            else:
+                same, tokens = await ask_judge(wordings(request, draft), self.rewrite_judge, ctx)
+            rejection = None if same else "not_judged" if same is None else "meaning_changed"
+            draft = replace(draft, rejection=rejection, tokens=draft.tokens + tokens)
+        for check in parts.own_checks:
+            if not draft.rejection:
+                draft = replace(draft, rejection=await ctx.batched(check, (request, draft.text), name="rewrite"))
+        return draft
 
-    def _attempt(self, requests: Sequence[RewriteRequest], seed: str) -> list[Draft]:
-        if self._function:
-            drafts = map_shares(partial(self._own.rewrite, self._function), requests)
-        else:
-            drafts = self._ask(requests, seed)
-        written = list(zip(requests, drafts, strict=True))
-        drafts = map_shares(lambda share: [self._checks.checked(*pair) for pair in share], written)
+    async def _written(self, request: RewriteRequest, ctx: Context) -> Draft:
+        prompts = self._prompts(ctx.chats(self.rewriter))
+        sampling = {"temperature": self.rewrite_temperature, "max_tokens": self.rewrite_max_completion_length}
+        reply = await ctx.write(prompts.ask(request), by=self.rewriter, name="rewrite", **sampling)  # type: ignore[arg-type]
+        if reply.fault:
+            return Draft("", reply.fault)
+        draft = prompts.read(request, reply.text, truncated=reply.truncated)
+        return replace(draft, tokens=reply.tokens, sample=reply.sample)
 
-        if self._judge and (alive := _alive(drafts)):
-            pairs = [wordings(requests[i], drafts[i]) for i in alive]
-            for i, ruling in zip(alive, self._judge.rule(pairs, seed), strict=True):
-                drafts[i] = replace(drafts[i], rejection=ruling.rejection, judge_tokens=ruling.tokens)
-        for name, check in self._own_checks.items():
-            # Asked once and shared, since a user's check need not give every rank the same answer.
-            alive = _alive(drafts)
-            candidates = [(requests[i], drafts[i].text) for i in alive]
-            for i, rejection in zip(alive, map_shares(partial(self._own.check, name, check), candidates), strict=True):
-                drafts[i] = replace(drafts[i], rejection=rejection)
-        return drafts
+    def _prompts(self, chat: bool) -> RewritePrompts:
+        return RewritePrompts(
+            self.simplify_template,
+            self.diversify_template,
+            self.shows_answer,
+            self.rewrite_max_completion_length,
+            chat,
+            keep_question=self.rewrite_keep_question,
+            begin_reply=self.rewriter == "policy",
+        )
 
-    def _ask(self, requests: Sequence[RewriteRequest], seed: str) -> list[Draft]:
-        args, prompts = self._args, list(map(self._prompts.ask, requests))
-        answers = self._author.answer(prompts, seed, args.rewrite_temperature, args.rewrite_max_completion_length)
-        return [self._read(request, answer) for request, answer in zip(requests, answers, strict=True)]
+    def _entailed(self, pairs: Sequence[Pair]) -> list[bool | None]:
+        assert self._entailment is not None
+        scores = self._entailment.both_ways(pairs, self.entailment_threshold)
+        return [None if score is None else score >= self.entailment_threshold for score in scores]
 
-    def _read(self, request: RewriteRequest, answer: Answer) -> Draft:
-        if answer.fault:
-            return Draft("", answer.fault)
-        draft = self._prompts.read(request, answer.text, truncated=answer.truncated)
-        return replace(draft, generated_tokens=answer.tokens, sample=answer.sample)
+
+class _Parts:
+    """The functions that take a process's whole share of the rewrites. All problems must name the same ones."""
+
+    def __init__(self, method: Rewriting, ctx: Context) -> None:
+        self.state, self._ctx = ctx.state, ctx
+        self.own = method.rewrite_func and OwnRewriter(method.rewrite_func, ctx.state, method.shows_answer)
+        self.own_checks = [OwnCheck(name, check, ctx.state) for name, check in method._named_checks.items()]
+        reserved = tuple(str(token) for token in ctx.tokenizer.added_tokens_decoder.values() if token.special)
+        self._checks = Checks(self._fits, reserved, method.rewrite_same_numbers, method.rewrite_new_numbers)
+
+    def checked(self, written: Sequence[tuple[RewriteRequest, Draft]]) -> list[Draft]:
+        return [self._checks.checked(request, draft) for request, draft in written]
 
     def _fits(self, request: RewriteRequest, text: str) -> bool:
-        rewritten = with_question(request.problem, text)
-        before, after = self._sampler.encode([request.problem["prompt"], rewritten["prompt"]])
-        room = self._sampler.max_length - (self._args.max_completion_length or 1)
-        return len(after) <= max(room, len(before))
+        ctx, problems = self._ctx, (request.problem, with_question(request.problem, text))
+        before, after = (len(ctx.encode(problem["prompt"])) for problem in problems)
+        return after <= max(ctx.max_length - (ctx.args.max_completion_length or 1), before)
 
 
-def _alive(drafts: Sequence[Draft]) -> list[int]:
-    return [i for i, draft in enumerate(drafts) if not draft.rejection]
+def _named(checks: Any) -> dict[str, Callable[..., Any]]:
+    """Rejections are counted under these names."""
+    named: dict[str, Callable[..., Any]] = {}
+    for number, check in enumerate([checks] if callable(checks) else checks or [], start=1):
+        if not callable(check):
+            raise InputError(f"rewrite_checks must hold functions, not {check!r}.")
+        name = getattr(getattr(check, "func", check), "__name__", type(check).__name__)
+        taken = name in (*named, *REASONS, ACCEPTED) or not name.isidentifier()
+        named[f"check_{number}" if taken else name] = check
+    return named
 
 
-def wordings(request: RewriteRequest, draft: Draft) -> tuple[str, str]:
+def wordings(request: RewriteRequest, draft: Draft) -> Pair:
     """Options and code are the same in both, and would only make a judge's work longer."""
     parts = request_parts(request)
     return parts.wording, parts_of(draft.text, parts.gold).wording

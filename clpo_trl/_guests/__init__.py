@@ -1,1 +1,0 @@
-"""Where guests come from: critiques that lead to refinements, and experts' traces."""

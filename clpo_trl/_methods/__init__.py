@@ -1,1 +1,0 @@
-"""The methods: each turns problems into rows. They know no tensors and no ranks."""

@@ -1,0 +1,128 @@
+"""CLPO: Algorithm 1 of the paper, for one problem. GRPO and DAPO are this with features switched off."""
+
+from dataclasses import dataclass, replace
+from statistics import fmean
+
+from clpo_trl._errors import InputError
+from clpo_trl._options import option, require_one_of
+from clpo_trl.methods import Context, Difficulty, Group, Lot, Needs, Problem, Round, Row
+from clpo_trl.methods._guests import in_place_of_one
+from clpo_trl.methods._records import Settings
+from clpo_trl.methods._rewriting.carry_back import fit_to_carry
+from clpo_trl.methods._rewriting.records import Rewrite
+from clpo_trl.methods._rewriting.rewriter import Rewriting
+
+_CHOSEN = {"both": 0.6, "hard": 0.45, "medium": 0.15, "none": 0.0}
+"""Our guess at the share of problems that each value of `restructure` chooses."""
+_LEAST_CREDIT = -1.0
+"""No accepted rewrite earns less. Leaking the answer would gain the most, so to be caught must cost the most."""
+
+
+@dataclass(kw_only=True)
+class CLPO(Rewriting):
+    restructure: str = option("both", "Which problems are rewritten: both, hard, medium or none.")
+    restructure_unsolved: bool = option(True, "Also rewrite problems with no right completion.")
+    keep_originals: bool = option(True, "Train on a problem even when its rewrite was accepted.")
+    carry_back: bool = option(False, "Train an unsolved problem on a right completion of its rewrite. Not the paper's.")
+    right_only: bool = option(False, "Train by cross-entropy on the right completions, and on no wrong one.")
+    resample: bool = option(False, "The control for rewriting: sample each chosen problem again, unchanged.")
+    train_rewriter: bool = option(False, "Also train on the text of each rewrite, for the accuracy that it gains.")
+
+    async def run(self, problem: Problem, ctx: Context) -> list[Lot | None]:
+        train = ctx.imitated if self.right_only else ctx.reinforced  # Eq. 7 and 8
+        original = await ctx.solve(problem)  # Eq. 3
+        difficulty = ctx.difficulty(original)  # Eq. 4 and 5
+        if difficulty is None or not self._restructures(difficulty, original):
+            return [train(original)]
+        if self.resample:
+            return [train(await _sampled_again(original, ctx))]
+
+        rewrite = await self.rewrite(problem, difficulty, ctx)  # Eq. 6
+        carried = _carried_back(original, rewrite) if self.carry_back else None
+        kept = original if self.keep_originals or rewrite.group is None else None
+        lots = [train(carried or kept), train(rewrite.group)]
+        self.report(rewrite, original.accuracy, ctx, trained=lots[1] is not None, carried=carried is not None)
+        return [*lots, _credited(original, rewrite) if self.train_rewriter else None]
+
+    def finish(self, lots: list[Lot]) -> list[Lot]:
+        """Credits are centred within a difficulty, since a problem picked for a low score gains by chance alone."""
+        centred = [lot for lot in lots if lot.group]
+        for difficulty in Difficulty:
+            rows = [row for lot in lots if not lot.group and lot.difficulty is difficulty for row in lot.rows]
+            if len({row.advantage for row in rows}) > 1:
+                mean = fmean(row.advantage for row in rows)
+                centred.append(Lot(None, tuple(replace(row, advantage=row.advantage - mean) for row in rows)))
+        return centred
+
+    def _restructures(self, difficulty: Difficulty, original: Group) -> bool:
+        chosen = difficulty is not Difficulty.EASY and self.restructure in ("both", difficulty)
+        return chosen and (self.restructure_unsolved or original.accuracy != 0)
+
+    @property
+    def rewrites(self) -> bool:
+        return self.restructure != "none" and not self.resample
+
+    @property
+    def shows_answer(self) -> bool:
+        """A trained rewriter would learn to leak it."""
+        return self.rewrite_show_answer and not self.train_rewriter
+
+    def needs(self, args: Settings) -> Needs:
+        share = _CHOSEN[self.restructure]
+        if not self.rewrites:
+            rounds = {"solve": Round()} | ({"resample": Round(usual=share)} if self.resample else {})
+            counts = ("resampled/asked", "resampled/rescued") * self.resample
+            return Needs(rounds=rounds, groups=1 + share, imitates=self.right_only, counts=counts)
+        return self.rewriting(
+            share,
+            Difficulty.MEDIUM if self.restructure == "medium" else Difficulty.HARD,
+            rounds={"solve_rewrites": Round(usual=share)},
+            groups=1 + share,
+            imitates=self.right_only,
+            guests="carry_back" if self.carry_back and not self.right_only else None,
+            writing=(self.rewrite_temperature, self.rewrite_max_completion_length) if self.train_rewriter else None,
+        )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_one_of(self, restructure=tuple(_CHOSEN))
+        if self.resample and self.restructure == "none":
+            raise InputError("resample acts on the problems that restructure chooses, and restructure is none.")
+        if self.carry_back and not (self.rewrites and self.restructure != "medium" and self.restructure_unsolved):
+            raise InputError(
+                "carry_back needs rewrites of unsolved problems: restructure both or hard, restructure_unsolved, and "
+                "no resample."
+            )
+        if self.train_rewriter and not (self.rewrites and self.rewriter == "policy" and not self.rewrite_func):
+            raise InputError(
+                "train_rewriter needs rewrites by the policy: rewriter=policy, no rewrite_func, and some rewriting."
+            )
+        if self.train_rewriter and "{answer}" in f"{self.simplify_template} {self.diversify_template}":
+            raise InputError("A template contains {answer}, which a trained rewriter would learn to leak. Remove it.")
+
+
+async def _sampled_again(original: Group, ctx: Context) -> Group:
+    """The control: in place of a rewrite, the problem gets a second group, which is pooled with its first."""
+    again = await ctx.solve(original.problem, name="resample")
+    ctx.count("resampled/asked")
+    ctx.count("resampled/rescued", original.accuracy == 0 and bool(again.accuracy))
+    return Group(original.problem, original.completions + again.completions)
+
+
+def _carried_back(original: Group, rewrite: Rewrite) -> Group | None:
+    """An unsolved original with a right completion of its rewrite in place of one of its own."""
+    right = fit_to_carry(rewrite.group) if rewrite.group and original.accuracy == 0 else []
+    return in_place_of_one(original, right[0]) if right else None
+
+
+def _credited(original: Group, rewrite: Rewrite) -> Lot | None:
+    """The text of each attempt, with the accuracy that it gained. The design is ours."""
+    rows: list[Row] = []
+    for attempt in rewrite.attempts:
+        if attempt.sample is None or attempt.rejection == "not_judged":  # no fault of the rewriter's
+            continue
+        if attempt.rejection:
+            rows.append(Row(attempt.sample, _LEAST_CREDIT))
+        elif rewrite.group and rewrite.group.accuracy is not None:
+            rows.append(Row(attempt.sample, rewrite.group.accuracy - (original.accuracy or 0.0)))
+    return Lot(None, tuple(rows), rewrite.request.difficulty) if rows else None
