@@ -84,7 +84,7 @@ class Bench:
         given = {"model_name_or_path": self.model, "dataset_name": self.folder / "train.jsonl", "seed": run.seed}
         given |= {"max_generated_tokens": self.tokens, "learning_rate": run.rate, "output_dir": self.folder / str(run)}
         given |= METHODS[run.method or "grpo"] | LONG_RUN | AS_PUBLISHED
-        options = parse_options("train", "", [f"--{name}={value}" for name, value in given.items()])
+        options = parse_options("train", "", given)
         checked = preflight(options)
         trainer = build_trainer(options, checked.problems, checked.engine_length)
         engine.install(trainer.model, _packed(trainer))

@@ -8,6 +8,7 @@ import random
 import sys
 from pathlib import Path
 
+from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.preflight import preflight
 from clpo_trl._commands.probe import WITHOUT_TRAINING
@@ -18,7 +19,7 @@ _BATCH = 64
 
 
 def main(argv: list[str]) -> None:
-    options = parse_options("probe", __doc__, argv, fixed=WITHOUT_TRAINING)
+    options = parse_options("probe", __doc__, read_flags(argv), fixed=WITHOUT_TRAINING)
     checked = preflight(options)
     trainer = build_trainer(options, checked.problems, checked.engine_length)
     trainer.model.eval()

@@ -2,6 +2,7 @@
 
 import warnings
 from textwrap import shorten
+from typing import Any
 
 from clpo_trl._commands.memory import memory_cautions, memory_report
 from clpo_trl._commands.options import Options, parse_options
@@ -17,9 +18,9 @@ from clpo_trl._training.precision import asks_for_16_bits
 from clpo_trl.methods._rewriting.rewriter import rewrite_prompts
 
 
-def run_check(argv: list[str]) -> str:
+def run_check(flags: dict[str, Any]) -> str:
     description = "Show what `clpo train` would do with the same options, and find its faults. Loads no weights."
-    options = parse_options("check", description, argv, dry_run=True)
+    options = parse_options("check", description, flags, dry_run=True)
     with offline_if_unreachable():
         checked = preflight(options, report_overlap=True)
     checkpoint = starting_point(options, checked.problems)

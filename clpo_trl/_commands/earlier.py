@@ -22,7 +22,7 @@ class Earlier(NamedTuple):
     screening: dict[str, Any] | None
 
 
-def earlier_run(output_dir: str | None, request: Any, overwrite: bool) -> Earlier:
+def earlier_run(output_dir: str | None, request: Any, overwrite: bool | None) -> Earlier:
     named = Path(str(request))
     with suppress(InputError, OSError):  # `starting_point` says what is wrong with the folder
         checkpoint = named if named.is_dir() else output_dir and last_checkpoint(output_dir)

@@ -4,13 +4,14 @@ import argparse
 import logging
 from inspect import get_annotations
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_origin
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.benchmarks import NAMES
-from clpo_trl._evaluation.options import OPTIONS, SWITCH, WORDS, EvalOptions
+from clpo_trl._evaluation.options import KINDS, OPTIONS, EvalOptions
 from clpo_trl._evaluation.results import FILE_NAME, format_table
 from clpo_trl._evaluation.run import evaluate
+from clpo_trl._typed import members
 
 
 def main(argv: list[str]) -> None:
@@ -49,11 +50,11 @@ def _parser() -> argparse.ArgumentParser:
         group = parser.add_argument_group(kind.__doc__)
         for name in filter(OPTIONS.__contains__, get_annotations(kind)):
             default, about = OPTIONS[name].default, OPTIONS[name].metadata
-            how: dict[str, Any] = {"type": about["takes"].parse, "choices": about["takes"].choices}
-            if about["takes"] is SWITCH:
+            how: dict[str, Any] = {"choices": about.get("choices")}
+            if (takes := members(KINDS[name])[0]) is bool:
                 how = {"action": argparse.BooleanOptionalAction if default is None else "store_true"}
-            elif about["takes"] is WORDS:
+            elif get_origin(takes) is list:
                 how = {"nargs": "+", "action": "extend"}
             stated = f" (default: {default})" if type(default) in (int, float) else ""
-            group.add_argument(f"--{name}", *about["aliases"], help=about["help"] + stated, **how)
+            group.add_argument(f"--{name}", *about.get("aliases", ()), help=about["help"] + stated, **how)
     return parser

@@ -7,28 +7,25 @@ from functools import partial
 from pkgutil import resolve_name
 from typing import Any
 
-from trl.rewards import accuracy_reward, get_soft_overlong_punishment, reasoning_accuracy_reward, think_format_reward
+import trl.rewards
+from trl.rewards import get_soft_overlong_punishment
 
 from clpo_trl._commands.options import Options
-from clpo_trl._commands.run_options import VERIFIER_NAMES
+from clpo_trl._commands.run_options import REWARDS_OF_ACCURACY, REWARDS_OF_FORM, VERIFIER_NAMES
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
 
-# The names that `trl grpo` knows, with the lengths that it uses.
-_OF_ACCURACY = {"accuracy_reward": accuracy_reward, "reasoning_accuracy_reward": reasoning_accuracy_reward}
-_OF_FORM = {
-    "think_format_reward": think_format_reward,
-    "get_soft_overlong_punishment": get_soft_overlong_punishment(max_completion_len=1280, soft_punish_cache=256),
-}
+_OF_TRL = {name: getattr(trl.rewards, name) for name in (*REWARDS_OF_ACCURACY, *REWARDS_OF_FORM)}
+_OF_TRL["get_soft_overlong_punishment"] = get_soft_overlong_punishment(1280, 256)  # the lengths of `trl grpo`
 
 
 def trainer_functions(options: Options) -> dict[str, Any]:
     """The trainer's `reward_funcs`, `rewrite_func` and `rewrite_checks`."""
     run, limit = options.run, options.config.max_completion_length
-    known = dict.fromkeys(VERIFIER_NAMES, partial(math_reward, lenient=run.lenient_grading)) | _OF_ACCURACY | _OF_FORM
+    known = dict.fromkeys(VERIFIER_NAMES, partial(math_reward, lenient=run.lenient_grading)) | _OF_TRL
     for name in run.reward_funcs:
         if name not in known and "." not in name and ":" not in name:
-            names = ", ".join(["math_reward", *_OF_ACCURACY, *_OF_FORM])
+            names = ", ".join(["math_reward", *_OF_TRL])
             raise InputError(f"reward_funcs: cannot import {name!r}. Write it as module.function, or use {names}.")
     rewards: list[Any] = [run.reward_model_name_or_path] if run.reward_model_name_or_path else []
     rewards += [known.get(name) or _imported(name, "reward_funcs") for name in run.reward_funcs]

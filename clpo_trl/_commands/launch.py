@@ -18,7 +18,8 @@ from accelerate.commands.launch import launch_command, launch_command_parser
 from accelerate.utils import patch_environment
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
-from clpo_trl._commands.launch_flags import CONFIGS, split_flags
+from clpo_trl._commands.command_line import for_other_processes
+from clpo_trl._commands.launch_flags import CONFIGS, split_options
 from clpo_trl._errors import InputError
 from clpo_trl._processes.signals import BEGUN, OUTCOME, StopRequest
 from clpo_trl._runs.probe_file import FILE_NAME
@@ -32,72 +33,48 @@ def train(config: str | os.PathLike[str] | None = None, **options: Any) -> None:
     Raises `InputError` for bad input. A run that a signal stopped, or that failed in the processes that it launched,
     raises `SystemExit` with the command's exit code.
     """
-    train_from_flags(_as_flags({"config": config, **options}))
+    flags, given = split_options({"config": config, **options})
+    if not _launched(flags, "train", given):
+        from clpo_trl._commands.train import run_training  # takes seconds, which a launcher need not spend
+
+        run_training(given)
 
 
 def check(config: str | os.PathLike[str] | None = None, **options: Any) -> str:
     """Do what `clpo check --config CONFIG` does, and return its text. A fault raises `InputError`."""
-    return check_from_flags(_as_flags({"config": config, **options}))
+    from clpo_trl._commands.check import run_check
+
+    flags, given = split_options({"config": config, **options})
+    return run_check(given | {"num_processes": processes(flags)})
 
 
 def probe(
     config: str | os.PathLike[str] | None = None, *, output_dir: str | os.PathLike[str], **options: Any
 ) -> dict[str, Any]:
     """Do what `clpo probe --config CONFIG` does, and return its `probe.json`. It raises as `train` does."""
-    probe_from_flags(_as_flags({"config": config, "output_dir": output_dir, **options}))
+    start_probe(config, output_dir=output_dir, **options)
     return dict(json.loads(Path(output_dir, FILE_NAME).expanduser().read_bytes()))
 
 
-def train_from_flags(argv: list[str]) -> None:
-    launcher_flags, argv = split_flags(argv)
-    if not _launched(launcher_flags, ["train", *argv]):
-        from clpo_trl._commands.train import run_training  # takes seconds, which a launcher need not spend
-
-        run_training(argv)
-
-
-def probe_from_flags(argv: list[str]) -> None:
-    launcher_flags, argv = split_flags(argv)
+def start_probe(config: str | os.PathLike[str] | None = None, **options: Any) -> None:
+    launcher_flags, given = split_options({"config": config, **options})
     # Nothing is trained, so nothing is sharded: each process samples from a whole model.
     count = processes(launcher_flags)
     kept = [flag for flag in launcher_flags if flag.startswith(("--num_machines", "--machine_rank", "--main_process_"))]
     flags = [f"--config_file={CONFIGS / 'ddp.yaml'}", "--mixed_precision=no", f"--num_processes={count}", *kept]
-    if not _launched(flags if count > 1 else [], ["probe", *argv]):
+    if not _launched(flags if count > 1 else [], "probe", given):
         from clpo_trl._commands.probe import run_probe
 
-        run_probe(argv)
+        run_probe(given)
 
 
-def _launched(flags: list[str], argv: list[str]) -> bool:
+def _launched(flags: list[str], command: str, options: dict[str, Any]) -> bool:
     """Run the command on other processes, if the flags ask for that."""
-    if flags in ([], ["--num_processes=1"]) or {"-h", "--help"} & set(argv):
+    if flags in ([], ["--num_processes=1"]) or "help" in options:
         return False
-    if code := launch(flags, argv):
+    if code := launch(flags, [command, *for_other_processes(options)]):
         raise SystemExit(code)
     return True
-
-
-def check_from_flags(argv: list[str]) -> str:
-    from clpo_trl._commands.check import run_check
-
-    launcher_flags, argv = split_flags(argv)
-    return run_check([*argv, f"--num_processes={processes(launcher_flags)}"])
-
-
-def _as_flags(options: dict[str, Any]) -> list[str]:
-    flags = []
-    for name, value in options.items():
-        if isinstance(value, list | tuple):
-            flags += [f"--{name}", *map(_as_word, value)]
-        elif value is not None:
-            flags.append(f"--{name}={_as_word(value)}")
-    return flags
-
-
-def _as_word(value: Any) -> str:
-    if callable(value) and hasattr(value, "__qualname__"):  # by name, since other processes must find it too
-        return f"{value.__module__}.{value.__qualname__}"
-    return json.dumps(value) if isinstance(value, bool | dict) else str(value)
 
 
 def processes(flags: list[str]) -> int:

@@ -1,7 +1,5 @@
-"""Which flags and recipe keys are the launcher's: those of `accelerate launch`, and torchrun's main ones."""
+"""Which options are the launcher's: those of `accelerate launch`, and torchrun's main ones."""
 
-import argparse
-import json
 import os
 from importlib.resources import files
 from pathlib import Path
@@ -11,76 +9,62 @@ import torch
 from accelerate.commands.config.config_args import load_config_from_file
 from accelerate.commands.launch import launch_command_parser
 
-from clpo_trl._commands.recipes import BUNDLED, DEFAULT, read_recipe
+from clpo_trl._commands.recipes import BUNDLED, read_recipe
 from clpo_trl._compat.members import actions_of
 from clpo_trl._errors import InputError
 from clpo_trl._processes.signals import OUTCOME
+from clpo_trl._typed import typed
 
 CONFIGS = BUNDLED / "accelerate_configs"
-_NOT_PASSED = ("help", "debug", "gradient_accumulation_steps", "module", "no_python", "config_file")
+_NOT_PASSED = ("help", "debug", "gradient_accumulation_steps", "env", "module", "no_python")
 """accelerate's flags that are the trainer's too, or that would launch another program."""
-_FROM_TORCHRUN = {
+_KINDS = {
+    flag.removeprefix("--").replace("-", "_"): bool if action.nargs == 0 else str
+    for action in actions_of(launch_command_parser())
+    for flag in action.option_strings
+    if flag.startswith("--") and action.dest not in _NOT_PASSED
+}
+_OTHER_NAMES = {
+    "accelerate_config": "config_file",
     "nnodes": "num_machines",
     "node_rank": "machine_rank",
     "master_addr": "main_process_ip",
     "master_port": "main_process_port",
-    "nproc_per_node": "num_processes",
 }
+LAUNCH_KEYS = frozenset([*_KINDS, *_OTHER_NAMES, "nproc_per_node"])
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    parser.add_argument("--accelerate_config", "--accelerate-config", "--config_file", "--config-file")
-    for name in _FROM_TORCHRUN:
-        parser.add_argument(*{f"--{name}", f"--{name.replace('_', '-')}"})
-    for action in actions_of(launch_command_parser()):
-        names = [name for name in action.option_strings if name.startswith("--")]
-        if names and action.dest not in _NOT_PASSED:
-            switch: dict[str, Any] = {"nargs": "?", "const": True, "type": json.loads}  # Python gives true or false
-            parser.add_argument(*sorted(names, reverse=True), **(switch if action.nargs == 0 else {}))
-    return parser
-
-
-LAUNCH_KEYS = frozenset(action.dest for action in actions_of(_parser()))
-
-
-def split_flags(argv: list[str]) -> tuple[list[str], list[str]]:
-    """The flags for `accelerate launch`, and those for the trainer."""
-    flags, rest = _given(argv)
-    given = {name: value for name, value in (_from_recipe(rest) | flags).items() if value is not False}
-    if "accelerate_config" in given:
-        given["config_file"] = _config_file(given.pop("accelerate_config"))
+def split_options(options: dict[str, Any]) -> tuple[list[str], dict[str, Any]]:
+    """The flags for `accelerate launch`, and the options for the trainer."""
+    given: dict[str, Any] = {}
+    # A process that has been launched already reads the same recipe, and must not launch again.
+    if options["config"] is not None and "LOCAL_RANK" not in os.environ and OUTCOME not in os.environ:
+        given = _over(given, read_recipe(typed("--config", options["config"], str)))
+    given = _over(given, options)
+    if "config_file" in given:
+        given["config_file"] = _config_file(given["config_file"])
     count = given.get("num_processes", "1")
     if not count.isdecimal() or int(count) < 1:
         raise InputError(f"--num_processes must be at least 1, not {count}.")
-    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items()], rest
+    flags = [f"--{name}" if value is True else f"--{name}={value}" for name, value in given.items() if value]
+    return flags, {name: value for name, value in options.items() if name not in LAUNCH_KEYS}
 
 
-def _given(argv: list[str]) -> tuple[dict[str, Any], list[str]]:
-    try:
-        namespace, rest = _parser().parse_known_args(argv)
-    except argparse.ArgumentError as error:
-        raise InputError(str(error)) from None
-    given = {name: value for name, value in vars(namespace).items() if value is not None}
-    if each := given.get("nproc_per_node"):
+def _over(below: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    """The launcher's options among these, by accelerate's names, over those `below`."""
+    given = dict(below)
+    for key, value in options.items():
+        if key in LAUNCH_KEYS and value is not None:
+            name = _OTHER_NAMES.get(key, key)
+            word = str(value).lower() if isinstance(value, bool) else value  # as in --fsdp_offload_params false
+            given[name] = typed(f"--{key}", word, _KINDS.get(name, str))
+    if each := given.pop("nproc_per_node", None):
         each = str(max(torch.accelerator.device_count(), 1)) if each in ("gpu", "auto") else each
-        machines = given.get("nnodes") or given.get("num_machines") or "1"
+        machines = given.get("num_machines", "1")
         if not (each + machines).isdecimal():
             raise InputError(f"--nproc_per_node and --nnodes must be whole numbers, not {each} and {machines}.")
-        given["nproc_per_node"] = str(int(each) * int(machines))
-    return {_FROM_TORCHRUN.get(name, name): value for name, value in given.items()}, rest
-
-
-def _from_recipe(argv: list[str]) -> dict[str, Any]:
-    """A process that has been launched already reads the same recipe, and must not launch again."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
-    parser.add_argument("--config", nargs="?")
-    name = parser.parse_known_args(argv)[0].config
-    if name is None or "LOCAL_RANK" in os.environ or OUTCOME in os.environ:
-        return {}
-    keys = {key: value for key, value in read_recipe(name).items() if key in LAUNCH_KEYS}
-    words = {key: json.dumps(value) if isinstance(value, bool) else value for key, value in keys.items()}
-    return _given([f"--{key}={word}" for key, word in words.items() if word not in (None, DEFAULT)])[0]
+        given["num_processes"] = str(int(each) * int(machines))
+    return given
 
 
 def _config_file(name: str) -> str:

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from clpo_trl import _data
-from clpo_trl._commands.run_options import RunOptions
+from clpo_trl._commands.run_options import REWARDS_OF_ACCURACY, RunOptions
 from clpo_trl._data import DataOptions, Needs
 from clpo_trl._data.problems import ProblemSet
 from clpo_trl._data.rows import NoGold
@@ -80,8 +80,7 @@ class Loader:
 
 
 def _is_of_trl(name: str) -> bool:
-    names = ("accuracy_reward", "reasoning_accuracy_reward")
-    return name in names or (name.startswith("trl.") and name.endswith(names))
+    return name in REWARDS_OF_ACCURACY or (name.startswith("trl.") and name.endswith(REWARDS_OF_ACCURACY))
 
 
 def _gold_check() -> Any:

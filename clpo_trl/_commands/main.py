@@ -52,15 +52,13 @@ def _run(command: str, argv: list[str]) -> None:
         return getattr(runs, command)(argv)
     if command == "eval":
         return import_module("clpo_trl._commands.eval").main(argv)
-    from clpo_trl._commands import launch
+    from clpo_trl._commands.command_line import read_flags
+    from clpo_trl._commands.launch import check, start_probe, train
 
     warnings.showwarning = _show_warning
-    if command == "train":
-        launch.train_from_flags(argv)
-    elif command == "probe":
-        launch.probe_from_flags(argv)
-    else:
-        print(launch.check_from_flags(argv))
+    if command == "check":
+        return print(check(**read_flags(argv)))
+    (train if command == "train" else start_probe)(**read_flags(argv))
 
 
 def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:

@@ -37,8 +37,8 @@ WITHOUT_TRAINING = {
 }
 
 
-def run_probe(argv: list[str]) -> None:
-    options = parse_options("probe", _DESCRIPTION, argv, fixed=WITHOUT_TRAINING)
+def run_probe(flags: dict[str, Any]) -> None:
+    options = parse_options("probe", _DESCRIPTION, flags, fixed=WITHOUT_TRAINING)
     config, folder = options.config, Path(options.config.output_dir)
     faults = machine_faults(options)
     raise_together(InputError(" ".join(faults)) if faults else None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from clpo_trl._commands.loader import Loader
@@ -16,6 +16,7 @@ from clpo_trl._data import DataOptions, as_dataset
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
 from clpo_trl._runs.log import HOLDOUT
+from clpo_trl._typed import built, kinds_of, typed_options
 
 if TYPE_CHECKING:  # they import torch
     from datasets import Dataset
@@ -56,20 +57,13 @@ def load_problems(name: str | os.PathLike[str] | None = None, **options: Any) ->
 
     Rows that are dropped are reported in a warning. Bad input raises `InputError`.
     """
-    data_names = [field.name for field in fields(DataOptions)]
-    known = [*data_names, *_RUN_OPTIONS, "drop_validation_copies", "model_name_or_path", "chat_template_kwargs"]
-    if unknown := [key for key in options if key not in known]:
-        raise InputError(f"load_problems has no option {unknown[0]!r}. It takes {', '.join(known[1:])}.")
-    given = {key: value for key, value in options.items() if value is not None}
-    for key in ("reward_funcs", "benchmarks", "datasets"):
-        if key in given and not isinstance(given[key], list | tuple):
-            given[key] = [given[key]]
-    rewards = given.get("reward_funcs", [] if "reward_model_name_or_path" in given else ["math_reward"])
-    given |= {"reward_funcs": [_name_of(reward) for reward in rewards]} | (
-        {"dataset_name": os.fspath(name)} if name else {}
-    )
-    data = DataOptions(**{key: given[key] for key in data_names if key in given})
-    run = RunOptions(**{key: given[key] for key in _RUN_OPTIONS if key in given})
+    kinds = kinds_of(DataOptions) | {key: kind for key, kind in kinds_of(RunOptions).items() if key in _RUN_OPTIONS}
+    kinds |= {"drop_validation_copies": bool, "model_name_or_path": str, "chat_template_kwargs": dict}
+    if rewards := options.get("reward_funcs"):
+        options["reward_funcs"] = list(map(_name_of, rewards if isinstance(rewards, list | tuple) else [rewards]))
+    options |= {"dataset_name": name} if name else {}
+    given = typed_options(options, kinds, f"It takes {', '.join(kinds)}.", "load_problems: ")
+    data, run = built(DataOptions, given), RunOptions.of(given)
 
     tokenizer = _tokenizer(given["model_name_or_path"]) if "model_name_or_path" in given else None
     if "max_prompt_length" in given and tokenizer is None:

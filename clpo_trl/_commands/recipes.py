@@ -1,6 +1,7 @@
-"""Find a recipe, and read it into a flat mapping."""
+"""Find a recipe, and read it and its bases into layers of options."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,26 @@ MAX_BYTES = 1_000_000
 MOST_BASES = 20
 DEFAULT = object()
 """The value of a key that undoes what a base recipe sets."""
+_NULL_LIFTS = ("max_completion_length", "vllm_importance_sampling_clip_max", "pad_to_multiple_of", "shuffle_dataset")
+"""TRL's options for which null means none, and not the default."""
+
+Layer = dict[str, Any]
 
 
-def read_recipe(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """The recipe's keys, over those of the recipe that it `extends`."""
+def merged(layers: Iterable[Layer]) -> Layer:
+    """Each layer's options, over those of the layers before it."""
+    options: Layer = {}
+    for layer in layers:
+        options |= layer
+    return {key: value for key, value in options.items() if value is not DEFAULT}
+
+
+def read_recipe(name: str) -> Layer:
+    return merged(read_layers(name).values())
+
+
+def read_layers(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -> dict[Path, Layer]:
+    """The keys of each recipe that this one `extends`, and last its own."""
     path = _find(name, folder)
     if path in seen:
         raise InputError(f"{path} extends itself. Remove one `extends`.")
@@ -31,10 +48,9 @@ def read_recipe(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -
     if sets := recipe.get("validation_sets"):
         recipe["validation_sets"] = [_set_beside(path, word) for word in (sets if isinstance(sets, list) else [sets])]
     base = recipe.pop("extends", None)
-    if base is None:
-        return recipe
-    undone = {key: DEFAULT for key, value in recipe.items() if value is None and key != "env"}
-    return read_recipe(str(base), path.parent, (*seen, path)) | recipe | undone
+    bases = {} if base is None else read_layers(str(base), path.parent, (*seen, path))
+    undone = {key: DEFAULT for key, value in recipe.items() if value is None and (bases or key not in _NULL_LIFTS)}
+    return bases | {path: recipe | undone}
 
 
 def _beside(recipe: Path, name: Any) -> Any:

@@ -4,6 +4,7 @@ import warnings
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 import transformers
@@ -33,8 +34,8 @@ from clpo_trl._trainer import CLPOTrainer
 from clpo_trl._training.loading import loads_in_bf16
 
 
-def run_training(argv: list[str]) -> None:
-    options = parse_options("train", "Train with CLPO. A flag overrides the recipe's key of the same name.", argv)
+def run_training(flags: dict[str, Any]) -> None:
+    options = parse_options("train", "Train with CLPO. A flag overrides the recipe's key of the same name.", flags)
     faults = machine_faults(options)
     raise_together(InputError(" ".join(faults)) if faults else None)
     tell_launcher(BEGUN)

@@ -147,7 +147,3 @@ def actions_of(parser: argparse.ArgumentParser) -> list[argparse.Action]:
 def add_mapping(config: type[Any], option: str) -> None:
     """Have the config read this option from JSON too, as a flag gives it."""
     config._VALID_DICT_FIELDS = [*config._VALID_DICT_FIELDS, option]
-
-
-def takes_mapping(config: type[Any], option: str) -> bool:
-    return option in config._VALID_DICT_FIELDS

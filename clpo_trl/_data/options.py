@@ -40,7 +40,7 @@ class DataOptions:
     )
 
     # As `trl grpo` takes them.
-    datasets: list[str] = field(
+    datasets: list[Any] = field(
         default_factory=list,
         metadata={"help": "A mixture, in place of dataset_name. Each part is a path, or a mapping as TRL takes it."},
     )

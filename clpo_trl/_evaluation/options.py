@@ -1,70 +1,44 @@
 """What an evaluation is asked to do. Each field is a flag of `clpo eval` and an option of `evaluate`."""
 
-import json
-import math
-import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields
+from typing import Annotated, Any
+
+from pydantic import Field, JsonValue
 
 from clpo_trl._errors import InputError
 from clpo_trl._prompts import DEFAULT_INSTRUCTION
 from clpo_trl._runs.model_settings import ModelSettings
+from clpo_trl._typed import kinds_of, option, typed_options
 
 DEFAULT_LENGTH = 8192
 
-
-class Takes(NamedTuple):
-    """The values that an option takes, and how to `parse` one from a command line."""
-
-    wording: str
-    parse: Callable[[str], Any]
-    allows: Callable[[Any], bool]
-    choices: tuple[str, ...] | None = None
-
-
-_TEXT = Takes("text", str, lambda value: isinstance(value, str))
-WORDS = Takes("a list of names or paths", str, lambda value: type(value) is list and all(map(_TEXT.allows, value)))
-SWITCH = Takes("True or False", bool, lambda value: type(value) is bool)
-_WHOLE = Takes("a whole number", int, lambda value: type(value) is int)
-_COUNT = Takes("a whole number above 0", int, lambda value: type(value) is int and value > 0)
-_COUNT_OR_0 = Takes("a whole number, 0 or more", int, lambda value: type(value) is int and value >= 0)
-_SIZE = Takes("0 or more", float, lambda value: isinstance(value, int | float) and 0 <= value < math.inf)
-_SHARE = Takes("above 0 and at most 1", float, lambda value: _SIZE.allows(value) and 0 < value <= 1)
-_OBJECT = Takes(
-    """a JSON object such as '{"enable_thinking": false}'""",
-    json.loads,
-    lambda value: isinstance(value, dict) and json.loads(json.dumps(value, skipkeys=True, default=str)) == value,
-)
-
-
-def _option(default: Any, takes: Takes | tuple[str, ...], help: str, *aliases: str) -> Any:
-    if not isinstance(takes, Takes):
-        takes = Takes(f"one of {', '.join(takes)}", str, takes.__contains__, takes)
-    return field(default=default, metadata={"takes": takes, "help": help, "aliases": aliases})
+_Count = Annotated[int, Field(gt=0)]
+_Share = Annotated[float, Field(gt=0, le=1)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
     """Your own data"""
 
-    dataset_config: str | None = _option(None, _TEXT, "of a Hub data set or a folder")
-    dataset_split: str | None = _option(None, _TEXT, "of a Hub data set or a folder (default: test)")
-    problem_column: str | None = _option(None, _TEXT, "if it is not recognised")
-    solution_column: str | None = _option(None, _TEXT, "if it is not recognised")
+    dataset_config: str | None = option(None, "of a Hub data set or a folder")
+    dataset_split: str | None = option(None, "of a Hub data set or a folder (default: test)")
+    problem_column: str | None = option(None, "if it is not recognised")
+    solution_column: str | None = option(None, "if it is not recognised")
 
 
 @dataclass(frozen=True, kw_only=True)
 class EngineOptions:
     """The engine (only the backend and the dtype must stay the same on a resume)"""
 
-    backend: str = _option("auto", ("auto", "vllm", "transformers"), "auto is vLLM where it can run")
-    dtype: str = _option("auto", ("auto", "bfloat16", "float16", "float32"), "auto is bfloat16, and float32 on a CPU")
-    data_parallel_size: int | None = _option(None, _COUNT, "copies of the model (default: enough for every GPU)")
-    tensor_parallel_size: int = _option(1, _COUNT, "GPUs for each copy, with vLLM")
-    gpu_memory_utilization: float = _option(0.9, _SHARE, "for vLLM")
-    batch_size: int = _option(16, _COUNT, "for transformers")
-    trust_remote_code: bool = _option(False, SWITCH, "run the model's own code")
+    backend: str = option("auto", "auto is vLLM where it can run", choices=("auto", "vllm", "transformers"))
+    dtype: str = option(
+        "auto", "auto is bfloat16, and float32 on a CPU", choices=("auto", "bfloat16", "float16", "float32")
+    )
+    data_parallel_size: _Count | None = option(None, "copies of the model (default: enough for every GPU)")
+    tensor_parallel_size: _Count = option(1, "GPUs for each copy, with vLLM")
+    gpu_memory_utilization: _Share = option(0.9, "for vLLM")
+    batch_size: _Count = option(16, "for transformers")
+    trust_remote_code: bool = option(False, "run the model's own code")
     merge_adapter: bool = False
     """No option: it is set where vLLM cannot apply the adapter itself."""
 
@@ -73,46 +47,40 @@ class EngineOptions:
 class PromptOptions:
     """Prompt and grading (default: as the model was trained)"""
 
-    max_completion_length: int | None = _option(
-        None, _COUNT, f"a completion cut off here is wrong (if not recorded: {DEFAULT_LENGTH})", "--max_new_tokens"
+    max_completion_length: _Count | None = option(
+        None, f"a completion cut off here is wrong (if not recorded: {DEFAULT_LENGTH})"
     )
-    instruction: str | None = _option(None, _TEXT, "put after each problem; '' for none")
-    system_prompt: str | None = _option(None, _TEXT, "'' for none")
-    chat: bool | None = _option(None, SWITCH, "use the chat template")
-    chat_template_kwargs: Mapping[str, Any] | None = _option(None, _OBJECT, _OBJECT.wording)
-    lenient: bool | None = _option(None, SWITCH, "grade a reply that declares no answer on its last number, or option")
+    instruction: str | None = option(None, "put after each problem; '' for none")
+    system_prompt: str | None = option(None, "'' for none")
+    chat: bool | None = option(None, "use the chat template")
+    chat_template_kwargs: dict[str, JsonValue] | None = option(None, """such as '{"enable_thinking": false}'""")
+    lenient: bool | None = option(None, "grade a reply that declares no answer on its last number, or option")
 
 
 @dataclass(frozen=True, kw_only=True)
 class EvalOptions(PromptOptions, SourceOptions, EngineOptions):
     """What to score, and how to sample"""
 
-    model: str = _option("", _TEXT, "a Hub model, a checkpoint or a LoRA adapter", "--model_name_or_path")
-    revision: str | None = _option(None, _TEXT, "a Hub model's branch, tag or commit")
-    benchmarks: Sequence[str] = _option((), WORDS, "paper, a name below, NAME=FILE for a copy, or your data")
-    limit: int | None = _option(None, _COUNT, "only this many problems of each benchmark, the same in every run")
-    output_dir: str = _option("", _TEXT, "takes results.json, samples.jsonl and grades.jsonl")
-    samples: str | None = _option(None, _TEXT, "regrade this file of saved samples, with no model")
-    num_samples: int = _option(8, _COUNT, "for each problem", "-n")
-    temperature: float = _option(1.0, _SIZE, "0 is greedy")
-    top_p: float = _option(1.0, _SHARE, "sample from the likeliest tokens that hold this share")
-    top_k: int = _option(0, _COUNT_OR_0, "sample from this many likeliest tokens; 0 for no limit")
-    seed: int = _option(0, _WHOLE, "also orders GPQA's options")
+    model: str = option("", "a Hub model, a checkpoint or a LoRA adapter", aliases=["--model_name_or_path"])
+    revision: str | None = option(None, "a Hub model's branch, tag or commit")
+    benchmarks: list[str] = option([], "paper, a name below, NAME=FILE for a copy, or your data")
+    limit: _Count | None = option(None, "only this many problems of each benchmark, the same in every run")
+    output_dir: str = option("", "takes results.json, samples.jsonl and grades.jsonl")
+    samples: str | None = option(None, "regrade this file of saved samples, with no model")
+    num_samples: _Count = option(8, "for each problem", aliases=["-n"])
+    temperature: Annotated[float, Field(ge=0, allow_inf_nan=False)] = option(1.0, "0 is greedy")
+    top_p: _Share = option(1.0, "sample from the likeliest tokens that hold this share")
+    top_k: Annotated[int, Field(ge=0)] = option(0, "sample from this many likeliest tokens; 0 for no limit")
+    seed: int = option(0, "also orders GPQA's options")
 
 
-OPTIONS = {option.name: option for option in fields(EvalOptions) if option.metadata}
+OPTIONS = {part.name: part for part in fields(EvalOptions) if part.metadata}
+KINDS = {name: kind for name, kind in kinds_of(EvalOptions).items() if name in OPTIONS}
 
 
 def checked_options(options: dict[str, Any]) -> EvalOptions:
     """None stands for an option that was not given."""
-    if unknown := options.keys() - OPTIONS:
-        raise InputError(f"There is no option {', '.join(sorted(unknown))}. The options are: {', '.join(OPTIONS)}.")
-    given = {name: _without_paths(value) for name, value in options.items() if value is not None}
-    if isinstance(given.get("benchmarks"), str):
-        given["benchmarks"] = [given["benchmarks"]]
-    for name, value in given.items():
-        if not (takes := OPTIONS[name].metadata["takes"]).allows(value):
-            raise InputError(f"--{name} must be {takes.wording}, not {value!r}.")
+    given = typed_options(options, KINDS, f"The options are: {', '.join(OPTIONS)}.")
     if "samples" in given:
         if unused := [f"--{name}" for name in given if name not in ("samples", "output_dir", "lenient")]:
             raise InputError(
@@ -124,12 +92,6 @@ def checked_options(options: dict[str, Any]) -> EvalOptions:
     if given.get("temperature") == 0 and given.setdefault("num_samples", 1) > 1:
         raise InputError("At --temperature 0 all samples of a problem are the same. Raise it, or use --num_samples 1.")
     return EvalOptions(**given)
-
-
-def _without_paths(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return list(map(_without_paths, value))
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 @dataclass(frozen=True)

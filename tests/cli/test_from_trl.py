@@ -14,8 +14,9 @@ from safetensors.torch import load_file
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from trl.scripts import grpo
 
+from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.functions import trainer_functions
-from clpo_trl._commands.launch_flags import split_flags
+from clpo_trl._commands.launch_flags import split_options
 from clpo_trl._commands.options import parse_options
 from clpo_trl._errors import InputError
 from clpo_trl._runs.log import read_records
@@ -154,7 +155,7 @@ def test_a_stream_is_read_as_far_as_the_run_needs(recipe, tmp_path, capsys):
 
 
 def parse(path):
-    return parse_options("check", "", ["--config", path], dry_run=True)
+    return parse_options("check", "", {"config": path}, dry_run=True)
 
 
 def test_neither_a_format_nor_a_reward_model_decides_accuracy(recipe):
@@ -175,13 +176,23 @@ def test_null_lifts_a_limit_unless_it_undoes_a_base(recipe):
 
 def test_launch_options_may_be_keys_or_torchruns_flags(recipe, monkeypatch):
     path = recipe(num_processes=4, accelerate_config="multi_gpu")
-    flags, rest = split_flags(["--config", path, "--nproc-per-node", "8", "--nnodes=2", "--master_port", "1"])
-    assert rest == ["--config", path] and parse(path).config.max_steps == 2
+    flags, rest = split_options(
+        read_flags(["--config", path, "--nproc-per-node", "8", "--nnodes=2", "--master_port", "1"])
+    )
+    assert rest == {"config": path} and parse(path).config.max_steps == 2
     assert {"--num_processes=16", "--num_machines=2", "--main_process_port=1"} < set(flags)
-    assert flags[-1].endswith("trl/accelerate_configs/multi_gpu.yaml")
-    assert "--num_processes=4" in split_flags(["--config", path])[0]
+    assert any(flag.endswith("trl/accelerate_configs/multi_gpu.yaml") for flag in flags)
+    assert "--num_processes=4" in split_options({"config": path})[0]
     monkeypatch.setenv("LOCAL_RANK", "0")
-    assert split_flags(["--config", path])[0] == []
+    assert split_options({"config": path})[0] == []
+
+
+def test_a_flag_counts_the_recipes_machines(recipe):
+    assert "--num_processes=16" in split_options({"config": recipe(nnodes=2), "nproc_per_node": 8})[0]
+
+
+def test_a_recipes_env_launches_nothing(recipe):
+    assert split_options({"config": recipe(env={"NAME": "value"})})[0] == []
 
 
 FIELDS = [field for kind in grpo.make_parser().dataclass_types for field in dataclasses.fields(kind) if field.init]
@@ -223,7 +234,7 @@ def test_each_key_of_trl_works_or_is_refused_with_its_reason(recipe, monkeypatch
             try:
                 options = parse(path)
             except InputError as error:
-                assert "unknown option" not in str(error)
+                assert "no option" not in str(error)
                 if expected is not None and value != "x":  # which TRL refuses too, but later
                     refused[field.name] = str(error)
                 continue

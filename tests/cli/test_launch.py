@@ -6,8 +6,10 @@ import sys
 import pytest
 
 import clpo_trl
+from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.recipes import BUNDLED
 from tests.cli import clpo, small_run
+from tests.rewards import coin
 from tests.rig import free_port, run
 
 
@@ -28,7 +30,9 @@ def test_launch_flags_go_to_accelerate_and_the_rest_to_the_trainer(asked):
     ours = ["--config", "qwen3-8b/clpo", "--gradient_accumulation_steps", "2", "--instruction", "-m 2", "--bf16"]
     machines = ["--num-machines=2", "--machine_rank", 1, "--main_process_ip", "127.0.0.1", "--main_process_port", 1234]
     args, env = asked(*ours[:2], "--num_processes", 16, "--accelerate_config", "fsdp2", "--quiet", *ours[2:], *machines)
-    assert (args.module, args.training_script, args.training_script_args) == (True, "clpo_trl", ["train", *ours])
+    command, *words = args.training_script_args
+    assert (args.module, args.training_script, command) == (True, "clpo_trl", "train")
+    assert read_flags(words) == read_flags(ours) and read_flags(words)["instruction"] == "-m 2"
     assert (args.nproc_per_node, args.nnodes, args.node_rank, args.rdzv_endpoint) == ("8", "2", 1, "127.0.0.1:1234")
     assert (env["ACCELERATE_USE_FSDP"], env["FSDP_VERSION"], env["ACCELERATE_MIXED_PRECISION"]) == ("true", "2", "bf16")
 
@@ -42,11 +46,17 @@ def test_a_config_may_be_a_file_or_left_out_and_flags_override_it(asked, tmp_pat
     assert (args.nproc_per_node, env["ACCELERATE_MIXED_PRECISION"]) == ("3", "no") and "ACCELERATE_USE_FSDP" not in env
 
 
-def test_python_gives_the_launchers_switches_as_booleans(monkeypatch):
+def test_python_gives_the_launchers_switches_as_booleans_and_other_processes_its_values(monkeypatch, tmp_path):
     calls = []
     monkeypatch.setattr("torch.distributed.run.run", calls.append)
-    clpo_trl.train("demo/clpo", num_processes=2, multi_gpu=True, cpu=False)
-    assert (calls[0].nproc_per_node, calls[0].training_script_args) == ("2", ["train", "--config=demo/clpo"])
+    plain = {"report_to": [], "datasets": [{"path": "a"}], "instruction": "--seed", "bf16": False}
+    clpo_trl.train(
+        "demo/clpo", num_processes=2, multi_gpu=True, cpu=False, **plain, output_dir=tmp_path, reward_funcs=[coin]
+    )
+    named = {"config": "demo/clpo", "output_dir": str(tmp_path), "reward_funcs": ["tests.rewards.coin"]}
+    assert (calls[0].nproc_per_node, read_flags(calls[0].training_script_args[1:])) == ("2", plain | named)
+    with pytest.raises(clpo_trl.InputError, match="cannot be given to other processes"):
+        clpo_trl.train("demo/clpo", num_processes=2, method=object())
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,16 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
+from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.functions import trainer_functions
-from clpo_trl._commands.options import parse_options
+from clpo_trl._commands.options import KINDS, parse_options
 from clpo_trl._commands.recipes import BUNDLED
 from clpo_trl._errors import InputError
+from clpo_trl._typed import typed, typed_options
 from tests.cli import TEACHER, clpo
+from tests.released import describe
 
 RECIPES = sorted(
     p.relative_to(BUNDLED).as_posix() for p in BUNDLED.rglob("*.yaml") if "accelerate" not in p.parent.name
@@ -18,7 +22,7 @@ RECIPES = sorted(
 
 
 def parse(*words, processes=1):
-    return parse_options("check", "", [*map(str, words), "--num_processes", str(processes)], dry_run=True)
+    return parse_options("check", "", read_flags([*map(str, words), "--num_processes", str(processes)]), dry_run=True)
 
 
 def differences(one, other):
@@ -96,6 +100,62 @@ def test_flags_override_the_recipe():
     assert changed == {"max_steps": 3, "lenient_grading": False, "hard_kl_scale": 0.5, "keep_originals": False}
 
 
+def test_each_flag_is_read_as_the_help_describes_it():
+    compared = 0
+    for action in describe.actions("train"):
+        if action.dest not in KINDS or (action.type not in (None, int, float, str) and action.nargs != "?"):
+            continue
+        word = str(next(iter(action.choices or ["0"])))
+        for flag in action.option_strings:
+            if action.nargs in (0, "?"):
+                words, expected = [], action.const
+            elif KINDS[action.dest] in (int, float, str, str | None, int | None, float | None) or action.choices:
+                words, expected = [word], action.type(word)
+            elif action.nargs == "+":
+                words, expected = [word, word], [action.type(word)] * 2
+            else:
+                continue
+            assert repr(typed_options(read_flags([flag, *words]), KINDS, "")) == repr({action.dest: expected})
+            compared += 1
+    assert compared > 400
+
+
+def test_flags_a_recipe_and_python_give_the_same_options(tmp_path):
+    options = {"max_steps": 3, "top_k": 0, "report_to": [], "generation_kwargs": {"min_new_tokens": 2}}
+    options |= {"instruction": "caf\udce9 2", "reward_weights": [1, -0.5], "scale_rewards": False, "eval_steps": 1}
+    (tmp_path / "mine.yaml").write_text(yaml.safe_dump({"extends": "demo/clpo", **options}))
+    flags = ["--max_steps", 9, "--max-steps=3", "--report_to", "none", "--generation_kwargs", '{"min_new_tokens": 2}']
+    flags += ["--instruction", "caf\udce9 2", "--reward_weights", 1, -0.5, "--scale_rewards", False, "--eval_steps", 1]
+    python = parse_options("check", "", {"config": "demo/clpo", "beta": None, **options}, dry_run=True)
+    assert differences(python, parse("--config", tmp_path / "mine.yaml")) == {}
+    assert differences(python, parse("--config", "demo/clpo", *flags)) == {}
+    assert (python.config.max_steps, python.config.scale_rewards, python.config.beta) == (3, "none", 0.001)
+
+
+def test_an_instance_is_passed_on_as_it_is_and_a_class_by_its_name():
+    kind = dataclasses.make_dataclass("Method", [])
+    kind.__module__ = "mine"
+    instance = dataclasses.make_dataclass("Mine", ["size"], bases=(kind,))(1)
+    assert typed("method", instance, str | kind) is instance
+    assert [typed("method", value, str | kind) for value in ("clpo", kind)] == ["clpo", "mine.Method"]
+    with pytest.raises(InputError, match="method must be an instance of Method or text"):
+        typed("method", {}, str | kind)
+
+
+def test_a_probe_takes_its_limit_from_a_recipe_and_leaves_the_held_out_problems_alone(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: demo/clpo\nlimit: 7\nvalidation_size: 4")
+    options = parse_options("probe", "", {"config": tmp_path / "mine.yaml"}, fixed={"eval_strategy": "no"})
+    assert (options.limit, options.run.validation_size, options.config.output_dir) == (7, 4, "runs/demo-probe")
+    assert options.config.eval_strategy == "no"
+
+
+def test_a_fault_names_the_recipe_that_has_it(tmp_path):
+    (tmp_path / "base.yaml").write_text("model_name_or_path: m\nbeta: much")
+    (tmp_path / "mine.yaml").write_text("extends: base.yaml")
+    with pytest.raises(InputError, match=r"base\.yaml: beta must be a number"):
+        parse("--config", tmp_path / "mine.yaml")
+
+
 @pytest.mark.parametrize("flags", [["--eval_strategy", "no"], ["--validation_size", "0"]])
 def test_one_flag_switches_validation_off(flags):
     options = parse("--config", "qwen3-8b/clpo", *flags, processes=8)
@@ -147,6 +207,10 @@ def test_null_undoes_a_key_of_the_extended_recipe_and_data_is_found_beside_its_r
         ("beta: 1\nbeta: 2", "beta twice, on lines 2 and 3"),
         ("max_steps: 2.5", "max_steps must be a whole number, not 2.5"),
         ("beta: [1]", "beta must be a number"),
+        ("beta: yes", "beta must be a number, not true"),
+        ("reward_weights: [1, true]", "reward_weights must be a number"),
+        ("save_total_limit: yes", "save_total_limit must be a whole number"),
+        ("env: 1", "env must be a mapping"),
         ("beta: 0,5", "beta must be a number"),
         ("filter_groups: maybe", "filter_groups must be true or false"),
         ("restructure: no", "restructure must be text, not false"),
@@ -183,6 +247,9 @@ def test_a_bad_recipe_names_its_fault(tmp_path, text, message):
         (["--config", "demo/clpo", "--generation_batch_size", "18"], "generation_batch_size (18) must be divisible"),
         (["--config", "demo/clpo", "--generation_kwargs", "{oops"], "generation_kwargs must be a mapping"),
         (["--config"], "expected one argument"),
+        (["demo/clpo"], "given as --config demo/clpo"),
+        (["--config", "demo/clpo", "--instruction", "Be", "brief"], "--instruction must be text"),
+        (["--config", "demo/clpo", "--output_dir", "--bf16"], "--output_dir: expected one argument"),
         ([], "--config demo/clpo"),
     ],
 )

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.recipes import BUNDLED
 from clpo_trl._data import DataOptions
@@ -113,7 +114,8 @@ def test_a_benchmark_is_graded_by_its_own_rule(gold, rule, reply, lenient, right
 )
 def test_the_first_set_picks_the_model_unless_another_is_named(flags, metric):
     sets = ["--validation_sets", "even.jsonl", "my_set=odd.jsonl"]
-    config = parse_options("train", "", ["--config", "demo/clpo", "--save_strategy", "steps", *sets, *flags]).config
+    given = read_flags(["--config", "demo/clpo", "--save_strategy", "steps", *sets, *flags])
+    config = parse_options("train", "", given).config
     assert (config.metric_for_best_model, config.greater_is_better) == (metric, True)
     assert config.eval_on_start and config.load_best_model_at_end
 
@@ -123,9 +125,9 @@ def test_a_recipe_finds_its_sets_beside_it_and_one_flag_switches_them_off(tmp_pa
     write("mine/near.jsonl", sums(4, 3))
     Path("mine/r.yaml").write_text("extends: demo/clpo\nvalidation_sets: [near.jsonl, amc23=near.jsonl, aime24]")
     near = tmp_path.resolve() / "mine" / "near.jsonl"
-    found = parse_options("train", "", ["--config", "mine/r.yaml"]).run.validation_sets
+    found = parse_options("train", "", {"config": "mine/r.yaml"}).run.validation_sets
     assert found == [str(near), f"amc23={near}", "aime24"]
-    assert parse_options("train", "", ["--config", "mine/r.yaml", "--eval_strategy", "no"]).run.validation_sets == []
+    assert parse_options("train", "", {"config": "mine/r.yaml", "eval_strategy": "no"}).run.validation_sets == []
 
 
 def test_a_set_that_is_not_validated_on_is_not_read_and_its_metric_is_no_fault(capsys, tiny_model):

@@ -293,7 +293,6 @@ def test_zero3_is_a_global_that_a_block_can_leave():
 def test_parsers_and_configs_list_their_options():
     parser = argparse.ArgumentParser(add_help=False)
     assert [parser.add_argument("--one")] == members.actions_of(parser)
-    assert [members.takes_mapping(CLPOConfig, name) for name in ("generation_kwargs", "beta")] == [True, False]
     assert CLPOConfig(teacher_generation_kwargs='{"top_k": 5}').teacher_generation_kwargs == {"top_k": 5}
 
 

@@ -15,6 +15,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks.speed import timed
 from clpo_trl import CLPOConfig, CLPOTrainer
+from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.plan import PROMPT, assumed_pass, assumed_step
 from clpo_trl._commands.preflight import _model_facts
@@ -82,7 +83,9 @@ def turns_of(kind, model, folder):
 
 
 def main(out, *flags):
-    given, plain = (parse_options("check", "", [*flags, *more], dry_run=True) for more in ([], ["--use_vllm", "false"]))
+    given, plain = (
+        parse_options("check", "", read_flags([*flags, *more]), dry_run=True) for more in ([], ["--use_vllm", "false"])
+    )
     model, config = _model_facts(given), given.config
     assumed = {"step": assumed_step(plain, model, ROWS, STEPS), "pass": assumed_pass(given, model, TOKENS)}
     rows = config.generation_batch_size // config.world_size

@@ -20,6 +20,7 @@ CHANGED_FLAGS = {
     "rewrite_show_answer": {"default": None},
     "accuracy_reward_func": {"nargs": "+"},
     "no_rewrite_show_answer": None,
+    "max_new_tokens": None,
 }
 POSITIONAL = "POSITIONAL_OR_KEYWORD"
 
