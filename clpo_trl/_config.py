@@ -121,6 +121,7 @@ class CLPOConfig(GRPOConfig):
     )
 
     beta: float = _option(0.001, "KL coefficient, before the scale for difficulty. 0 loads no reference model.")
+    disable_dropout: bool = _option(True, "Turn all dropout off, LoRA's too. With it, the KL would not start at 0.")
     use_bias_correction_kl: bool = _option(False, "Multiply the KL estimate by the ratio. The paper does not.")
     vllm_importance_sampling_mode: str = _option(
         "token_truncate",

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -30,7 +31,8 @@ from clpo_trl._methods.table import METHODS
 from clpo_trl._processes.ranks import on_each, on_main, slowly_on_main, together
 from clpo_trl._runs import repository
 from clpo_trl._runs.model_settings import ModelSettings
-from clpo_trl._runs.settings import of_config
+from clpo_trl._runs.settings import of_config, of_model
+from clpo_trl._runs.source import Source
 from clpo_trl._sampling.adapters import starting_engine
 from clpo_trl._sampling.sampler import PolicySampler
 from clpo_trl._sampling.scorer import RewardScorer
@@ -39,7 +41,8 @@ from clpo_trl._sampling.verdicts import verifiers
 from clpo_trl._training import arguments
 from clpo_trl._training.checkpointer import Checkpointer
 from clpo_trl._training.course import Course
-from clpo_trl._training.loading import before_reference_loads, loading_models
+from clpo_trl._training.loading import before_reference_loads, expect_unused_parts, loading_models
+from clpo_trl._training.model_files import processor_files
 from clpo_trl._training.passes import Pass
 from clpo_trl._training.publisher import Publisher
 from clpo_trl._training.recorder import Recorder
@@ -92,15 +95,24 @@ class CLPOTrainer(Hooks):
         functions = reward_funcs if isinstance(reward_funcs, list) else [] if reward_funcs is None else [reward_funcs]
         arguments.refuse_unsupported(tools=tools, rollout_func=rollout_func, environment_factory=environment_factory)
         judges = verifiers(functions, args.accuracy_reward_func)
+        origin = Source(source, (args.model_init_kwargs or {}).get("revision"), args.trust_remote_code)
+        with _from_disk(source):
+            adapter = origin.adapter or peft_config
+        if origin.adapter and peft_config:
+            warnings.warn(f"{source} is an adapter, and keeps its settings. The LoRA options are unused.", stacklevel=2)
         from_disk = partial(
-            _from_disk, source, *functions, args.rewrite_judge == "entailment" and args.entailment_model
+            _from_disk,
+            source,
+            origin.base.name,
+            *functions,
+            args.rewrite_judge == "entailment" and args.entailment_model,
         )
         with from_disk():
             arguments.check_rewriting(args, rewrite_func)
         checks = arguments.named_checks(rewrite_checks)
         arguments.check_dataset(train_dataset, args, functions)
         arguments.check_validation(eval_dataset, args, functions)
-        arguments.check_reference(model, args, peft_config)
+        arguments.check_reference(model, args, adapter)
         train_dataset = arguments.without_validation_copies(train_dataset, eval_dataset, args)
         self._teacher, given = Teacher(args), of_config(args)
         if args._teacher_roles:
@@ -108,19 +120,23 @@ class CLPOTrainer(Hooks):
         if args.log_completions and (name := args.log_completions_hub_repo):  # TRL would write to a public one
             on_main(lambda: repository.create(args, name=name, kind="dataset"))
 
-        with from_disk(), loading_models(self, model, args, peft_config), starting_engine(model, args, peft_config):
+        with (
+            from_disk(),
+            loading_models(self, model, origin, args, bool(adapter)),
+            starting_engine(model, args, adapter),
+        ):
             super().__init__(
                 model=model,
                 reward_funcs=functions,
                 args=args,
                 train_dataset=train_dataset,
                 eval_dataset=eval_dataset,
-                processing_class=processing_class,
+                processing_class=processing_class or origin.tokenizer(padding_side="left", truncation_side="left"),
                 reward_processing_classes=reward_processing_classes,
                 callbacks=callbacks,
                 optimizers=optimizers,
                 quantization_config=quantization_config,
-                peft_config=peft_config,
+                peft_config=None if origin.adapter else peft_config,
             )
         self._sampler = PolicySampler(self)
         self._scorer = RewardScorer(self, judges)
@@ -128,26 +144,30 @@ class CLPOTrainer(Hooks):
             print(f"{self.reward_func_names[judges[0]]} decides what is solved. accuracy_reward_func names another.")
         with from_disk():
             self._rewriter = CheckedRewriter(self, self._sampler, self._teacher, rewrite_func, checks)
+            processor = processor_files(origin.base, self.model.config)
         critic, tracer = Critic(args, self._sampler, self._teacher), Tracer(args, self._sampler, self._teacher)
         self._sources = Sources(self._sampler, self._scorer, self._rewriter, critic, tracer)
         if args.train_rewriter:
             add_rewriter_head(self.model, args)
         self._course = Course(self._scorer.verdicts)
         self._recorder = Recorder(self, [rewrite_func, *checks.values()], given)
+        if origin.adapter:  # the model itself names only its base
+            self._recorder.compared |= of_model(source)
         self._updater: Updater = Updater(self, self._recorder.updated)
         settings = ModelSettings(
             chat=is_conversational(next(iter(train_dataset))),
             chat_template_kwargs=dict(self.chat_template_kwargs),
             max_completion_length=self.max_completion_length,
         )
-        self._publisher: Publisher = Publisher(self, settings, self._scorer.verdicts)
+        self._publisher: Publisher = Publisher(self, settings, self._scorer.verdicts, processor)
         self._checkpointer: Checkpointer = Checkpointer(self, self._course, self._recorder, self._publisher)
         for callback in (self._course, self._recorder, self._checkpointer):
             self.add_callback(callback)
 
     def create_accelerator_and_postprocess(self) -> None:
+        expect_unused_parts(self.model, self.args)
         super().create_accelerator_and_postprocess()
-        before_reference_loads(self)
+        before_reference_loads(self.model, self.args, self.accelerator)
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         self._updater.waiting.clear()

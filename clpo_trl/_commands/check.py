@@ -23,6 +23,7 @@ def run_check(argv: list[str]) -> str:
     with offline_if_unreachable():
         checked = preflight(options, report_overlap=True)
     checkpoint = starting_point(options, checked.problems)
+    options.model.use_peft |= checked.model.is_adapter  # for the estimates
     config, problems = options.config, checked.problems
     completion_length = config.max_completion_length or checked.engine_length - problems.longest_prompt
     plan, row_length = Plan(config, problems), problems.longest_prompt + completion_length

@@ -13,6 +13,7 @@ _FORMER_DEFAULTS = {
     "rewrite_new_numbers": True,
     "drop_benchmark_overlap": False,
     "drop_validation_copies": False,
+    "disable_dropout": False,
 }
 
 

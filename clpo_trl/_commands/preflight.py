@@ -15,7 +15,7 @@ import torch
 from huggingface_hub import get_token
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 from peft import get_peft_model
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, Trainer, get_scheduler
+from transformers import AutoConfig, Trainer, get_scheduler
 from transformers.integrations import get_reporting_integration_callbacks
 from trl import get_peft_config
 
@@ -23,12 +23,12 @@ from clpo_trl._commands.functions import trainer_functions
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.problems import Problems, prepare_problems
 from clpo_trl._compat.hooks import check_upstream
-from clpo_trl._compat.members import outside_zero3
 from clpo_trl._data.hub import is_in_reach
 from clpo_trl._errors import InputError
 from clpo_trl._guests.critic import room_for_critiques
 from clpo_trl._prompts import count_tokens, request_kwargs
 from clpo_trl._runs.repository import repository_name
+from clpo_trl._runs.source import Source
 from clpo_trl._sampling.sampler import model_max_length
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._sampling.verdicts import verifiers
@@ -46,6 +46,7 @@ class ModelFacts:
     trainable: int
     stored_dtype: Any
     """As config.json names it."""
+    is_adapter: bool
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,8 @@ def _check_settings(options: Options) -> None:
             f"vllm_tensor_parallel_size {config.vllm_tensor_parallel_size} must divide the "
             f"{config.world_size} process(es)."
         )
-    if config.sync_ref_model and (options.model.use_peft or not config.beta):
+    lora = options.model.use_peft or Source(options.model.model_name_or_path, options.model.model_revision).adapter
+    if config.sync_ref_model and (lora or not config.beta):
         raise InputError("sync_ref_model needs a reference model: full fine-tuning, with beta above 0.")
     if options.model.dtype not in ("auto", "float32", "bfloat16", "float16", None):
         raise InputError(f"dtype must be float32, bfloat16, float16 or auto, not {options.model.dtype!r}.")
@@ -171,28 +173,26 @@ def _check_trainer_parts(config: Any, named_sets: bool) -> None:
 
 
 def _model_facts(options: Options) -> ModelFacts:
-    name, trust = options.model.model_name_or_path, options.config.trust_remote_code
-    source = {"revision": options.model.model_revision, "trust_remote_code": trust}
+    name = options.model.model_name_or_path
+    source = Source(name, options.model.model_revision, options.config.trust_remote_code)
     try:
-        config = AutoConfig.from_pretrained(name, **source)
-        tokenizer = AutoTokenizer.from_pretrained(name, **source)
+        config, tokenizer = source.config(), source.tokenizer()
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
         raise InputError(
             f"Cannot read the model {name!r}: {reason}\nmodel_name_or_path must be a folder or a Hub id that this "
             "machine can reach."
         ) from None
-    stored_dtype = config.dtype
-    with torch.device("meta"), outside_zero3():  # only the first process is here
-        skeleton = AutoModelForCausalLM.from_config(config, trust_remote_code=trust)
-        parameters = skeleton.num_parameters()
-        if options.model.use_peft:
-            try:
+    skeleton = source.skeleton(source.model_class(), is_trainable=True)
+    parameters = skeleton.num_parameters()
+    if options.model.use_peft and not source.adapter:
+        try:
+            with torch.device("meta"):
                 skeleton = get_peft_model(skeleton, get_peft_config(options.model))
-            except ValueError as error:
-                raise InputError(f"The LoRA options do not fit {name}: {error}") from None
+        except ValueError as error:
+            raise InputError(f"The LoRA options do not fit {name}: {error}") from None
     trainable = sum(parameter.numel() for parameter in skeleton.parameters() if parameter.requires_grad)
-    return ModelFacts(tokenizer, config, parameters, trainable, stored_dtype)
+    return ModelFacts(tokenizer, config, parameters, trainable, config.dtype, bool(source.adapter))
 
 
 def _check_traces(config: Any, tokenizer: Any, problems: Problems) -> None:

@@ -92,10 +92,10 @@ def _name_of(reward: Any) -> str:
 
 
 def _tokenizer(model: str | os.PathLike[str]) -> Any:
-    from transformers import AutoTokenizer
+    from clpo_trl._runs.source import Source
 
     try:
-        return AutoTokenizer.from_pretrained(model)
+        return Source(str(model)).tokenizer()
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the tokenizer of {model}: {error}") from None
 

@@ -32,6 +32,8 @@ from clpo_trl._sampling.lora_support import adapter_obstacle, base_obstacle, lor
 def starting_engine(model: Any, args: Any, peft_config: Any) -> AbstractContextManager[None]:
     """The block in which `GRPOTrainer.__init__` starts vLLM. A server that is plainly unfit is refused before it."""
     config = _active_config(model) if not isinstance(model, str) and is_peft_model(model) else peft_config
+    if args.use_vllm and getattr(config, "trainable_token_indices", None):
+        raise InputError("vLLM cannot be sent trainable_token_indices. Use modules_to_save, or set use_vllm to false.")
     if not (args.use_vllm and isinstance(config, LoraConfig) and find_spec("vllm")):  # TRL names what is missing
         return nullcontext()
     if args.vllm_mode == "server":

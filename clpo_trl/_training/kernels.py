@@ -3,11 +3,9 @@
 By default, a model on a GPU fetches them when it loads and at each `train()` and `eval()`, and raises if it cannot.
 """
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
 from typing import Any
 
-from accelerate.utils import patch_environment
 from torch import nn
 from transformers import PreTrainedModel
 
@@ -21,18 +19,7 @@ def models_in(holder: Any) -> Iterator[PreTrainedModel]:
             yield from models_in(child)
 
 
-@contextmanager
-def kernels_as_asked(trainer: Any, policy: Any, kwargs: Mapping[str, Any]) -> Iterator[None]:
-    """For all models that load in this block, and for the policy and the reward models that were given as objects."""
-    wanted = bool(kwargs.get("use_kernels", kwargs.get("kernel_config")))
-    _switch(policy, wanted)
-    with nullcontext() if wanted else patch_environment(USE_HUB_KERNELS="0"):
-        yield
-    for function in () if wanted else trainer.reward_funcs:
-        _switch(function, False)
-
-
-def _switch(holder: Any, on: bool) -> None:
+def switch_kernels(holder: Any, on: bool) -> None:
     for model in models_in(holder):
         if model.use_kernels != on:
             model.use_kernels = on

@@ -7,25 +7,40 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from accelerate.utils import is_peft_model
+import transformers
+from accelerate import Accelerator
+from accelerate.utils import is_peft_model, patch_environment
 from safetensors import safe_open
+from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
 from transformers.utils.hub import get_checkpoint_shard_files
 from trl import GRPOTrainer
+from trl.trainer.utils import create_model_from_path
 
-from clpo_trl._training.kernels import kernels_as_asked
+from clpo_trl._compat.loading import keep_starting_adapter, loading_with
+from clpo_trl._config import CLPOConfig
+from clpo_trl._runs.source import Source, load_whole
+from clpo_trl._training.kernels import switch_kernels
 from clpo_trl._training.precision import asks_for_16_bits, is_16_bits, keeping_precision, may_load_in_bf16, widen
 
 
 @contextmanager
-def loading_models(trainer: Any, model: Any, args: Any, peft_config: Any) -> Iterator[None]:
+def loading_models(trainer: GRPOTrainer, model: Any, source: Source, args: CLPOConfig, lora: bool) -> Iterator[None]:
     """The block in which `GRPOTrainer.__init__` loads the policy, the reward models and the reference.
 
     It loads them by a copy of `model_init_kwargs`, so that the run's settings stay as the user gave them.
     """
     given = args.model_init_kwargs
     kwargs = dict(given or {})
-    dtype = kwargs.get("dtype")
+    dtype, kernels = kwargs.get("dtype"), bool(kwargs.get("use_kernels", kwargs.get("kernel_config")))
+
+    def load(name: str, **options: Any) -> Any:
+        """The policy or the reference, in the same class."""
+        kind = source.model_class() if isinstance(model, str) else getattr(transformers, type(model).__name__, None)
+        options |= {"architecture": kind, "revision": source.base.revision}
+        loaded = load_whole(create_model_from_path, source.base.name, **options)
+        # ZeRO-3 cannot gather mixed dtypes.
+        return source.adapted(loaded, is_trainable=True, autocast_adapter_dtype=not is_deepspeed_zero3_enabled())
 
     def is_true(record: logging.LogRecord) -> bool:
         """TRL says that a model object ignores `model_init_kwargs`, but we apply these two to it."""
@@ -34,34 +49,48 @@ def loading_models(trainer: Any, model: Any, args: Any, peft_config: Any) -> Ite
     with ExitStack() as stack:
         stack.callback(setattr, args, "model_init_kwargs", given)
         if isinstance(model, str):
-            if peft_config is None and not asks_for_16_bits(args, dtype) and "float32" not in str(dtype):
+            if not lora and not asks_for_16_bits(args, dtype) and "float32" not in str(dtype):
                 kwargs.pop("dtype", None)  # TRL then loads the policy in fp32
         else:
             logger = logging.getLogger(GRPOTrainer.__module__)
             logger.addFilter(is_true)
             stack.callback(logger.removeFilter, is_true)
         args.model_init_kwargs = dict(kwargs)
-        leave_placement_to_backend(args)
+        if args.distributed_state.distributed_type != "NO":
+            # Under FSDP, TRL would load with `device_map="auto"`, so that each process spread a model over all GPUs.
+            args.model_init_kwargs["device_map"] = None
         stack.enter_context(keeping_precision(trainer, model, dtype))
-        stack.enter_context(kernels_as_asked(trainer, model, kwargs))
+        switch_kernels(model, kernels)
+        if not kernels:
+            stack.enter_context(patch_environment(USE_HUB_KERNELS="0"))
+        stack.enter_context(loading_with(load))
         yield
+    for function in () if kernels else trainer.reward_funcs:  # which may have been given as objects
+        switch_kernels(function, False)
     if is_peft_model(trainer.model):
+        if args.beta:
+            keep_starting_adapter(trainer.model)
         # At a resume and for the best checkpoint, PEFT would read the adapter onto the first GPU in every process.
         trainer.model.load_adapter = partial(trainer.model.load_adapter, torch_device="cpu")
 
 
-def before_reference_loads(trainer: Any) -> None:
+def expect_unused_parts(policy: Any, args: CLPOConfig) -> None:
+    """Text gives no gradient to the parts around a text model. Reentrant checkpointing fails if DDP looks for such."""
+    reentrant = (args.activation_checkpointing_kwargs or {}).get("use_reentrant")
+    if (
+        args.ddp_find_unused_parameters is None
+        and policy.config.get_text_config() is not policy.config
+        and not reentrant
+    ):
+        args.ddp_find_unused_parameters = True
+
+
+def before_reference_loads(policy: Any, args: CLPOConfig, accelerator: Accelerator) -> None:
     """The accelerator now stands. The reference loads next, also for a model passed as an object."""
-    kwargs = trainer.args.model_init_kwargs or {}
-    widen(trainer, kwargs.get("dtype"))
-    if not trainer.is_deepspeed_enabled:  # which casts both models itself
+    kwargs = args.model_init_kwargs or {}
+    widen(policy, args, accelerator, kwargs.get("dtype"))
+    if not accelerator.state.deepspeed_plugin:  # which casts both models itself
         kwargs.pop("dtype", None)  # TRL then gives the reference the policy's
-
-
-def leave_placement_to_backend(args: Any) -> None:
-    """Under FSDP, TRL would load with `device_map="auto"`, so that each process spread a model over all the GPUs."""
-    if args.distributed_state.distributed_type != "NO":
-        args.model_init_kwargs = {**(args.model_init_kwargs or {}), "device_map": None}
 
 
 def launched_with_fsdp2(args: Any) -> bool:

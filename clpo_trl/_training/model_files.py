@@ -10,7 +10,16 @@ import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
+from clpo_trl._runs.source import Source
+
 _DRAFT = "_saving"
+_OF_A_PROCESSOR = ("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json")
+
+
+def processor_files(source: Source, config: Any) -> dict[str, bytes]:
+    """A wrapper around a text model trains with its tokenizer alone, but vLLM and users need these to open it."""
+    names = () if config.get_text_config() is config else _OF_A_PROCESSOR
+    return {name: Path(path).read_bytes() for name in names if (path := source.file(name))}
 
 
 def write_model(folder: Path, write: Callable[[Path], None], dtype: str | None) -> list[str]:

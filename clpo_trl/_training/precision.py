@@ -7,7 +7,9 @@ from itertools import chain
 from typing import Any
 
 import torch
+from accelerate import Accelerator
 from accelerate.utils import is_peft_model
+from trl import GRPOConfig, GRPOTrainer
 
 from clpo_trl._training.kernels import models_in
 
@@ -32,15 +34,15 @@ def may_load_in_bf16(args: Any, lora: bool) -> bool:
     return args.mixed_precision == "bf16" and not (lora or args.sync_ref_model or args.cast_lm_head_to_fp32)
 
 
-def widen(trainer: Any, dtype: Any) -> None:
+def widen(model: torch.nn.Module, args: GRPOConfig, accelerator: Accelerator, dtype: Any) -> None:
     """In place, so that the user's optimizer and the user's name for the model still hold the trained weights."""
-    model, mixed = trainer.model, trainer.accelerator.mixed_precision != "no"
+    mixed = accelerator.mixed_precision != "no"
     lora, quantised = is_peft_model(model), _is_quantised(model)
-    if trainer.is_deepspeed_enabled and mixed:
+    if accelerator.state.deepspeed_plugin and mixed:
         return  # it makes the copy, and ZeRO-3 cannot gather mixed dtypes
-    if trainer.is_fsdp_enabled and may_load_in_bf16(trainer.args, lora):
+    if getattr(accelerator.state, "fsdp_plugin", None) and may_load_in_bf16(args, lora):
         return  # it makes the copy once the reference has left the host
-    asked = asks_for_16_bits(trainer.args, dtype)
+    asked = asks_for_16_bits(args, dtype)
     if asked and not quantised:  # TRL has narrowed a quantised model's adapter, whatever was asked
         return
     prefix = getattr(model.base_model, "prefix", None) if lora else None
@@ -54,7 +56,7 @@ def widen(trainer: Any, dtype: Any) -> None:
 
 
 @contextmanager
-def keeping_precision(trainer: Any, given: Any, dtype: Any) -> Iterator[None]:
+def keeping_precision(trainer: GRPOTrainer, given: Any, dtype: Any) -> Iterator[None]:
     """Around the loading, in which `widen` runs. Brings all that depends on the `given` policy in line with it."""
     was = {name: its.dtype for model in models_in(given) for name, its in _tensors(model) if its.dtype in _NARROW}
     adapter = (
@@ -62,7 +64,7 @@ def keeping_precision(trainer: Any, given: Any, dtype: Any) -> Iterator[None]:
     )
     yield
     asked = asks_for_16_bits(trainer.args, dtype)
-    for weight, data in adapter.items():  # TRL has rounded it, but not its copy in the reference
+    for weight, data in adapter.items():  # TRL has rounded it
         if weight.dtype == torch.float32 and (asked or data.dtype == torch.float32):
             weight.data = data.to(weight.device)
     with torch.no_grad():

@@ -34,9 +34,11 @@ _LOGS = (RUN_LOG, "completions/completions_*.parquet")
 
 
 class Publisher:
-    def __init__(self, trainer: GRPOTrainer, settings: ModelSettings, verdicts: Verdicts) -> None:
+    def __init__(
+        self, trainer: GRPOTrainer, settings: ModelSettings, verdicts: Verdicts, processor: dict[str, bytes]
+    ) -> None:
         self._trainer, self._verdicts = trainer, verdicts
-        self.settings = settings
+        self.settings, self._processor = settings, processor
         self._files: list[str] = []
         """What the last save wrote."""
         self._checkpoint_args: Any = None
@@ -69,6 +71,8 @@ class Publisher:
             return write(str(folder))
 
         def fill(draft: Path) -> None:
+            for name, content in self._processor.items():
+                (draft / name).write_bytes(content)
             write(str(draft))
             torch.save(self._checkpoint_args or self._storable_args(), draft / transformers.trainer.TRAINING_ARGS_NAME)
             self.settings.save(draft)

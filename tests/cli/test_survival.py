@@ -194,7 +194,7 @@ def test_a_damaged_log_is_set_aside_and_the_run_goes_on(train, unfinished, damag
 def test_every_changed_setting_is_named_but_the_harmless_ones(train, unfinished):
     lora = ("--use_peft", "--lora_target_modules", "all-linear")
     unfinished(*lora)
-    changes = {"entropy_coef": 0.1, "lora_alpha": 7, "sapo_temperature_neg": 2.0, "disable_dropout": True, "seed": 1}
+    changes = {"entropy_coef": 0.1, "lora_alpha": 7, "sapo_temperature_neg": 2.0, "disable_dropout": False, "seed": 1}
     changes |= {"model_init_kwargs": '{"rope_theta": 5}', "warmup_steps": 1}
     code, _, err = train(*lora, **SAVING, **changes)
     assert code == 2 and [name for name in changes if f"{name} was" not in err] == []

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from jinja2 import TemplateError
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import CompletionSettings
@@ -17,6 +17,7 @@ from clpo_trl._evaluation.sampling import vllm_engine
 from clpo_trl._evaluation.sampling.workers import EngineReply, EngineRequest, Job, generate_in_workers, sample_seed
 from clpo_trl._prompts import for_model, make_prompt, render, token_ids
 from clpo_trl._runs.models import ModelFiles
+from clpo_trl._runs.source import Source
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ class Codec:
         if folder is None:
             raise InputError(f"{model.folders[0]} has no tokenizer. Save the model's tokenizer into it.")
         try:
-            self._tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            self._tokenizer = Source(str(folder), trust_remote_code=trust_remote_code).tokenizer()
             config = AutoConfig.from_pretrained(model.weights, trust_remote_code=trust_remote_code).get_text_config()
         except (OSError, ValueError) as error:
             raise InputError(f"The tokenizer or configuration in {folder} cannot be loaded: {error}") from None

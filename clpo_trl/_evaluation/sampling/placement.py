@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import EngineOptions
@@ -62,7 +62,12 @@ def place_adapter(engine: EngineOptions, model: ModelFiles, asked_dtype: str) ->
 
     A merge into 16-bit weights would round most of a small adapter away.
     """
-    if engine.backend != "vllm" or model.adapter is None:
+    if engine.backend != "vllm":
+        return engine
+    from clpo_trl._evaluation.loading import require_whole
+
+    require_whole(model, engine)
+    if model.adapter is None:
         return engine
     if engine.dtype == "float32":  # The merge loses nothing, and vLLM's LoRA kernels take only 16 bits.
         return replace(engine, merge_adapter=True)
@@ -86,11 +91,8 @@ def _obstacle(weights: Path, adapter: Path, trust_remote_code: bool) -> str | No
     config, path = _config(adapter), adapter / "adapter_model.safetensors"
     if config.get("peft_type") != "LORA" or not path.exists():
         return "Only a LoRA adapter in adapter_model.safetensors is given to vLLM unmerged."
-    try:
-        with safe_open(path, framework="pt") as tensors:
-            names = tensors.keys()
-    except SafetensorError as error:
-        raise InputError(f"{path} is damaged ({error}). Restore it.") from None
+    with safe_open(path, framework="pt") as tensors:
+        names = tensors.keys()
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
     return adapter_obstacle(config, names) or base_obstacle(str(weights), trust_remote_code=trust_remote_code)
 
