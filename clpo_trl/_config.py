@@ -89,6 +89,7 @@ class CLPOConfig(_WithMethodKeys):
     overwrite_output_dir: bool = option(False, "Delete the checkpoints and the model in output_dir, and start afresh.")
 
     beta: float = option(0.001, "KL coefficient, before the scale for difficulty. 0 loads no reference model.")
+    disable_dropout: bool = option(True, "Turn all dropout off, LoRA's too. With it, the KL would not start at 0.")
     use_bias_correction_kl: bool = option(False, "Multiply the KL estimate by the ratio. The paper does not.")
     vllm_importance_sampling_mode: str = option(
         "token_truncate",

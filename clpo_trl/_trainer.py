@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -21,7 +22,8 @@ from clpo_trl._processes.ranks import on_each, on_main, slowly_on_main, together
 from clpo_trl._runs import repository
 from clpo_trl._runs.method_state import frozen
 from clpo_trl._runs.model_settings import ModelSettings
-from clpo_trl._runs.settings import of_config
+from clpo_trl._runs.settings import of_config, of_model
+from clpo_trl._runs.source import Source
 from clpo_trl._sampling.adapters import starting_engine
 from clpo_trl._sampling.backends import backend_for
 from clpo_trl._sampling.driver import Driver, Rollout
@@ -34,7 +36,8 @@ from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._sampling.verdicts import verifiers
 from clpo_trl._training import arguments
 from clpo_trl._training.checkpointer import Checkpointer
-from clpo_trl._training.loading import before_reference_loads, loading_models
+from clpo_trl._training.loading import before_reference_loads, expect_unused_parts, loading_models
+from clpo_trl._training.model_files import processor_files
 from clpo_trl._training.metrics import rollout_metrics
 from clpo_trl._training.passes import Pass
 from clpo_trl._training.publisher import Publisher
@@ -96,7 +99,12 @@ class CLPOTrainer(Hooks):
         self._needs = needs = self.method.needs(args)
         arguments.check_dataset(train_dataset, args, needs, functions)
         arguments.check_validation(eval_dataset, args, functions)
-        arguments.check_reference(model, args, peft_config)
+        origin = Source(source, (args.model_init_kwargs or {}).get("revision"), args.trust_remote_code)
+        with _from_disk(source):
+            adapter = origin.adapter or peft_config
+        if origin.adapter and peft_config:
+            warnings.warn(f"{source} is an adapter, and keeps its settings. The LoRA options are unused.", stacklevel=2)
+        arguments.check_reference(model, args, adapter)
         if recipe is None:
             train_dataset = arguments.without_validation_copies(train_dataset, eval_dataset, args)
         self._teacher, given = Teacher(args), of_config(args)
@@ -108,9 +116,9 @@ class CLPOTrainer(Hooks):
         with _from_disk(*needs.models):
             self.method.prepare(args, next(iter(train_dataset)), dry_run=False)
         with (
-            _from_disk(source, *functions),
-            loading_models(self, model, args, peft_config),
-            starting_engine(model, args, peft_config),
+            _from_disk(source, origin.base.name, *functions),
+            loading_models(self, model, origin, args, bool(adapter)),
+            starting_engine(model, args, adapter),
         ):
             super().__init__(
                 model=model,
@@ -118,13 +126,14 @@ class CLPOTrainer(Hooks):
                 args=args,
                 train_dataset=train_dataset,
                 eval_dataset=eval_dataset,
-                processing_class=processing_class,
+                processing_class=processing_class or origin.tokenizer(padding_side="left", truncation_side="left"),
                 reward_processing_classes=reward_processing_classes,
                 callbacks=callbacks,
                 optimizers=optimizers,
                 quantization_config=quantization_config,
-                peft_config=peft_config,
+                peft_config=None if origin.adapter else peft_config,
             )
+            processor = processor_files(origin.base, self.model.config)
         self._upstream = upstream = Upstream(self)
         backend = backend_for(upstream, vars(self).get("vllm_generation"), self.model, args)
         configs = self.model.generation_config, self.model.config, self.model.config.get_text_config()
@@ -137,6 +146,8 @@ class CLPOTrainer(Hooks):
         self._run = RunState(self.method, self._scorer.verdicts)
         checks = [rewrite_checks] if callable(rewrite_checks) else rewrite_checks or []
         self._recorder = Recorder(self, upstream, [rewrite_func, *checks], given, recipe)
+        if origin.adapter:  # the model itself names only its base
+            self._recorder.compared |= of_model(source)
         self._updater: Updater = Updater(self, upstream, needs.writing, self._recorder.updated)
         settings = ModelSettings(
             chat=is_conversational(next(iter(train_dataset))),
@@ -145,14 +156,15 @@ class CLPOTrainer(Hooks):
             stops=args._stops,
             **(recipe.for_evaluation if recipe else {}),
         )
-        self.publisher: Publisher = Publisher(self, upstream, settings, self._scorer.verdicts)
+        self.publisher: Publisher = Publisher(self, upstream, settings, self._scorer.verdicts, processor)
         self._checkpointer: Checkpointer = Checkpointer(self, upstream, self._run, self._recorder, self.publisher)
         for callback in (self._run, self._recorder, self._checkpointer):
             self.add_callback(callback)
 
     def create_accelerator_and_postprocess(self) -> None:
+        expect_unused_parts(self.model, self.args)
         super().create_accelerator_and_postprocess()
-        before_reference_loads(self)
+        before_reference_loads(self.model, self.args, self.accelerator)
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         self._updater.waiting.clear()

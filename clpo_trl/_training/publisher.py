@@ -34,7 +34,9 @@ _LOGS = (RUN_LOG, "completions/completions_*.parquet")
 
 
 class Publisher:
-    def __init__(self, trainer: GRPOTrainer, upstream: Upstream, settings: ModelSettings, verdicts: Verdicts) -> None:
+    def __init__(self, trainer: GRPOTrainer, upstream: Upstream, settings: ModelSettings, verdicts: Verdicts, processor: Sequence[Path]) -> None:
+        """The `processor`'s files go with each model that is saved."""
+        self._processor = processor
         self._trainer, self._upstream, self._verdicts = trainer, upstream, verdicts
         self.settings = settings
         self._files: list[str] = []
@@ -73,6 +75,8 @@ class Publisher:
             return write(str(folder))
 
         def fill(draft: Path) -> None:
+            for name, content in self._processor.items():
+                (draft / name).write_bytes(content)
             write(str(draft))
             torch.save(self._checkpoint_args or self._storable_args(), draft / transformers.trainer.TRAINING_ARGS_NAME)
             self.settings.save(draft)

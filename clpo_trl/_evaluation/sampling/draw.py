@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from jinja2 import TemplateError
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import CompletionSettings
@@ -20,6 +20,7 @@ from clpo_trl._prompts import for_model, make_prompt, token_ids
 from clpo_trl._runs.models import ModelFiles
 from clpo_trl._sampling.engine import Output, Request
 from clpo_trl._sampling.reader import Reader
+from clpo_trl._runs.source import Source
 
 logger = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class Codec:
         if folder is None:
             raise InputError(f"{model.folders[0]} has no tokenizer. Save the model's tokenizer into it.")
         try:
-            self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            self.tokenizer = Source(str(folder), trust_remote_code=trust_remote_code).tokenizer()
             config = AutoConfig.from_pretrained(model.weights, trust_remote_code=trust_remote_code)
         except (OSError, ValueError) as error:
             raise InputError(f"The tokenizer or configuration in {folder} cannot be loaded: {error}") from None
