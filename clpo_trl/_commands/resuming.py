@@ -22,7 +22,7 @@ def starting_point(options: Options, problems: Problems, launched: bool = False)
     now = command_settings(options, problems) | of_model(options.model.model_name_or_path)
     now = {key: value for key, value in now.items() if launched or key not in _OF_THE_MACHINE}
     sets = problems.validation if options.config.drop_validation_copies else {}
-    return folder.starting_point(options.config, None, now, folder.Validation(sets, problems.from_training))
+    return folder.starting_point(options.config, None, now, folder.HeldOut(sets, problems.from_training))
 
 
 def command_settings(options: Options, problems: Problems) -> dict[str, Any]:

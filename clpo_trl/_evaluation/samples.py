@@ -12,6 +12,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._evaluation.benchmarks import Benchmark
 from clpo_trl._evaluation.problems import Rule, RuleKind
 from clpo_trl._files import locked, reading, replacing, require_known_version
+from clpo_trl._runs.migrations import FORMER_SAMPLING
 
 FILE_NAME = "samples.jsonl"
 GRADES_FILE_NAME = "grades.jsonl"
@@ -158,7 +159,7 @@ def earlier_work(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[Header | 
 def refuse_other_settings(path: Path, earlier: Header | None, settings: Mapping[str, Any]) -> None:
     if earlier is None:
         return
-    before = {"adapter": "merged", "prompt_ending": "", **earlier.settings}  # As they were before being recorded.
+    before = FORMER_SAMPLING | earlier.settings
     changes = [
         f"  the model's files are not those of {earlier.model} when it was sampled"
         if key == "model_fingerprint"

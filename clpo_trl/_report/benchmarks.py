@@ -146,7 +146,7 @@ def pass_at_k_charts(entries: Entries) -> list[Chart]:
             x = axis("k (samples per problem)", type="log", tickvals=ks_up_to(largest))
             figure = line_figure(lines, x, percent_axis("pass@k", range=WHOLE_RANGE), bars=True)
             note = "Bars are 95% intervals, as in the table."
-            charts.append(Chart(f"pass-at-k-{number}", f"pass@k on {name}", note, list(lines), figure))
+            charts.append(Chart(f"pass-at-k-{number}", f"pass@k on {name}", note, figure))
     return charts
 
 

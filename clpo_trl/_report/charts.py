@@ -3,10 +3,11 @@
 import html
 import math
 import textwrap
-from bisect import bisect_left
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from clpo_trl._report.estimates import Estimate
 
@@ -62,6 +63,8 @@ class Line(NamedTuple):
     marks: Sequence[Mark] = ()
     unsmoothed: Sequence[float | None] = ()
     """If `y` is a moving average."""
+    total: str = ""
+    """The count over all its points."""
 
 
 class Figure(NamedTuple):
@@ -69,6 +72,8 @@ class Figure(NamedTuple):
     layout: Json
     numbers: list[list[Any]]
     """What it shows, as a table with a head."""
+    legend: Mapping[Key, str]
+    """Each with its total, if it has one."""
 
 
 class Chart(NamedTuple):
@@ -76,10 +81,7 @@ class Chart(NamedTuple):
     title: str
     note: str
     """Shown below the title, or in place of the plot when there is nothing to draw."""
-    keys: Sequence[Key] = ()
     figure: Figure | None = None
-    totals: Mapping[Key, str] | None = None
-    """Shown in the legend."""
 
     @property
     def drawn(self) -> Json:
@@ -136,10 +138,10 @@ def line_figure(lines: Mapping[Key, Line], x: Json, y: Json, bars: bool = False)
             trace |= {"mode": "lines", "hoverinfo": "skip", "hovertemplate": ""}
         traces.append(trace)
     traces += _diamonds(lines)
-    numbers = _line_numbers(lines, x, y)
+    numbers, legend = _line_numbers(lines, x, y), {key: line.total for key, line in lines.items()}
     x = _with_room(x, [value for line in lines.values() for value in line.x])
     y = _with_room(y, [value for trace in traces for value in trace["y"] if value is not None])
-    return Figure(traces, {**_LAYOUT, "xaxis": x, "yaxis": y, "height": 250}, numbers)
+    return Figure(traces, {**_LAYOUT, "xaxis": x, "yaxis": y, "height": 250}, numbers, legend)
 
 
 def _band(key: Key, line: Line) -> Json | None:
@@ -180,11 +182,7 @@ def _diamonds(lines: Mapping[Key, Line]) -> list[Json]:
 def _height(line: Line, place: float) -> float | None:
     """Of the line at this place, or at its start if that is later. None beyond its end."""
     known = [(x, y) for x, y in zip(line.x, line.y, strict=True) if y is not None]
-    index = bisect_left(known, place, key=lambda point: point[0])
-    if not 0 < index < len(known):
-        return known[0][1] if known and not index else None
-    (left, low), (right, high) = known[index - 1 : index + 1]
-    return low + (high - low) * (place - left) / (right - left)
+    return float(np.interp(place, *zip(*known, strict=True))) if known and place <= known[-1][0] else None
 
 
 def _line_numbers(lines: Mapping[Key, Line], x: Json, y: Json) -> list[list[Any]]:
@@ -208,7 +206,12 @@ def _unit(options: Json) -> tuple[str, Callable[[float | None], float | None]]:
     return f"{title} (%)" if factor > 1 else title, lambda value: value and factor * value
 
 
-def bar_figure(bars: Mapping[Key, Bars], categories: Sequence[str], x: Json) -> Figure:
+def bar_figure(bars: Mapping[Key, Bars], x: Json, first: Iterable[str] = ()) -> Figure | None:
+    """The categories in `first` lead, and the others follow as they occur. None if there is no bar."""
+    if not (bars := {key: values for key, values in bars.items() if values}):
+        return None
+    found = [category for values in bars.values() for category in values]
+    categories = [category for category in dict.fromkeys([*first, *found]) if category in found]
     traces: list[Json] = []
     for key, values in bars.items():
         # Rows are numbered, since two long categories may be cut to the same text.
@@ -237,25 +240,23 @@ def bar_figure(bars: Mapping[Key, Bars], categories: Sequence[str], x: Json) -> 
     room = max(1.4, 1 + 0.09 * max(len(label) for trace in traces for label in trace["text"]))
     x = {**x, "range": [0, room * longest or 1], "nticks": 5, "tickangle": 0}
     if x.get("tickformat") == _PERCENT and room * longest > 1:
-        x |= {
-            "tickvals": [0, 0.5, 1],
-            "ticktext": ["0%", "50%", "100%"],
-        }  # the room for the labels is no share above 100%
+        # The room for the labels is no share above 100%.
+        x |= {"tickvals": [0, 0.5, 1], "ticktext": ["0%", "50%", "100%"]}
     height = max(250, 60 + rows * max(34, 10 + 15 * len(bars)))
     title, scaled = _unit(x)
     numbers = [[key.name, name, scaled(value), label] for key in bars for name, (value, label) in bars[key].items()]
     layout = {**_LAYOUT, "xaxis": x, "yaxis": y, "height": height, "bargap": 0.25}
-    return Figure(traces, layout, [["Method", "Category", title, "Label"], *numbers])
+    return Figure(traces, layout, [["Method", "Category", title, "Label"], *numbers], dict.fromkeys(bars, ""))
 
 
 def _with_room(options: Json, values: Sequence[float]) -> Json:
     """Around a flat line Plotly spans ±1, as in -60% to 140%, or else a rounding error, which leaves it no tick."""
     if "range" in options or not values or not math.isclose(min(values), max(values), rel_tol=1e-6):
         return options
-    top = 2 * max(values[0], 0) or 1
+    end = 2 * values[0] or 1
     if options.get("tickformat") == _PERCENT:
-        top = min(top, 1)
-    return {**options, "range": [-0.03 * top, 1.03 * top]}
+        end = min(end, 1)
+    return {**options, "range": sorted([-0.03 * end, 1.03 * end])}
 
 
 def _tick_label(name: str) -> str:

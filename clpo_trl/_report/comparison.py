@@ -96,14 +96,9 @@ def records(comparison: Comparison) -> list[dict[str, Any]]:
 def comparison_table(view: View, comparison: Comparison, number: int) -> Table:
     name, baseline, standings = comparison
     title = f"Against {baseline.name}" + (f", on {name}" if name else "")
+    lacks = "has no validation on this set that all its seeds have reached."
     if not standings:
-        return Table(
-            f"comparison-{number}",
-            [],
-            [],
-            [f"{baseline.name} has no validation on this set that all its seeds have reached."],
-            title,
-        )
+        return Table(f"comparison-{number}", [], [], [f"{baseline.name} {lacks}"], title)
     target = standings[baseline]
     rows = [
         [method_cell(key, view.methods[key]), *_cells(standings[key], target, view.methods[key][0].processes)]
@@ -120,7 +115,7 @@ def comparison_table(view: View, comparison: Comparison, number: int) -> Table:
         notes.append("The runs were not all validated on the same problems, so their scores may not compare.")
     for key in view.methods:
         if key not in standings:
-            notes.append(f"{key.name} has no validation on this set that all its seeds have reached.")
+            notes.append(f"{key.name} {lacks}")
         elif key != baseline and (equal := standings[key].at_equal["tokens"]):
             seeds = standings[key].seeds, target.seeds
             notes.append(verdict((key.name, baseline.name), seeds, equal.lead, " at equal tokens"))

@@ -2,11 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
-from statistics import fmean
+from statistics import fmean, variance
 from typing import NamedTuple
-
-import mpmath
 
 
 class Estimate(NamedTuple):
@@ -19,16 +16,16 @@ class Estimate(NamedTuple):
         return self.low > 0 or self.high < 0
 
 
-def over_seeds(values: Sequence[float], most: float = math.inf) -> Estimate | None:
-    """Student's interval, cut off at 0 and at `most`. None for one seed."""
+def over_seeds(values: Sequence[float], least: float = 0, most: float = math.inf) -> Estimate | None:
+    """Student's interval, cut off at `least` and at `most`. None for one seed."""
     if len(values) < 2:
         return None
     mean, margin = fmean(values), seed_margin(values)
-    return Estimate(mean, max(mean - margin, 0), min(mean + margin, most))
+    return Estimate(mean, max(mean - margin, least), min(mean + margin, most))
 
 
 def seed_margin(values: Sequence[float]) -> float:
-    return _t(len(values) - 1) * math.sqrt(_variance_of_mean(values))
+    return _t(len(values) - 1) * math.sqrt(variance(values) / len(values))
 
 
 def lead_over_seeds(ours: Sequence[float] | float, theirs: Sequence[float] | float) -> Estimate | None:
@@ -39,10 +36,10 @@ def lead_over_seeds(ours: Sequence[float] | float, theirs: Sequence[float] | flo
     sides = [side for side in (ours, theirs) if isinstance(side, Sequence)]
     if any(len(side) < 2 for side in sides) or all(math.isclose(min(side), max(side)) for side in sides):
         return None
-    variances = [_variance_of_mean(side) for side in sides]
+    variances = [variance(side) / len(side) for side in sides]
     freedom = sum(variances) ** 2 / sum(v**2 / (len(side) - 1) for v, side in zip(variances, sides, strict=True))
     first, second = (fmean(side) if isinstance(side, Sequence) else side for side in (ours, theirs))
-    lead, margin = first - second, _t(round(freedom, 2)) * math.sqrt(sum(variances))
+    lead, margin = first - second, _t(freedom) * math.sqrt(sum(variances))
     return Estimate(lead, max(lead - margin, -1), min(lead + margin, 1))
 
 
@@ -54,16 +51,8 @@ def mean_of(estimates: Sequence[Estimate]) -> Estimate:
     return Estimate(value, value - below, value + above)
 
 
-def _variance_of_mean(values: Sequence[float]) -> float:
-    mean = fmean(values)
-    return sum((value - mean) ** 2 for value in values) / (len(values) - 1) / len(values)
-
-
-@cache
 def _t(freedom: float) -> float:
     """The value that Student's t exceeds in size 5% of the time."""
+    from scipy.special import stdtrit  # slow to import, and of no use with one seed
 
-    def surplus(t: float) -> float:
-        return float(mpmath.betainc(freedom / 2, 0.5, 0, freedom / (freedom + t**2), regularized=True)) - 0.05
-
-    return float(mpmath.findroot(surplus, (1.9, 13), solver="ridder", tol=1e-12, verify=False))
+    return float(stdtrit(freedom, 0.975))

@@ -1,15 +1,12 @@
 """Read `results.json`."""
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
-from clpo_trl._errors import InputError
 from clpo_trl._evaluation.results import FORMAT, VERSION
-from clpo_trl._files import reading, require_known_version
 from clpo_trl._report.estimates import Estimate
-from clpo_trl._report.runs import Run, cause
-from clpo_trl._report.sources import Source
+from clpo_trl._report.runs import Run
+from clpo_trl._report.sources import Source, written_by
 
 
 @dataclass(frozen=True)
@@ -42,20 +39,9 @@ class Evaluation:
 
 
 def read_evaluation(source: Source) -> Evaluation:
-    with reading(source.file):
-        stored = source.file.read_bytes()
-    try:
-        results = json.loads(stored)
-    except ValueError:
-        raise InputError(f"{source.file} is not valid JSON. Run `clpo eval` again to write it anew.") from None
-    if not isinstance(results, dict) or results.get("format") != FORMAT:
-        raise InputError(f"{source.file} was not written by `clpo eval`: it does not name the format {FORMAT!r}.")
-    require_known_version(results, VERSION, source.file)
-    try:
+    with written_by("clpo eval", source.file, FORMAT, VERSION) as results:
         benchmarks = {name: _scores(entry) for name, entry in results["benchmarks"].items()}
         return Evaluation(source, str(results.get("model") or ""), dict(results.get("settings") or {}), benchmarks)
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise InputError(f"{source.file} is damaged: {cause(error)}. Run `clpo eval` again to write it anew.") from None
 
 
 def _fraction(value: Any) -> float:

@@ -37,7 +37,7 @@ def export(*runs: AnyPath, output: AnyPath) -> dict[str, int]:
             found = ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
             raise InputError(
                 f"There is no rewrite to export ({found or 'the logs hold none'}), so {path} was not written. "
-                "Give a CLPO run that has accepted a rewrite; `clpo report` shows what became of them."
+                "Give a run that has accepted a rewrite; `clpo report` shows what became of them."
             )
         _write(rows, path.suffix.lower(), file)
     return counts | {"written": len(rows)}
@@ -48,19 +48,16 @@ def _select(logs: list[Source]) -> tuple[list[dict[str, Any]], dict[str, int]]:
     counts: Counter[str] = Counter()
     problems: dict[str, tuple[LoggedRewrite, Counter[object]]] = {}  # The first copy, and the golds of all.
 
-    def add(rewrite: LoggedRewrite) -> None:
-        if rewrite.verdict != ACCEPTED:
-            counts["rejected in training"] += 1
-            return
-        try:
-            key, gold = problem_key(bare_problem(rewrite.text)), gold_key(read_gold(rewrite.solution))
-            problems.setdefault(key, (rewrite, Counter()))[1][gold] += 1
-        except InputError:
-            counts["without a usable problem or answer"] += 1
-
     def take(rewrites: list[LoggedRewrite]) -> str:
         for rewrite in rewrites:
-            add(rewrite)
+            if rewrite.verdict != ACCEPTED:
+                counts["rejected in training"] += 1
+                continue
+            try:
+                key, gold = problem_key(bare_problem(rewrite.text)), gold_key(read_gold(rewrite.solution))
+                problems.setdefault(key, (rewrite, Counter()))[1][gold] += 1
+            except InputError:
+                counts["without a usable problem or answer"] += 1
         return ""
 
     for log in logs:

@@ -1,14 +1,14 @@
 """A method's line in a chart: the mean of its seeds, with its interval, its counts and its resumes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import fmean
 
 from clpo_trl._report.charts import Line, Mark
 from clpo_trl._report.curves import Axis, MeanPoint
 from clpo_trl._report.estimates import over_seeds
 from clpo_trl._report.overview import changed, tokens_at
-from clpo_trl._report.runs import Rollout, Run
+from clpo_trl._report.runs import OWN, Run
 from clpo_trl._report.wording import out_of
 
 SMOOTH_FROM = 40
@@ -16,33 +16,8 @@ SMOOTH_FROM = 40
 SMOOTH_RADIUS = 4
 
 
-def _problems(run: Run, rollout: Rollout) -> float:
-    return rollout.metrics.get("problems", 0)
-
-
-def _completions(run: Run, rollout: Rollout) -> float:
-    return _problems(run, rollout) * run.group_size(rollout.number)
-
-
-def _rewrites(run: Run, rollout: Rollout) -> float:
-    return rollout.metrics.get("rewrites/asked", 0)
-
-
-def _attempts(run: Run, rollout: Rollout) -> float:
-    """Their number is logged only where each problem has one."""
-    return _rewrites(run, rollout) if run.setting("rewrite_attempts", rollout.number) in (None, 1) else 0
-
-
-_SHARES_OF: dict[str, Callable[[Run, Rollout], float]] = {
-    **dict.fromkeys(("share/hard", "share/medium", "share/easy"), _problems),
-    **dict.fromkeys(("accuracy", "truncated"), _completions),
-    **dict.fromkeys(("rewrites/leak_rate", "rewrites/drift_rate"), _attempts),
-    "accepted": _rewrites,
-}
-
-
-def metric_line(runs: Sequence[Run], metric: str) -> tuple[Line, str] | None:
-    """Over the rollouts that all seeds have made. For a share, also its count over all of those."""
+def metric_line(runs: Sequence[Run], metric: str) -> Line | None:
+    """Over the rollouts that all seeds have made."""
     seeds = [{one.number: one for one in run.rollouts} for run in runs]
     numbers = [number for number in seeds[0] if all(number in its for its in seeds)]
     series = [[its[number].metrics.get(metric) for number in numbers] for its in seeds]
@@ -53,20 +28,15 @@ def metric_line(runs: Sequence[Run], metric: str) -> tuple[Line, str] | None:
     if len(numbers) >= SMOOTH_FROM:
         series = list(map(moving_average, series))
         unsmoothed, means = means, _means(series)
-    most = 1 if metric in _SHARES_OF else math.inf
-    intervals = [over_seeds(_known(values), most) for values in zip(*series, strict=True)]
-    line = Line(numbers, means, intervals, marks=_marks(runs, "rollouts"), unsmoothed=unsmoothed)
-    if metric not in _SHARES_OF:
-        return line, ""
+    least = -math.inf if metric.startswith(OWN) else 0
+    most = 1 if metric in runs[0].rollouts[0].wholes else math.inf
+    intervals = [over_seeds(_known(values), least, most) for values in zip(*series, strict=True)]
     parts = [
-        [
-            (one.metrics[metric], _SHARES_OF[metric](run, one))
-            for run, its in zip(runs, seeds, strict=True)
-            if metric in (one := its[number]).metrics
-        ]
+        [(one.metrics[metric], one.wholes.get(metric, 0)) for its in seeds if metric in (one := its[number]).metrics]
         for number in numbers
     ]
-    return line._replace(counts=list(map(_counted, parts))), _counted([pair for its in parts for pair in its])
+    total = _counted([pair for its in parts for pair in its])
+    return Line(numbers, means, intervals, list(map(_counted, parts)), _marks(runs, "rollouts"), unsmoothed, total)
 
 
 def _counted(parts: Sequence[tuple[float, float]]) -> str:

@@ -9,7 +9,7 @@ from typing import BinaryIO
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import results, samples
 from clpo_trl._files import replacing
-from clpo_trl._report.sources import Sources, format_of
+from clpo_trl._report.sources import Inputs, format_of
 from clpo_trl._runs import log
 from clpo_trl._runs import probe_file as probe
 
@@ -17,7 +17,7 @@ _HEADER_BYTES = 4096
 
 
 @contextmanager
-def output_file(output: Path, sources: Sources, suffixes: Sequence[str]) -> Iterator[BinaryIO]:
+def output_file(output: Path, sources: Inputs, suffixes: Sequence[str]) -> Iterator[BinaryIO]:
     """Opened before the work, so that a bad place is refused at once."""
     target = Path(os.path.realpath(output))
     try:
@@ -32,7 +32,7 @@ def output_file(output: Path, sources: Sources, suffixes: Sequence[str]) -> Iter
         raise InputError(f"{output} cannot be written: {error.strerror or error}. Choose another --output.") from error
 
 
-def _why_not(target: Path, sources: Sources) -> str | None:
+def _why_not(target: Path, sources: Inputs) -> str | None:
     # Also one that does not exist yet: a run would take it for its log.
     of_a_log = Path(target.name.lower()).match(log.ANY_NAME)
     if not target.exists():

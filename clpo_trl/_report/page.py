@@ -13,7 +13,6 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from clpo_trl._report import benchmarks, results, training_charts
-from clpo_trl._report.cards import blocks_of
 from clpo_trl._report.charts import Json
 from clpo_trl._report.comparison import compare, comparison_table
 from clpo_trl._report.formats import WRITERS, csv_text
@@ -28,7 +27,9 @@ _FOR_REWRITES = ("katex/katex.min.js", "maths.js", "changes.js", "cards.js", "re
 
 
 def write_page(study: Study, view: View, file: BinaryIO) -> None:
-    keys, blocks = blocks_of(study)
+    packed = {key: [one.packed for one in run.rollouts] for key, (run,) in study.by_run.methods.items()}
+    packed |= {key: [probe.packed] for key, probe in study.probes.items()}
+    blocks = [(index, block) for index, its in enumerate(packed.values()) for block in its if block]
     runs = every_run(study.by_run.methods)
     views_differ = (len(view.methods), len(view.entries)) != (len(study.by_run.methods), len(study.by_run.entries))
     scripts = [get_plotlyjs(), *map(asset, ("links.js", "charts.js", *(_FOR_REWRITES if blocks else ())))]
@@ -38,7 +39,7 @@ def write_page(study: Study, view: View, file: BinaryIO) -> None:
         "single_view": _contents(study, study.by_run) if views_differ else None,
         "probes": study.probes,
         "probe_table": probe_table(study.probes),
-        "run_keys": [key._asdict() for key in keys],
+        "run_keys": [key._asdict() for key in packed],
         "fates": sorted(set().union(*(run.fates for run in runs), *(one.fates for one in study.probes.values()))),
         "blocks": blocks,
         "style": asset("page.css") + (_katex_style() if blocks else ""),

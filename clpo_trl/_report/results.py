@@ -42,7 +42,7 @@ class Score(NamedTuple):
         return over_seeds(self.seeds, most=1)
 
 
-class Row(NamedTuple):
+class MethodScores(NamedTuple):
     seeds: int
     scores: dict[str, Score]
     mean: Score | None
@@ -52,7 +52,7 @@ class Results(NamedTuple):
     benchmarks: list[str]
     shared: list[str]
     """Those that every evaluation has, and over which the mean is taken."""
-    rows: dict[Key, Row]
+    rows: dict[Key, MethodScores]
 
 
 def benchmark_names(entries: Entries) -> list[str]:
@@ -84,7 +84,7 @@ def tabulate(entries: Entries) -> Results:
                 lacking = any(its.partial or len(its.right_by_problem) < sizes[name] for its in found)
                 scores[name] = Score(seed_means(seeds, [name]), lacking or len(found) < len(seeds))
         partial = shared != names or any(score.partial for score in scores.values())
-        rows[key] = Row(len(seeds), scores, Score(seed_means(seeds, shared), partial) if shared else None)
+        rows[key] = MethodScores(len(seeds), scores, Score(seed_means(seeds, shared), partial) if shared else None)
     return Results(names, shared, rows)
 
 

@@ -9,7 +9,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._report.runs import Run
 from clpo_trl._report.sources import Source
 from clpo_trl._runs.log import FILE_NAME
-from clpo_trl._runs.settings import changed_by_resume
+from clpo_trl._runs.settings import changes_between
 
 
 def whole_runs(sources: Sequence[Source], read: Callable[[Source], Run]) -> tuple[dict[Path, Run], set[Path]]:
@@ -50,7 +50,7 @@ def _step_taken_up(past: Run, run: Run) -> int | None:
 def _joined(past: Run, run: Run, step: int) -> Run:
     resume, *later = run.resumes
     if resume.changes is None:
-        resume = resume._replace(changes=changed_by_resume(past.settings, run.settings))
+        resume = resume._replace(changes=changes_between(past.settings, run.settings))
     validations = {name: {at: one for at, one in its.items() if at <= step} for name, its in past.validations.items()}
     for name, its in run.validations.items():
         validations[name] = its | validations.get(name, {})

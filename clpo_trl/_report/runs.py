@@ -1,6 +1,7 @@
 """Read a run log in one pass. Rewrites, which are nearly all of it, are kept only as counts and packed."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,9 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 from clpo_trl._errors import InputError
 from clpo_trl._files import reading
 from clpo_trl._methods.records import ACCEPTED
-from clpo_trl._report.sources import Source
+from clpo_trl._report.sources import Source, parsing
+from clpo_trl._runs import migrations
 from clpo_trl._runs.log import HOLDOUT, read_records
-from clpo_trl._runs.settings import Changes
+from clpo_trl._runs.settings import Changes, settings_at, spread_out
 from clpo_trl.methods._rewriting.checks import REASONS
 
 T = TypeVar("T")
@@ -25,14 +27,26 @@ SOMETIMES_RIGHT = "Accepted, sometimes right"
 UNUSED = "Accepted, not scored"
 ACCEPTED_FATES = (TRAINED, CARRIED, NEVER_RIGHT, ALWAYS_RIGHT, SOMETIMES_RIGHT, UNUSED)
 # A user's own check keeps the name that they gave it.
-_REASONS = {reason: reason.replace("_", " ") for reason in (*REASONS, "relations_changed")}  # the last is in older logs
+_REASONS = {reason: reason.replace("_", " ") for reason in (*REASONS, *migrations.FORMER_VERDICTS)}
 _REASONS["leak"] = "leaks the answer"
 UNNAMED = ""
 """The name of a run's only validation set, or of the part of its training data that it holds out."""
+OWN = "own/"
+"""Goes before the name of each metric that a user's method has added."""
+_DOCUMENTED = re.compile(
+    r"rollout|generated_tokens|problems|refills|accuracy|entropy|length|(kl|truncated)(/(hard|medium|easy))?"
+    r"|share/(hard|medium|easy|unscorable|unsolved)|(tokens|seconds|rewrites/rejected|guests/rejected)/.*"
+    r"|rewrites/(asked|accepted|rejected|kept|rescued|carried_back|accuracy|leak_rate|drift_rate|credited)"
+    r"|resampled/(asked|rescued)|guests/(asked|trained|spare|wrong)|updates/(applied|empty|non_finite)"
+    r"|batch/(groups|originals|rewrites|hard|medium|easy|replayed|tokens|padding)"
+    r"|teacher/(requests|failed|prompt_tokens|completion_tokens)"
+)
 
 
 class LoggedRewrite(NamedTuple):
     rollout: int
+    group_size: int
+    """0 if the log does not say."""
     difficulty: str
     question: str
     text: str
@@ -58,21 +72,23 @@ Take = Callable[[list[LoggedRewrite]], str]
 """Gets each rollout's rewrites, and gives what is to be kept of them."""
 
 
-class Rollout(NamedTuple):
+class LoggedRollout(NamedTuple):
     number: int
     step: int
     metrics: dict[str, float]
     """Without those that are null, and with two that charts derive."""
+    wholes: dict[str, float]
+    """For each metric that is a share, of how many it was taken, or 0 if the log does not say."""
     fates: Counter[str]
-    accuracy_sums: Counter[tuple[str, str]]
-    """By difficulty, over rewrites with both accuracies: `pairs`, `original` and `rewrite`."""
+    pairs: Counter[tuple[str, float, float]]
+    """The rewrites that have both accuracies, by their difficulty, the original's accuracy and their own."""
     packed: str
 
     def total(self, prefix: str) -> float:
         return sum(value for name, value in self.metrics.items() if name.startswith(prefix))
 
 
-class Validation(NamedTuple):
+class LoggedValidation(NamedTuple):
     scores: dict[str, float]
     problems: int
 
@@ -88,15 +104,15 @@ class Resume(NamedTuple):
 @dataclass(eq=False)
 class Run:
     source: Source
-    model: str = ""
-    processes: int = 1
-    planned: int | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
+    model: str
+    processes: int
+    planned: int
+    settings: dict[str, Any]
     """The latest, with the model and whatever else a script gave the trainer."""
     finished: bool = False
     resumes: list[Resume] = field(default_factory=list)
-    rollouts: list[Rollout] = field(default_factory=list)
-    validations: dict[str, dict[int, Validation]] = field(default_factory=dict)
+    rollouts: list[LoggedRollout] = field(default_factory=list)
+    validations: dict[str, dict[int, LoggedValidation]] = field(default_factory=dict)
     """By the set's name and the step."""
 
     @property
@@ -132,16 +148,6 @@ class Run:
         names = dict.fromkeys(name for one in self.rollouts for name in one.metrics if name.startswith(prefix))
         return {name.removeprefix(prefix): sum(one.metrics.get(name, 0) for one in self.rollouts) for name in names}
 
-    def setting(self, name: str, rollout: int) -> Any:
-        """As it was in that rollout."""
-        later = (resume.changes or {} for resume in self.resumes if resume.rollout >= rollout)
-        return next((changes[name][0] for changes in later if name in changes), self.settings.get(name))
-
-    def group_size(self, rollout: int) -> int:
-        """How many completions were sampled for each problem, or 0 if the log does not say."""
-        size = self.setting("num_generations", rollout)
-        return size - (self.setting("method", rollout) == "luffy") if isinstance(size, int) else 0
-
 
 def summed(counters: Iterable[Mapping[T, Any]]) -> Counter[T]:
     total: Counter[T] = Counter()
@@ -156,82 +162,91 @@ def take_nothing(rewrites: list[LoggedRewrite]) -> str:
 
 def read_run(source: Source, take: Take = take_nothing) -> Run:
     """One pass, so that the figures and the rewrites of a log that is still growing agree."""
-    run = Run(source)
-    number = 0
     with reading(source.file):
-        for number, record in enumerate(read_records(source.file), start=1):
-            try:
-                _add(run, record, take)
-            except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-                raise InputError(
-                    f"{source.file}, record {number} is damaged: {cause(error)}. Restore or remove it."
-                ) from None
-    if not number:
-        raise InputError(f"{source.file} is empty. Give the folder of a run that has started.")
-    if run.start and all(resume.rollout != run.start for resume in run.resumes):  # the first release logged no resume
-        run.resumes.insert(0, Resume(run.start, str(run.settings.get("resume_from_checkpoint") or ""), None))
+        records = read_records(source.file)
+        if not (header := next(records, None)):
+            raise InputError(f"{source.file} is empty. Give the folder of a run that has started.")
+        with parsing(f"{source.file}, record 1", "Restore it."):
+            run = _begun(source, header)
+        for number, record in enumerate(records, start=2):
+            with parsing(f"{source.file}, record {number}", "Restore or remove it."):
+                _add(run, record, header, take)
+    if resume := migrations.unlogged_resume(run.start, [one.rollout for one in run.resumes], run.settings):
+        run.resumes.insert(0, Resume(**resume))
     return run
 
 
-def cause(error: Exception) -> str:
-    return f"it has no {error}" if isinstance(error, KeyError) else str(error)
+def _begun(source: Source, header: dict[str, Any]) -> Run:
+    model = str(header.get("model") or "")
+    settings = spread_out({"model_name_or_path": model, **header.get("inputs", {}), **(header.get("settings") or {})})
+    run = Run(source, model, int(header.get("processes") or 1), int(header.get("rollouts") or 0), settings)
+    for resume in header.get("resumes", ()):
+        changes = {key: (old, new) for key, (old, new) in resume["changes"].items()}
+        run.resumes.append(Resume(int(resume["rollout"]), str(resume["checkpoint"]), changes))
+    return run
 
 
-def _add(run: Run, record: dict[str, Any], take: Take) -> None:
+def _add(run: Run, record: dict[str, Any], header: dict[str, Any], take: Take) -> None:
     match record["type"]:
-        case "run":
-            run.model, run.processes = str(record.get("model") or ""), int(record.get("processes") or 1)
-            run.planned = int(record.get("rollouts") or 0) or None
-            run.settings = {
-                "model_name_or_path": run.model,
-                **record.get("inputs", {}),
-                **(record.get("settings") or {}),
-            }
-            for resume in record.get("resumes", ()):
-                changes = {key: (old, new) for key, (old, new) in resume["changes"].items()}
-                run.resumes.append(Resume(int(resume["rollout"]), str(resume["checkpoint"]), changes))
         case "rollout":
-            run.rollouts.append(_rollout(record, take))
+            run.rollouts.append(_rollout(record, header, take))
         case "validation":
             name, step = str(record.get("name", "eval")), int(record["step"])
             name = UNNAMED if name in ("eval", f"eval_{HOLDOUT}") else name.removeprefix("eval_")
             if "pass@1" in (scores := _metrics(record)):
                 # A resume may validate its checkpoint again.
-                validation = Validation(scores, int(record.get("problems") or 0))
+                validation = LoggedValidation(scores, int(record.get("problems") or 0))
                 run.validations.setdefault(name, {}).setdefault(step, validation)
         case "end":
             run.finished = True
 
 
 def _metrics(record: dict[str, Any]) -> dict[str, float]:
-    return {name: number for name, value in record["metrics"].items() if (number := _number(value)) is not None}
+    return {name: value for name, value in record["metrics"].items() if _number(value) is not None}
 
 
-def _rollout(record: dict[str, Any], take: Take) -> Rollout:
-    metrics, number, step = _metrics(record), int(record["rollout"]), int(record["step"])
+def _rollout(record: dict[str, Any], header: dict[str, Any], take: Take) -> LoggedRollout:
+    metrics = {name if _DOCUMENTED.fullmatch(name) else OWN + name: value for name, value in _metrics(record).items()}
+    number, step = int(record["rollout"]), int(record["step"])
     if min(number, step) < 1:
         raise ValueError("rollouts and their steps count from 1")
+    if metrics.get("problems") == 0:  # a share of nothing is a gap in its line
+        metrics = {name: value for name, value in metrics.items() if not name.startswith("share/")}
     metrics["rollout-tokens"] = sum(value for name, value in metrics.items() if name.startswith("tokens/"))
     if asked := metrics.get("rewrites/asked"):
         metrics["accepted"] = metrics.get("rewrites/accepted", 0) / asked
-    rewrites = [logged_rewrite(number, values) for values in record.get("rewrites") or ()]
-    sums = summed(
-        {
-            (r.difficulty, "pairs"): 1,
-            (r.difficulty, "original"): r.accuracy,
-            (r.difficulty, "rewrite"): r.rewrite_accuracy,
-        }
-        for r in rewrites
-        if r.accuracy is not None and r.rewrite_accuracy is not None
-    )
+    settings = settings_at(step, header)
+    size = int(settings.get("num_generations") or 0)
+    rewrites = [logged_rewrite(number, size, values) for values in record.get("rewrites") or ()]
     fates = Counter(rewrite.fate for rewrite in rewrites)
-    return Rollout(number, step, metrics, fates, sums, take(rewrites) if rewrites else "")
+    pairs = Counter(
+        (rewrite.difficulty, rewrite.accuracy, rewrite.rewrite_accuracy)
+        for rewrite in rewrites
+        if rewrite.accuracy is not None and rewrite.rewrite_accuracy is not None
+    )
+    wholes = _wholes(metrics, size, settings.get("rewrite_attempts", 1))
+    return LoggedRollout(number, step, metrics, wholes, fates, pairs, take(rewrites) if rewrites else "")
 
 
-def logged_rewrite(rollout: int, values: dict[str, Any]) -> LoggedRewrite:
+def _wholes(metrics: dict[str, float], group_size: int, attempts: int) -> dict[str, float]:
+    problems, asked = metrics.get("problems", 0), metrics.get("rewrites/asked", 0)
+    # A method may sample groups of another size than the setting's. The tokens tell, unless they hold further groups.
+    sampled = metrics.get("tokens/solve", 0) / (problems * metrics.get("length", 0) or math.inf)
+    size = round(sampled) if sampled and math.isclose(sampled, round(sampled)) else group_size
+    return {
+        **dict.fromkeys(("share/hard", "share/medium", "share/easy"), problems),
+        **dict.fromkeys(("accuracy", "truncated"), problems * size),
+        # The number of attempts is logged only where each rewrite has one.
+        **dict.fromkeys(("rewrites/leak_rate", "rewrites/drift_rate"), asked if attempts == 1 else 0),
+        "accepted": asked,
+    }
+
+
+def logged_rewrite(rollout: int, group_size: int, values: dict[str, Any]) -> LoggedRewrite:
     solution = values.get("solution")
     return LoggedRewrite(
         rollout=rollout,
+        group_size=group_size,
         difficulty=str(values["difficulty"]),
         question=str(values["question"]),
         text=str(values["rewrite"] or ""),

@@ -1,14 +1,16 @@
-"""Find and name the run logs, evaluations and probes behind the user's paths."""
+"""Find, name and open the run logs, evaluations and probes behind the user's paths."""
 
+import json
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import results, samples
-from clpo_trl._files import reading
+from clpo_trl._files import reading, require_known_version
 from clpo_trl._runs import probe_file as probe
 from clpo_trl._runs.log import FILE_NAME as LOG_NAME
 
@@ -20,14 +22,12 @@ _FORMAT = re.compile(rb'"format":\s*"(clpo-[a-z-]+)"')
 _WHAT_TO_GIVE = "Give the output_dir of `clpo train` or `clpo eval`, or a folder of those."
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     file: Path
     name: str
 
 
-@dataclass(frozen=True)
-class Sources:
+class Inputs(NamedTuple):
     logs: list[Source]
     results: list[Source]
     probes: list[Source]
@@ -50,7 +50,31 @@ def format_of(file: Path, within: int = -1) -> str | None:
     return found[1].decode() if found else None
 
 
-def find_sources(paths: Sequence[AnyPath]) -> Sources:
+@contextmanager
+def parsing(what: str | Path, way_out: str) -> Iterator[None]:
+    """Explain a stored value that is missing or of the wrong kind."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else error
+        cause = f"it is not valid JSON ({error})" if isinstance(error, json.JSONDecodeError) else cause
+        raise InputError(f"{what} is damaged: {cause}. {way_out}") from None
+
+
+@contextmanager
+def written_by(command: str, file: Path, its_format: str, version: int) -> Iterator[dict[str, Any]]:
+    """The content of a command's JSON file, to be parsed in this block."""
+    with parsing(file, f"Run `{command}` again to write it anew."), reading(file):
+        stored = json.loads(file.read_bytes())
+        if not isinstance(stored, dict) or stored.get("format") != its_format:
+            raise InputError(f"{file} was not written by `{command}`: it does not name the format {its_format!r}.")
+        require_known_version(stored, version, file)
+        yield stored
+
+
+def find_sources(paths: Sequence[AnyPath]) -> Inputs:
     """Each file once, in the order given."""
     if not paths:
         raise InputError(f"No run is named. {_WHAT_TO_GIVE}")
@@ -62,7 +86,7 @@ def find_sources(paths: Sequence[AnyPath]) -> Sources:
     logs = [file for file in unique.values() if file.suffix.lower() == ".jsonl"]
     others = [file for file in unique.values() if file not in logs]
     probes = [file for file in others if _is_probe(file)]
-    return Sources(named(logs), named([file for file in others if file not in probes]), named(probes))
+    return Inputs(named(logs), named([file for file in others if file not in probes]), named(probes))
 
 
 def _is_probe(file: Path) -> bool:

@@ -16,7 +16,7 @@ from clpo_trl._report.probes import Probe, read_probe
 from clpo_trl._report.resumes import whole_runs
 from clpo_trl._report.runs import Run, Take, read_run
 from clpo_trl._report.seeds import grouped, method_names, method_of, seed_of
-from clpo_trl._report.sources import Sources, named
+from clpo_trl._report.sources import Inputs, named
 from clpo_trl._runs.log import FILE_NAME as LOG_NAME
 
 Methods = Mapping[Key, Sequence[Run]]
@@ -45,7 +45,7 @@ class Study:
     probes: Mapping[Key, Probe]
 
 
-def read_study(sources: Sources, take: Take, baseline: str | None) -> Study:
+def read_study(sources: Inputs, take: Take, baseline: str | None) -> Study:
     shown, evaluations = _read(sources, take)
     runs = list(dict.fromkeys([*shown, *(one.run for one in evaluations if one.run)]))
     groups = grouped(runs, method_of, seed_of)
@@ -65,7 +65,7 @@ def read_study(sources: Sources, take: Take, baseline: str | None) -> Study:
     return Study(by_method, by_run, probes)
 
 
-def _read(sources: Sources, take: Take) -> tuple[list[Run], list[Evaluation]]:
+def _read(sources: Inputs, take: Take) -> tuple[list[Run], list[Evaluation]]:
     """The runs to show, and the evaluations. The run of one of those is read even if it is not to be shown."""
     found = [read_evaluation(source) for source in sources.results]
     given = [source.file for source in sources.logs]

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 from clpo_trl._report.charts import Key
 from clpo_trl._report.runs import Run
-from clpo_trl._runs.settings import PLACES, among
-
-_IDENTITIES = (*PLACES, "model_fingerprint")
+from clpo_trl._runs.settings import On, bears
 
 
 class Cell(NamedTuple):
@@ -50,7 +48,7 @@ def differing_settings(table_id: str, settings: Mapping[Key, Sequence[Mapping[st
     for name in sorted({name for seeds in settings.values() for values in seeds for name in values}):
         texts = [dict.fromkeys(setting_text(one[name]) for one in seeds if name in one) for seeds in settings.values()]
         cells = [Cell(", ".join(its)) if its else ABSENT for its in texts]
-        if len(set(cells)) > 1 and not among(name, _IDENTITIES):
+        if len(set(cells)) > 1 and bears(name, On.RECORD):
             rows.append([Cell(name), *cells])
     return Table(table_id, [Cell("Setting"), *(Cell(key.name, key=key) for key in settings)], rows)
 

@@ -1,13 +1,14 @@
 """The charts that are drawn from run logs, by section of the page."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from statistics import fmean
 
 from clpo_trl._report import charts
 from clpo_trl._report.charts import WHOLE_RANGE, Bars, Chart, Json, axis, percent_axis
 from clpo_trl._report.curves import Axis, curves_of, mean_curve, set_names, set_sizes
 from clpo_trl._report.lines import metric_line, validation_line
-from clpo_trl._report.runs import ACCEPTED_FATES, Run, summed
+from clpo_trl._report.runs import ACCEPTED_FATES, OWN, Run, summed
 from clpo_trl._report.study import Methods, every_run
 from clpo_trl._report.wording import count, duration, time_unit
 
@@ -67,7 +68,7 @@ def cost(methods: Methods) -> list[Chart]:
             return {_PHASES.get(phase, phase): (n / size, worded(n)) for phase, n in means.items()}
 
         note = "Over all rollouts of a run, without validation."
-        return _bar_chart(methods, Chart(kind, title, note), bars, axis(x), _NOT_LOGGED, list(_PHASES.values()))
+        return _bar_chart(methods, Chart(kind, title, note), bars, axis(x), _NOT_LOGGED, _PHASES.values())
 
     size, symbol = unit = time_unit(max(sum(run.totals("seconds/").values()) for run in every_run(methods)))
     tokens = axis("Generated tokens", rangemode="tozero")
@@ -110,7 +111,7 @@ def guests(methods: Methods) -> list[Chart]:
     fates = Chart("guest-fates", "What became of the guests", "Of all guests, in all rollouts.")
     share, number, absent = percent_axis("Share of guests"), axis("Guests", rangemode="tozero"), "None was asked for."
     return [
-        _bar_chart(methods, fates, _guest_bars, share, absent, list(_GUEST_FATES.values())),
+        _bar_chart(methods, fates, _guest_bars, share, absent, _GUEST_FATES.values()),
         _over_rollouts(methods, "guests/trained", "Guests trained on", "In each rollout.", number, absent),
     ]
 
@@ -125,13 +126,23 @@ def stability(methods: Methods) -> list[Chart]:
         chart("kl", "KL to the starting model", "Over all trained tokens.", kl, no_kl),
         chart("entropy", "Entropy", "Over all trained tokens.", axis("Entropy (nats)"), "Nothing was trained on."),
         chart("length", "Completion length", "On the original problems.", axis("Mean tokens")),
-        chart("kl/hard", "KL on hard problems", "Where CLPO loosens the KL penalty.", kl, no_hard_kl),
+        chart("kl/hard", "KL on hard problems", "Where hard_kl_scale applies.", kl, no_hard_kl),
         chart("truncated", "Completions cut off", "They reached the length limit.", share),
         chart("batch/groups", "Groups trained on", "Originals and rewrites.", axis("Groups", rangemode="tozero")),
     ]
 
 
-SECTIONS = {section.__name__: section for section in (curriculum, accuracy, cost, rewrites, guests, stability)}
+def own_metrics(methods: Methods) -> list[Chart]:
+    """Those that users' methods have logged. A name may be any text, so the charts are numbered."""
+    names = sorted({name for run in every_run(methods) for name in run.totals(OWN)})
+    note, y = "Logged by the method.", axis("Mean in the rollout")
+    return [
+        _over_rollouts(methods, OWN + name, name, note, y)._replace(id=f"own-{number}")
+        for number, name in enumerate(names)
+    ]
+
+
+SECTIONS = {draw.__name__: draw for draw in (curriculum, accuracy, cost, rewrites, guests, own_metrics, stability)}
 
 
 def _rollout_axis(methods: Methods) -> Json:
@@ -146,12 +157,9 @@ def _counting_axis(title: str, last: float) -> Json:
 
 
 def _over_rollouts(methods: Methods, metric: str, title: str, note: str, y: Json, absent: str = _NOT_LOGGED) -> Chart:
-    found = {key: its for key, runs in methods.items() if (its := metric_line(runs, metric))}
-    chart = Chart(metric.replace("/", "-"), title, note, list(found))
-    if not found:
-        return _empty(methods, chart, absent)
-    lines, totals = {key: line for key, (line, _) in found.items()}, {key: total for key, (_, total) in found.items()}
-    return chart._replace(figure=charts.line_figure(lines, _rollout_axis(methods), y), totals=totals)
+    lines = {key: line for key, runs in methods.items() if (line := metric_line(runs, metric))}
+    figure = charts.line_figure(lines, _rollout_axis(methods), y) if lines else None
+    return Chart(metric.replace("/", "-"), title, note if figure else _why_empty(methods, absent), figure)
 
 
 def _validation(methods: Methods, name: str, number: int) -> list[Chart]:
@@ -169,7 +177,7 @@ def _validation(methods: Methods, name: str, number: int) -> list[Chart]:
         curves = curves_of(methods, name, f"pass@{k}")
         lines = {key: validation_line(methods[key], means, x) for key in curves if (means := mean_curve(curves[key]))}
         figure = charts.line_figure(lines, x_axes[x], percent_axis(f"pass@{k}"))
-        return Chart(f"validation-{number}-{suffix}", f"{prefix}, {title}", size + note, list(lines), figure)
+        return Chart(f"validation-{number}-{suffix}", f"{prefix}, {title}", size + note, figure)
 
     found = [
         chart("rollouts", 1, "rollouts", "by rollout", "At equal rollouts, as the paper compares."),
@@ -183,15 +191,10 @@ def _validation(methods: Methods, name: str, number: int) -> list[Chart]:
 
 
 def _bar_chart(
-    methods: Methods, chart: Chart, of: Callable[[Sequence[Run]], Bars], x: Json, absent: str, first: Sequence[str]
+    methods: Methods, chart: Chart, of: Callable[[Sequence[Run]], Bars], x: Json, absent: str, first: Iterable[str]
 ) -> Chart:
-    """The categories in `first` lead, and the others follow as they occur."""
-    bars = {key: values for key, runs in methods.items() if (values := of(runs))}
-    if not bars:
-        return _empty(methods, chart, absent)
-    found = [category for values in bars.values() for category in values]
-    categories = [category for category in dict.fromkeys([*first, *found]) if category in found]
-    return chart._replace(keys=list(bars), figure=charts.bar_figure(bars, categories, x))
+    figure = charts.bar_figure({key: of(runs) for key, runs in methods.items()}, x, first)
+    return chart._replace(figure=figure) if figure else chart._replace(note=_why_empty(methods, absent))
 
 
 def _share(part: float, total: float) -> tuple[float, str]:
@@ -211,15 +214,14 @@ def _guest_bars(runs: Sequence[Run]) -> Bars:
 
 
 def _accuracy_bars(runs: Sequence[Run]) -> Bars:
-    sums = summed(one.accuracy_sums for run in runs for one in run.rollouts)
-    means = {(level, side): sums[level, side] / sums[level, "pairs"] for level, side in sums if side != "pairs"}
-    return {
-        f"{level.title()}: {side}": (mean, f"{mean:.0%} ({count(sums[level, 'pairs'])})")
-        for (level, side), mean in means.items()
-    }
+    pairs = summed(one.pairs for run in runs for one in run.rollouts)
+    bars = {}
+    for level in dict.fromkeys(level for level, _, _ in pairs):
+        _, before, after = zip(*(pair for pair in pairs.elements() if pair[0] == level), strict=True)
+        for side, mean in (("original", fmean(before)), ("rewrite", fmean(after))):
+            bars[f"{level.title()}: {side}"] = mean, f"{mean:.0%} ({count(len(before))})"
+    return bars
 
 
-def _empty(methods: Methods, chart: Chart, reason: str) -> Chart:
-    return chart._replace(
-        note=reason if any(run.rollouts for run in every_run(methods)) else "No rollout has finished yet."
-    )
+def _why_empty(methods: Methods, reason: str) -> str:
+    return reason if any(run.rollouts for run in every_run(methods)) else "No rollout has finished yet."

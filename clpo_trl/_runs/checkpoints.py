@@ -11,6 +11,7 @@ from typing import Any
 
 from clpo_trl._errors import InputError
 from clpo_trl._files import reading, replacing, require_known_version
+from clpo_trl._runs import migrations
 
 MANIFEST = "clpo_checkpoint.json"
 VERSION = 1
@@ -44,13 +45,12 @@ def read_manifest(checkpoint: Path) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(text)
     except ValueError as error:
-        # The first release, which had no save_dtype, wrote the manifest in place, where a kill leaves a part.
-        if not any(b"save_dtype" in file.read_bytes() for file in checkpoint.glob(ARGUMENTS)):
+        if migrations.wrote_manifest_in_place(checkpoint / ARGUMENTS):
             return {}
         way_out = "Nothing was deleted. Restore the file, or remove it to pass over that checkpoint."
         raise InputError(f"{path} cannot be read: {error}. {way_out}") from None
     require_known_version(manifest, VERSION, path)
-    return manifest
+    return migrations.manifest(manifest, checkpoint)
 
 
 def all_checkpoints(folder: str | Path) -> list[Path]:
@@ -121,7 +121,7 @@ def _defect(checkpoint: Path) -> str | None:
         return "its save did not finish"
     if not isinstance(manifest.get("files"), dict):
         return f"{MANIFEST} lists no files"
-    checksums = manifest.get("checksums", {})  # the first release wrote none
+    checksums = manifest["checksums"]
     for name, size in manifest["files"].items():
         path = checkpoint / name
         if not path.is_file() or path.stat().st_size != size or checksums.get(name) not in (None, _checksum(path)):

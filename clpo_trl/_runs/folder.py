@@ -12,15 +12,16 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clpo_trl._config import OF_SOME_METHODS, CLPOConfig
+from clpo_trl._config import CLPOConfig
 from clpo_trl._data.copies import marks_of
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import samples
+from clpo_trl._runs import migrations
 from clpo_trl._runs.checkpoints import all_checkpoints, checkpoint_to_resume, last_checkpoint, read_manifest
 from clpo_trl._runs.log import FILE_NAME, HOLDOUT, RunLog
-from clpo_trl._runs.public_files import public_name
+from clpo_trl._runs.public_files import public_name, public_settings
 from clpo_trl._runs.repository import OUTBOX, push_command
-from clpo_trl._runs.settings import HARMLESS, among, changes_between, of_inputs, of_model
+from clpo_trl._runs.settings import On, bears, changes_between, of_model, own_defaults
 
 _FINISHED = "_finished"
 _WEIGHTS = (
@@ -31,14 +32,9 @@ _WEIGHTS = (
     "adapter_config.json",
 )
 _WAYS_OUT = "Choose another --output_dir, or pass --overwrite_output_dir to delete it and start afresh."
-_FIXED = (
-    "model_name_or_path model_revision optim optim_args weight_decay adam_* steps_per_rollout back_end",
-    "use_peft use_dora use_rslora lora_*",
-)
-"""What a checkpoint's weights, its optimizer, its adapter or its step count would override, or contradict."""
 
 
-class Validation(NamedTuple):
+class HeldOut(NamedTuple):
     """What a run validates on. Empty if it may train on the same problems."""
 
     sets: Mapping[str, Iterable[Mapping[str, Any]]]
@@ -47,7 +43,7 @@ class Validation(NamedTuple):
 
 
 def starting_point(
-    config: CLPOConfig, request: Any, now: dict[str, Any], validation: Validation, by_command: bool = True
+    config: CLPOConfig, request: Any, now: dict[str, Any], validation: HeldOut, by_command: bool = True
 ) -> Path | None:
     """The checkpoint to resume from, or None to start from the beginning. Changes nothing.
 
@@ -62,7 +58,7 @@ def starting_point(
         raise (error if by_command else InputError(re.sub(flags, r"\1", in_python))) from None
 
 
-def _starting_point(config: CLPOConfig, request: Any, now: dict[str, Any], validation: Validation) -> Path | None:
+def _starting_point(config: CLPOConfig, request: Any, now: dict[str, Any], validation: HeldOut) -> Path | None:
     folder, asked = Path(config.output_dir), str(request).lower() not in ("none", "false", "")
     if config.overwrite_output_dir:
         if asked:
@@ -74,24 +70,22 @@ def _starting_point(config: CLPOConfig, request: Any, now: dict[str, Any], valid
         checkpoint = checkpoint_to_resume(True if str(request).lower() == "true" else request, folder, config)
         if checkpoint.resolve().parent != folder.resolve() and (_weights(folder) or all_checkpoints(folder)):
             raise InputError(f"{folder} holds another run than {checkpoint}. Choose another --output_dir.")
-        changes = changed_settings(now, checkpoint.parent, checkpoint)
+        changes = changed_settings(now, checkpoint)
         if obstacle := _obstacle(changes, checkpoint, now, validation):
             raise InputError(obstacle)
-        if "dataset_name" in now and (changed := [its for key, its in changes.items() if not among(key, HARMLESS)]):
-            warnings.warn(
-                f"Resuming with other settings, as resume_from_checkpoint asks: {'; '.join(changed)}.", stacklevel=1
-            )
+        if "dataset_name" in now and (changed := "; ".join(changes.values())):
+            warnings.warn(f"Resuming with other settings, as resume_from_checkpoint asks: {changed}.", stacklevel=1)
         return checkpoint
 
     last = last_checkpoint(folder)
     if (folder / _FINISHED).exists() and (last or _weights(folder)):
         raise InputError(_about_a_finished_run(config, can_go_on=last is not None))
-    is_ours = (folder / FILE_NAME).exists() or (last and read_manifest(last).get("settings"))
+    is_ours = (folder / FILE_NAME).exists() or (last and read_manifest(last)["settings"])
     if (_weights(folder) and not (last and is_ours)) or (all_checkpoints(folder) and not is_ours):
         raise InputError(f"{folder} holds a model or checkpoints that this command did not make. {_WAYS_OUT}")
     if last is None:
         return None
-    if changes := {key: its for key, its in changed_settings(now, folder, last).items() if not among(key, HARMLESS)}:
+    if changes := changed_settings(now, last):
         anyway = " To resume it with the new settings, pass --resume_from_checkpoint true."
         raise InputError(
             f"{folder} holds a run with other settings ({'; '.join(changes.values())}). {_WAYS_OUT}"
@@ -100,10 +94,10 @@ def _starting_point(config: CLPOConfig, request: Any, now: dict[str, Any], valid
     return checkpoint_to_resume(str(last), folder, config)
 
 
-def _obstacle(changes: dict[str, str], checkpoint: Path, now: dict[str, Any], validation: Validation) -> str | None:
+def _obstacle(changes: dict[str, str], checkpoint: Path, now: dict[str, Any], validation: HeldOut) -> str | None:
     """Why no resume can make these changes."""
-    before = settings_of(checkpoint.parent, checkpoint)
-    if fixed := [change for key, change in changes.items() if among(key, _FIXED)]:
+    before = settings_of(checkpoint)
+    if fixed := [change for key, change in changes.items() if bears(key, On.STATE)]:
         return (
             "A resume cannot change the model, the optimizer, the adapter, the back end or a rollout's steps: "
             f"{'; '.join(fixed)}. To train on from its weights, give the checkpoint as the model of a new run."
@@ -176,23 +170,19 @@ def _weights(folder: Path) -> list[Path]:
     return [path for pattern in _WEIGHTS for path in folder.glob(pattern)]
 
 
-def settings_of(folder: Path, checkpoint: Path | None) -> dict[str, Any]:
-    """Those of the run in the folder. Empty if it has left none."""
-    if before := read_manifest(checkpoint).get("settings") if checkpoint else None:
-        return dict(before)
-    header = RunLog(folder).header()
-    model = {"model_name_or_path": header["model"]} if "model" in header else {}
-    return model | (header.get("settings") or {}) | of_inputs(header.get("inputs", {}))
+def settings_of(checkpoint: Path) -> dict[str, Any]:
+    """Those of the run that saved it. Empty if it has left none."""
+    return read_manifest(checkpoint).get("settings") or migrations.settings_in_log(RunLog(checkpoint.parent).header())
 
 
-def changed_settings(now: dict[str, Any], folder: Path, checkpoint: Path | None) -> dict[str, str]:
-    """Each setting that differs from those of the run in the folder, with the change in words."""
-    before = settings_of(folder, checkpoint)
+def changed_settings(now: dict[str, Any], checkpoint: Path) -> dict[str, str]:
+    """Each setting that would change the course of the checkpoint's run, with the change in words."""
+    before = settings_of(checkpoint)
     if not before:
         return {}
-    # An option that the run does not know came with a later release. Those that choose the method had their defaults.
-    before = {name: getattr(CLPOConfig, name) for name in ("method", "replay", *OF_SOME_METHODS)} | before
-    pairs = changes_between(before, now)
+    published = public_settings(now)  # a checkpoint from the Hub lacks the others, whatever they were
+    defaults = {key: value for key, value in own_defaults().items() if key in published}
+    pairs = changes_between(migrations.with_later_options(before, defaults), now, On.COURSE)
     pairs.pop("model_weights", None)
     if _is_same_model(before, now):
         pairs.pop("model_name_or_path", None)

@@ -9,9 +9,10 @@ from typing import Any
 from huggingface_hub import ModelCard, ModelCardData
 
 from clpo_trl._data.hub import is_hub_id
-from clpo_trl._methods.names import REFINING
 from clpo_trl._prompts import PLAIN_ENDING, make_prompt, plain_text
 from clpo_trl._runs.model_settings import ModelSettings
+from clpo_trl._runs.public_files import public_settings
+from clpo_trl._runs.settings import On, bears, of_config, own_defaults, spread_out
 
 _CITATION = """\
 @article{zhang2025clpo,
@@ -20,9 +21,8 @@ _CITATION = """\
     year   = 2025,
     eprint = {arXiv:2509.25004v1},
 }"""
-_OF_CLPO = "restructure restructure_unsolved keep_originals carry_back right_only resample train_rewriter"
-_SHOWN = (
-    "max_refills hard_threshold medium_threshold beta hard_kl_scale non_hard_kl_scale loss_type num_generations "
+_ALWAYS_SHOWN = (
+    "method max_refills hard_threshold medium_threshold beta hard_kl_scale non_hard_kl_scale loss_type num_generations "
     "generation_batch_size max_completion_length temperature learning_rate seed"
 )
 
@@ -50,7 +50,7 @@ def model_card(
         tags=sorted({"generated_from_trainer", *tags}),
     )
     rows = {"rollouts": steps // args._steps_per_rollout, "updates": steps}
-    rows |= {key: getattr(args, key) for key in _settings_in_use(args)}
+    rows |= _shown_settings(args)
     rows |= {package: version(package) for package in ("clpo-trl", "trl", "transformers", "torch")}
     base = _link(base_id, "") if base_id else _code(os.path.basename(base_model))
     data = _link(data_id, "datasets/") if data_id else _code(settings.dataset_name)
@@ -59,9 +59,8 @@ def model_card(
         f"# {_code(name)}",
         f"{'A LoRA adapter for' if is_adapter else 'A fine-tuned version of'} {base}, trained"
         f"{f' on {data}' if settings.dataset_name else ''} with clpo-trl, which implements "
-        "[CLPO](https://huggingface.co/papers/2509.25004) on [TRL](https://github.com/huggingface/trl). In CLPO "
-        "the model measures which problems it finds hard, rewrites them, and trains on those it sometimes gets right."
-        + _other_method(args),
+        "[CLPO](https://huggingface.co/papers/2509.25004) and other methods on "
+        "[TRL](https://github.com/huggingface/trl). This run's method and settings are under Training.",
         "## Use",
         _fenced("python", _usage(location, settings)),
     ]
@@ -71,24 +70,16 @@ def model_card(
     return ModelCard("\n\n".join(sections) + "\n")
 
 
-def _settings_in_use(args: Any) -> list[str]:
-    used = {
-        "method": True,
-        _OF_CLPO: args.method == "clpo",
-        "trace_source": args.method == "luffy",
-        "critic critique_show_answer": args.method in REFINING,
-        "replay": args._imitates,
-        "filter_groups": not args._imitates,
-        "epsilon": args.method == "clpo" and (args.train_rewriter or not args.right_only),
-        _SHOWN: True,
+def _shown_settings(args: Any) -> dict[str, Any]:
+    """The main ones, and the options that the run has set. Of texts only a word is shown, since a card is published."""
+    settings, defaults = of_config(args), own_defaults() | {"epsilon": type(args).epsilon}
+    chosen = {
+        key: value
+        for key, value in settings.items()
+        if key in defaults and bears(key, On.METHOD) and (value or None) != (defaults[key] or None)
+        if not isinstance(value, str) or value.isidentifier()
     }
-    return [name for names, is_used in used.items() if is_used for name in names.split()]
-
-
-def _other_method(args: Any) -> str:
-    if args.method != "clpo":
-        return f" This run used the method {_code(args.method)} in its place."
-    return "" if args._rewrites else " This run had rewriting switched off."
+    return spread_out(public_settings({key: settings[key] for key in _ALWAYS_SHOWN.split()} | chosen))
 
 
 def _usage(location: str, settings: ModelSettings) -> str:

@@ -21,7 +21,7 @@ _LABELS = {
 }
 
 
-class Figure(NamedTuple):
+class Finding(NamedTuple):
     label: str
     counted: str
     share: float
@@ -36,14 +36,14 @@ def write_probe(results: dict[str, Any], folder: Path) -> dict[str, Any]:
     return stored
 
 
-def figures(findings: dict[str, Any], section: str) -> Iterator[Figure]:
+def figures(findings: dict[str, Any], section: str) -> Iterator[Finding]:
     for name, entry in findings[section].items():
         if entry["count"] or name != "unscorable":
             low, high = entry["interval"]
             label = name if section == "rewrites" else _LABELS.get(name, name)
             note = f"{entry['tokens']:,} tokens" if "tokens" in entry else ""
             counted, share = f"{entry['count']:,} of {entry['of']:,}", float(entry["share"])
-            yield Figure(label, counted, share, f"{low:.0%} to {high:.0%}", note)
+            yield Finding(label, counted, share, f"{low:.0%} to {high:.0%}", note)
 
 
 def remarks(results: dict[str, Any]) -> list[str]:

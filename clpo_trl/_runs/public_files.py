@@ -18,10 +18,10 @@ from clpo_trl._runs.model_settings import FILE_NAME as SETTINGS
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.settings import among
 
-_NEVER_SENT = ("*_url *_host *_port *_token *_dir resume_from_checkpoint run_name",)
+_NEVER_SENT = "*_url *_host *_port *_token *_dir resume_from_checkpoint run_name"
 _OUR_MAPPINGS = ("chat_template_kwargs", "validation_problems")
 """Any other mapping is passed on to some library, and may hold a key."""
-_OF_A_PATH = ("*name_or_path *_file *_path best_model_checkpoint",)
+_OF_A_PATH = "*name_or_path *_file *_path best_model_checkpoint"
 
 
 def pack(source: Path, names: Iterable[str], target: Path, run_id: str) -> Path:
@@ -35,7 +35,7 @@ def pack(source: Path, names: Iterable[str], target: Path, run_id: str) -> Path:
     if MANIFEST in names:  # for the files as they now are, so that the checkpoint resumes once it is downloaded
         manifest = read_manifest(source)
         more = {key: value for key, value in manifest.items() if key not in ("version", "files", "checksums")}
-        more |= {key: public_settings(manifest.get(key, {})) for key in ("settings", "screening")}
+        more |= {key: public_settings(manifest[key]) for key in ("settings", "screening")}
         write_manifest(target, **more)
     return target
 
@@ -86,6 +86,8 @@ def public_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
         return value if is_prose else name + public_name(path)
 
     kept = {key: value for key, value in settings.items() if key in _OUR_MAPPINGS or is_plain(value)}
+    if isinstance(options := settings.get("method_options"), dict):  # a text of a user's method may be a key too
+        kept["method_options"] = {name: value for name, value in options.items() if isinstance(value, int | float)}
     return {key: public(value) for key, value in kept.items() if not among(key, _NEVER_SENT)}
 
 

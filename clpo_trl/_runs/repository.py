@@ -8,7 +8,6 @@ import uuid
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +18,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._files import replacing, require_known_version
 from clpo_trl._runs.checkpoints import read_manifest
 from clpo_trl._runs.model_settings import FILE_NAME, ModelSettings
+from clpo_trl._runs.settings import among
 
 T = TypeVar("T")
 
@@ -26,7 +26,7 @@ OUTBOX = "_to_push"
 WAITS = (2, 10, 30, 60, 120, 300)
 """Seconds before each further try. The Hub's rate limits have a window of five minutes."""
 _IDS, _IDS_VERSION = "_run_ids.json", 1
-_OF_A_MODEL = ("*.safetensors", "*.bin", "*.gguf", "*.onnx", "*.pt", "*.pth", "*config.json")
+_OF_A_MODEL = "*.safetensors *.bin *.gguf *.onnx *.pt *.pth *config.json"
 
 
 class Refused(InputError):
@@ -77,7 +77,7 @@ def _is_free_for(ids: list[str], name: str, where: dict[str, Any]) -> bool:
     found = _look_up(name, **where)
     files = [sibling.rfilename for sibling in (found and found.siblings) or ()]
     if FILE_NAME not in files:
-        return not any(fnmatchcase(file, pattern) for file in files for pattern in _OF_A_MODEL)
+        return not any(among(file, _OF_A_MODEL) for file in files)
     download = transformers.trainer.hf_api().hf_hub_download
     with tempfile.TemporaryDirectory() as cache:
         return ModelSettings.load(with_retries(download, name, FILE_NAME, cache_dir=cache, **where)).run_id in ids
@@ -118,12 +118,10 @@ def _stored_ids(folder: Path) -> list[str]:
 def _ids_of(checkpoint: Path) -> list[str]:
     if not (manifest := read_manifest(checkpoint)):
         return []
-    if "screening" in manifest:  # one that was downloaded holds its id itself
-        return [*filter(None, [ModelSettings.load(checkpoint / FILE_NAME).run_id]), *_stored_ids(checkpoint.parent)]
-    # A run from before the ids owns a model that has none, if it has had the chance to push.
-    before = manifest.get("settings") or {"push_to_hub": True}
-    pushed = before.get("hub_strategy") != "end" or (checkpoint.parent / "_finished").exists()
-    return [""] if before.get("push_to_hub") and pushed else []
+    if "run_ids" in manifest:
+        return list(manifest["run_ids"])
+    downloaded = ModelSettings.load(checkpoint / FILE_NAME).run_id  # only a pushed copy holds its id itself
+    return [*filter(None, [downloaded]), *_stored_ids(checkpoint.parent)]
 
 
 def push_command(args: Any, name: str | None = None) -> str:

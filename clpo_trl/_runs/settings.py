@@ -1,65 +1,73 @@
-"""The settings of a run: gather them, compare them, and say which do not bear on what is learnt."""
+"""The settings of a run: gather them, compare them, and say what each bears on."""
 
 import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
+from enum import Flag, auto
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from clpo_trl._questions import question_of
+from clpo_trl._runs import migrations
 from clpo_trl._runs.log import HOLDOUT
 from clpo_trl._runs.models import ModelFiles
-
-PLACES = ("output_dir overwrite_output_dir resume_from_checkpoint logging_dir run_name hub_model_id local_rank",)
-"""They only say which run this is, and how it was started."""
-INCIDENTAL = (
-    *PLACES,
-    # how often it writes, and to whom
-    "save_* enable_jit_checkpoint push_to_hub hub_*",
-    "log* num_completions_to_print report_to project trackio_* disable_tqdm",
-    # how it finds and fits its machines
-    "ddp_timeout vllm_server_* vllm_group_port vllm_gpu_memory_utilization",
-    "*_checkpointing* attn_implementation benchmarks",
-    "teacher_base_url teacher_concurrency teacher_timeout teacher_max_retries",
-)
-HARMLESS = (*INCIDENTAL, "max_steps num_train_epochs max_generated_tokens")
-"""A resume may change these unasked."""
-_FILLED_IN = ("model_init_kwargs vllm_max_model_length pad_to_multiple_of fsdp* deepspeed accelerator_config",)
-"""The first release logged these as the trainer had completed them, not as they were given."""
-OF_REWARDS = (
-    "instruction system_prompt chat_template_kwargs lenient_grading accuracy_reward_func accuracy_threshold",
-    "reward_funcs inputs.reward_funcs reward_model_name_or_path",
-)
-"""What a problem asks, and what counts as right."""
-_OF_VALIDATION = (
-    *OF_REWARDS,
-    "max_completion_length vllm_max_model_length temperature top_p top_k min_p repetition_penalty generation_kwargs",
-    "vllm_structured_outputs_regex num_generations_eval",
-)
-_OF_OTHER_SCORES = ("reward_weights overlong_buffer beta loss_type num_generations",)
 
 Changes = dict[str, tuple[Any, Any]]
 """The old and the new value of some settings."""
 
 
-def among(key: str, groups: tuple[str, ...]) -> bool:
-    return any(fnmatchcase(key, pattern) for group in groups for pattern in group.split())
+class On(Flag):
+    """What a setting bears on."""
+
+    RECORD = auto()  # a difference is worth showing
+    METHOD = auto()  # runs that differ in it are not seeds of one method
+    COURSE = auto()  # a resume changes it only when asked to
+    LEARNING = RECORD | METHOD | COURSE
+    STATE = auto()  # a checkpoint's weights, optimizer, adapter or step count would override or contradict a change
+    VERDICTS = auto()  # after a change, a completion that was kept may no longer be right
+    PASS_AT_K = auto()  # of a validation
+    OTHER_SCORES = auto()  # such as a validation's reward or loss
+    SCORES = PASS_AT_K | OTHER_SCORES
 
 
-def changes_between(before: Mapping[str, Any], now: Mapping[str, Any]) -> Changes:
-    """Of the settings that both have."""
-    unlike = _FILLED_IN if "processes" not in before and "processes" in now else ()
-    return {
-        key: (before[key], new) for key, new in now.items() if before.get(key, new) != new and not among(key, unlike)
-    }
+_BEARINGS = {
+    # which run or model this is, and how it was started
+    On(0): """output_dir overwrite_output_dir resume_from_checkpoint logging_dir run_name hub_model_id local_rank
+        model_fingerprint""",
+    # how often it writes and to whom, and how it finds and fits its machines
+    On.RECORD: """save_* enable_jit_checkpoint push_to_hub hub_* log* num_completions_to_print report_to project
+        trackio_* disable_tqdm ddp_timeout vllm_server_* vllm_group_port vllm_gpu_memory_utilization *_checkpointing*
+        attn_implementation benchmarks teacher_base_url teacher_concurrency teacher_timeout teacher_max_retries""",
+    On.RECORD | On.METHOD: "max_steps num_train_epochs max_generated_tokens",
+    On.RECORD | On.COURSE: "seed data_seed per_device_eval_batch_size",
+    On.LEARNING | On.STATE: """model_name_or_path model_revision optim optim_args weight_decay adam_* steps_per_rollout
+        back_end use_peft use_dora use_rslora lora_*""",
+    On.LEARNING | On.VERDICTS: "problems inputs.checksum inputs.golds",
+    On.LEARNING | On.VERDICTS | On.SCORES: """instruction system_prompt chat_template_kwargs lenient_grading
+        accuracy_reward_func accuracy_threshold reward_funcs inputs.reward_funcs reward_model_name_or_path""",
+    On.LEARNING | On.SCORES: """max_completion_length vllm_max_model_length temperature top_p top_k min_p
+        repetition_penalty generation_kwargs vllm_structured_outputs_regex num_generations_eval""",
+    On.LEARNING | On.OTHER_SCORES: "reward_weights overlong_buffer beta loss_type num_generations",
+    On.LEARNING: "*",
+}
+"""The first row that names a setting counts."""
 
 
-def changed_by_resume(before: Mapping[str, Any], now: Mapping[str, Any]) -> Changes:
-    """Without the folder and the checkpoint, which only say that it is a resume."""
-    return {key: pair for key, pair in changes_between(before, now).items() if not among(key, PLACES)}
+def among(key: str, patterns: str) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in patterns.split())
+
+
+def bears(key: str, on: On) -> bool:
+    return on in next(bearing for bearing, patterns in _BEARINGS.items() if among(key, patterns))
+
+
+def changes_between(before: Mapping[str, Any], now: Mapping[str, Any], on: On = On.RECORD) -> Changes:
+    """Of the settings that both have, and that bear `on` this."""
+    before = migrations.comparable(before, now)
+    return {key: (before[key], new) for key, new in now.items() if before.get(key, new) != new and bears(key, on)}
 
 
 def settings_at(step: int, header: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,9 +92,24 @@ def judge_alike(before: Mapping[str, Any], now: Mapping[str, Any]) -> bool:
 
     old, new = yardstick(before), yardstick(now)
     by = "problems" if "problems" in old and "problems" in new else "name"
-    terms = _OF_VALIDATION + _OF_OTHER_SCORES * ("pass@" not in new["score"])
-    changed = any(among(key, terms) for key in changes_between(before, now))
+    changed = changes_between(before, now, On.PASS_AT_K if "pass@" in new["score"] else On.OTHER_SCORES)
     return not changed and all(old[key] == new[key] for key in ("score", "greater", by))
+
+
+def own_defaults() -> dict[str, Any]:
+    """Of the options that `CLPOConfig` adds to TRL's."""
+    from trl import GRPOConfig  # which imports torch, as the report must not
+
+    from clpo_trl._config import CLPOConfig
+
+    inherited = {field.name for field in fields(GRPOConfig)}
+    return {field.name: field.default for field in fields(CLPOConfig) if field.name not in inherited}
+
+
+def spread_out(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With each of `method_options` as a setting of its own."""
+    options = {f"method_options.{name}": value for name, value in (settings.get("method_options") or {}).items()}
+    return {key: value for key, value in settings.items() if key != "method_options"} | options
 
 
 def of_config(config: Any) -> dict[str, Any]:

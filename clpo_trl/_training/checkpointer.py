@@ -34,15 +34,12 @@ from clpo_trl._processes.signals import StopRequest, exit_for
 from clpo_trl._runs import best, folder
 from clpo_trl._runs.checkpoints import MANIFEST, REFERENCE, all_checkpoints, read_manifest, write_manifest
 from clpo_trl._runs.replay_file import load_replay, save_replay
-from clpo_trl._runs.settings import OF_REWARDS, among
+from clpo_trl._runs.settings import On, changes_between
 from clpo_trl._training.course import Course
 from clpo_trl._training.held_errors import HoldingHandler, say
 from clpo_trl._training.moment import Moment
 from clpo_trl._training.publisher import Publisher
 from clpo_trl._training.recorder import MOST_READ, Recorder
-
-_WHAT_IS_RIGHT = (*OF_REWARDS, "problems inputs.checksum inputs.golds")
-"""Once one of these settings has changed, the completions kept for replay may no longer be right."""
 
 
 class Checkpointer(TrainerCallback):
@@ -74,7 +71,7 @@ class Checkpointer(TrainerCallback):
             )
 
         def begin() -> Path | None:
-            validation = folder.Validation(self._recorder.validation_sets if args.drop_validation_copies else {})
+            validation = folder.HeldOut(self._recorder.validation_sets if args.drop_validation_copies else {})
             if by_command:  # which has found its starting point before the model loaded
                 checkpoint = Path(str(resume)) if resume else None
             elif checkpoint := folder.starting_point(
@@ -222,18 +219,14 @@ class Checkpointer(TrainerCallback):
     def _take_up(self, checkpoint: Path) -> None:
         """Load what the Trainer does not know of."""
         self._last = checkpoint
-        manifest, before = on_main(
-            lambda: (read_manifest(checkpoint), folder.settings_of(checkpoint.parent, checkpoint))
-        )
+        manifest, before = on_main(lambda: (read_manifest(checkpoint), folder.settings_of(checkpoint)))
         self._course.generated = int(manifest.get("generated_tokens", 0))
         self._course.ledger = Ledger(**manifest.get("ledger", {}))
         self._trained_before = set(manifest.get("trained", "").split())
         self._recorder.resumed_from = checkpoint, before
         self._recorder.watchdog = Watchdog(manifest.get("in_vain"))
         self._recorder.validates_again = manifest.get("validation_due", False)
-        if all(
-            before.get(key, new) == new for key, new in self._recorder.compared.items() if among(key, _WHAT_IS_RIGHT)
-        ):
+        if not changes_between(before, self._recorder.compared, On.VERDICTS):
             limit = self._trainer.args.max_completion_length or math.inf
             self._course.replay = on_main(lambda: load_replay(checkpoint, limit))
             self._course.verdicts.beside = Counter(manifest.get("scored_beside", {}))

@@ -22,7 +22,7 @@ from clpo_trl._methods.records import Rollout
 from clpo_trl._processes.ranks import on_main
 from clpo_trl._runs import best
 from clpo_trl._runs.log import HOLDOUT, RunLog, guest_record, rewrite_record
-from clpo_trl._runs.settings import as_json, changed_by_resume, of_inputs, of_model, of_validation, settings_at
+from clpo_trl._runs.settings import as_json, changes_between, of_inputs, of_model, of_validation, settings_at
 from clpo_trl._training.held_errors import HeldErrors
 from clpo_trl._training.tally import Parts, combined
 from clpo_trl._training.trackers import send_table
@@ -147,7 +147,7 @@ class Recorder(TrainerCallback):
         if self.resumed_from:
             checkpoint, saved = self.resumed_from
             before = settings_at(step, RunLog(checkpoint.parent).header()) or saved
-            changes = changed_by_resume(before, settings)
+            changes = changes_between(before, settings)
             resume = {"step": step, "rollout": rollouts_done, "checkpoint": checkpoint.absolute(), "changes": changes}
             header["resumes"] = [*(one for one in log.header().get("resumes", ()) if one["step"] < step), resume]
         log.start(header, step, rollouts_done, self.validates_again)

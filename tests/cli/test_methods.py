@@ -86,8 +86,9 @@ def test_check_warns_of_traces_that_would_be_left_out(capsys, tiny_model, tmp_pa
 
 def test_a_run_of_the_first_release_does_not_go_on_under_another_method():
     run = ROOT / "tests" / "released" / "stored" / "run"
-    now = {"method": "raft", "train_rewriter": False, "rewrite_attempts": 2}
-    assert changed_settings(now, run, run / "checkpoint-4").keys() - {"origin"} == {"method"}
+    now = {"method": "raft", "train_rewriter": False, "rewrite_attempts": 1, "rewrite_new_numbers": True}
+    assert changed_settings(now, run / "checkpoint-4").keys() - {"origin"} == {"method"}
+    assert "was 1, now 2" in changed_settings({"rewrite_attempts": 2}, run / "checkpoint-4")["rewrite_attempts"]
 
 
 @pytest.mark.parametrize("recipe", ["demo/critique-ft", "qwen3-8b/critique-ft", "qwen3-8b/luffy"])

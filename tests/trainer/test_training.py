@@ -261,21 +261,6 @@ def test_the_best_checkpoint_is_the_result_and_the_card_gives_its_score(tiny_mod
     assert json.loads((tmp_path / "checkpoint-2" / "clpo_settings.json").read_text())["version"] == 1
 
 
-@pytest.mark.parametrize(
-    ("method", "shown"),
-    [
-        ("clpo", {"epsilon", "filter_groups"}),
-        ("raft", {"replay"}),
-        ("critique_grpo", {"critic", "filter_groups"}),
-    ],
-)
-def test_the_model_card_lists_no_setting_that_its_method_ignores(tiny_model, tmp_path, method, shown):
-    options = {"critique_max_completion_length": 8}
-    scripted_trainer(tiny_model, tmp_path, method=method, **options).create_model_card()
-    card = (tmp_path / "README.md").read_text()
-    assert {name for name in ("epsilon", "filter_groups", "replay", "critic") if f"| `{name}` |" in card} == shown
-
-
 def test_a_validation_batch_that_splits_a_group_is_refused(tiny_model, tmp_path):
     with pytest.raises(ValueError, match="per_device_eval_batch_size"):
         scripted_trainer(tiny_model, tmp_path, per_device_eval_batch_size=2).evaluate(dataset(MIXED))

@@ -126,10 +126,10 @@ function listen() {
 
 async function rowsOf(block) {
   const its = await unpack(block);
-  const [run, group] = [block.dataset.run, block.dataset.group].map(Number);
+  const run = Number(block.dataset.run);
   for (const row of its) {
     const searched = [row.original, row.rewrite, row.solution ?? []].map((pieces) => pieces.join("")).join("\n");
-    Object.assign(row, { run, group, searched: searched.toLowerCase() });
+    Object.assign(row, { run, searched: searched.toLowerCase() });
   }
   return its;
 }
