@@ -21,7 +21,7 @@ from clpo_trl._processes.ranks import on_main
 from clpo_trl._runs.log import HOLDOUT, RunLog
 from clpo_trl._runs.settings import (
     as_json,
-    changed_by_resume,
+    changes_between,
     logged_settings,
     of_inputs,
     of_model,
@@ -156,7 +156,7 @@ class Recorder(TrainerCallback):
         if self.resumed_from:
             checkpoint, saved = self.resumed_from
             before = settings_at(step, RunLog(checkpoint.parent).header()) or saved
-            changes = changed_by_resume(before, settings)
+            changes = changes_between(before, settings)
             resume = {"step": step, "rollout": rollouts_done, "checkpoint": checkpoint.absolute(), "changes": changes}
             header["resumes"] = [*(one for one in log.header().get("resumes", ()) if one["step"] < step), resume]
         log.start(header, step, rollouts_done, self.validates_again)

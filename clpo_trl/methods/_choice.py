@@ -62,6 +62,11 @@ def options_of(kind: type[Method]) -> list[str]:
     return [its.name for its in fields(kind) if its.init]
 
 
+def idle_keys(method: Any) -> set[str]:
+    """The options of the built-in methods that this one does not take."""
+    return {key for kind in built_in().values() for key in options_of(kind)} - set(options_of(kind_of(method)))
+
+
 def require_options(kind: type[Method], given: Mapping[str, Any]) -> None:
     """The one rule: a method is given no option that it would ignore."""
     for key in given:
