@@ -1,28 +1,28 @@
 """Read and write files: one writer for a folder, a file replaced whole or not at all, a clear word on failure."""
 
+import codecs
 import errno
 import io
-import logging
 import lzma
 import os
+import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, BinaryIO, TextIO
 
-import chardet
 from filelock import FileLock, Timeout
 
 from clpo_trl._errors import InputError
 
-logger = logging.getLogger(__name__)
-
 GB = 2**30
-_READ = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_REFUSED = ("cp1251", "gb18030", "cp932")
-"""Nearly any bytes decode as Windows-1252, so without these a Russian, Chinese or Japanese file would be garbled."""
-_SAMPLED_BYTES = 16 * 2**20
+# UTF-32 comes first, since one of its marks starts like one of UTF-16's.
+_BYTE_ORDER_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+    "utf-8-sig": (codecs.BOM_UTF8,),
+}
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
@@ -95,21 +95,37 @@ def open_bytes(path: Path) -> IO[bytes]:
     return lzma.open(path) if path.suffix.lower() == ".xz" else pa.input_stream(path)
 
 
-def open_text(path: Path, encoding: str, newline: str | None = None) -> TextIO:
-    return io.TextIOWrapper(open_bytes(path), encoding, newline=newline)
-
-
-def detect_encoding(path: Path) -> str:
-    """Of a text file, as editors, Excel and PowerShell save them."""
+def encoding_of(path: Path, unmarked: str) -> str:
+    """What the file's byte-order mark says, or else `unmarked`. Any guess would garble × or ² in some file."""
     with open_bytes(path) as file:
-        data = file.read(_SAMPLED_BYTES)
-    options: dict[str, Any] = {"include_encodings": _READ + _REFUSED, "no_match_encoding": None, "compat_names": False}
-    encoding = chardet.detect(data, max_bytes=_SAMPLED_BYTES, **options)["encoding"]
-    if encoding not in _READ:
-        raise InputError(f"{path}: its encoding is not clear. Save the file as UTF-8 (in Excel, 'CSV UTF-8').")
-    if encoding == "cp1252":
-        logger.warning("%s: not UTF-8, so read as Windows-1252. If that is wrong, save it as UTF-8.", path)
-    return "utf-8" if encoding == "ascii" else str(encoding)
+        start = file.read(4)
+    return next((name for name, marks in _BYTE_ORDER_MARKS.items() if start.startswith(marks)), unmarked)
+
+
+@contextmanager
+def open_text(path: Path, dataset_encoding: str | None = None, newline: str | None = None) -> Iterator[TextIO]:
+    """`dataset_encoding` is None for a file to which that option does not apply."""
+    encoding = encoding_of(path, dataset_encoding or "utf-8")
+    try:
+        with open_bytes(path) as data:
+            if "\0" in data.read(4).decode(encoding, "ignore"):  # valid, but no text starts so
+                raise UnicodeError("it has null bytes, as UTF-16 does")
+        with io.TextIOWrapper(open_bytes(path), encoding, newline=newline) as file:
+            yield file
+    except UnicodeError as error:
+        option = ", or name its encoding with --dataset_encoding, such as cp1252" if dataset_encoding else ""
+        raise InputError(
+            f"{_place_of_bad_bytes(path, encoding)}: not valid {encoding} ({getattr(error, 'reason', error)}). "
+            f"Save the file as UTF-8{option}."
+        ) from None
+
+
+def _place_of_bad_bytes(path: Path, encoding: str) -> str:
+    with suppress(UnicodeError), io.TextIOWrapper(open_bytes(path), encoding, "surrogateescape") as file:
+        for number, line in enumerate(file, 1):
+            if re.search("[\0\udc80-\udcff]", line):
+                return f"{path}, line {number}"
+    return str(path)
 
 
 def free_bytes(path: Path) -> int:

@@ -132,4 +132,4 @@ def problem_id(question: str, options: Iterable[str] = ()) -> str:
     Evaluations store it and seed their samples with it, so it cannot follow a change to `problem_key`.
     """
     parts = ["".join(part.split()) for part in (question, *sorted(options))]
-    return hashlib.sha256("\n".join(parts).encode(errors="replace")).hexdigest()[:16]
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]

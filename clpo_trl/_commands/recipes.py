@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from clpo_trl._errors import InputError
-from clpo_trl._files import detect_encoding, reading
+from clpo_trl._files import open_text, reading
 from clpo_trl._yaml import read_yaml
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -66,8 +66,8 @@ def _find(name: str, folder: Path) -> Path:
 def _load(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES:,} bytes, which no recipe is. Is it the data set?")
-    with reading(path):
-        text = path.read_text(encoding=detect_encoding(path))
+    with reading(path), open_text(path) as file:
+        text = file.read()
     recipe, node = read_yaml(text, path), yaml.compose(text, yaml.SafeLoader)
     if not isinstance(recipe, dict) or node is None:
         raise InputError(f"{path} must hold `option: value` lines.")

@@ -42,11 +42,11 @@ def read_saved(folder: Path, split: str) -> Iterator[SourceRow]:
     return _dataset_rows(dataset[split], str(folder / split))
 
 
-def read_with_datasets(name: str, config: str | None, split: str, streaming: bool) -> Iterator[SourceRow]:
+def read_with_datasets(name: str, config: str | None, split: str, **options: Any) -> Iterator[SourceRow]:
     import datasets
 
     try:  # A stream can also fail later.
-        dataset = datasets.load_dataset(name, config, split=split, **({"streaming": True} if streaming else {}))
+        dataset = datasets.load_dataset(name, config, split=split, **options)
         yield from _dataset_rows(dataset, f"{name} ({split})")
     except Exception as error:  # datasets, the Hub's client and its HTTP library share no base class.
         if Path(name).exists():

@@ -157,7 +157,7 @@ def _in_latex(text: str) -> str:
 def marks_of(rows: Iterable[Mapping[str, Any]]) -> set[str]:
     """Short digests of the problems, which are equal for any typesetting. Checkpoints store them."""
     questions = {wording_of(row).question for row in rows}
-    return {hashlib.sha256(_key(question).encode(errors="replace")).hexdigest()[:12] for question in questions}
+    return {hashlib.sha256(_key(question).encode()).hexdigest()[:12] for question in questions}
 
 
 def is_copy_of(tests: Iterable[Wording]) -> Callable[[Mapping[str, Any]], bool]:

@@ -1,4 +1,4 @@
-"""Rows from JSONL and JSON files. The content tells them apart, since each often has the other's extension."""
+"""Rows from JSONL and JSON files. Both are read as a run of values, since each often has the other's extension."""
 
 import json
 import re
@@ -9,30 +9,25 @@ from typing import Any, TextIO
 
 from clpo_trl._data.chats import is_message
 from clpo_trl._data.columns import looks_like_header
-from clpo_trl._data.rows import LONGEST_ROW, SourceRow, lines_of, too_long
+from clpo_trl._data.rows import LONGEST_ROW, SourceRow, too_long
 from clpo_trl._errors import InputError
-from clpo_trl._files import detect_encoding, open_text
+from clpo_trl._files import open_text
 from clpo_trl._text import excerpt
 
 # Not strict: a tab typed into a string is harmless.
 _DECODER = json.JSONDecoder(strict=False)
+# Files joined with `cat` may have a byte-order mark at each seam.
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 _CHAT = re.compile(r'\[\s*\{\s*"(?:role|from)"\s*:\s*"(?:system|user|human)"')
 _CHUNK = 1 << 20
 _EXAMPLE = '{"problem": "...", "answer": "12"}'
 
 
-def read_json(path: Path, split: str) -> Iterator[SourceRow]:
-    encoding = detect_encoding(path)
+def read_json(path: Path, split: str, encoding: str) -> Iterator[SourceRow]:
     with open_text(path, encoding) as file:
-        start = file.read(_CHUNK).lstrip("\ufeff \t\n")
+        start = file.read(_CHUNK).lstrip()
     # In JSONL a row may be a list of messages, which opens like an array of rows.
     is_array = start.startswith("[") and not _CHAT.match(start)
-    if not is_array and _is_jsonl(path, encoding):
-        with open_text(path, encoding) as file:
-            for number, line in _filled_lines(file, path):
-                yield _row(_decode(line, path, number), path, number)
-        return
     with open_text(path, encoding) as file:
         rows = (_row(value, path, line) for line, value in _walk(file, path, is_array))
         first = list(islice(rows, 2))
@@ -41,18 +36,6 @@ def read_json(path: Path, split: str) -> Iterator[SourceRow]:
             yield from chain(first, rows)
         else:
             yield from (SourceRow(values, str(path), n) for n, values in enumerate(wrapped, 1))
-
-
-def _is_jsonl(path: Path, encoding: str) -> bool:
-    with open_text(path, encoding) as file:
-        lines = [line for _, line in islice(_filled_lines(file, path), 2)]
-    return len(lines) == 2 and lines[0][0] == lines[1][0] in "{[" and not lines[0].endswith("[")
-
-
-def _filled_lines(file: TextIO, path: Path) -> Iterator[tuple[int, str]]:
-    # Files joined with `cat` have a byte-order mark at each seam.
-    stripped = (line.lstrip("\ufeff").strip() for line in lines_of(file, path))
-    return ((number, line) for number, line in enumerate(stripped, 1) if line)
 
 
 def _walk(file: TextIO, path: Path, is_array: bool) -> Iterator[tuple[int, Any]]:
@@ -75,7 +58,7 @@ def _walk(file: TextIO, path: Path, is_array: bool) -> Iterator[tuple[int, Any]]
         except (ValueError, RecursionError) as error:
             cut = isinstance(error, json.JSONDecodeError) and (error.pos > len(text) - 10 or "Unterm" in error.msg)
             if ended or not cut:
-                raise _invalid(error, path, line - text.count("\n", 0, counted)) from error
+                raise _invalid(error, path, line, position) from error
             if (held := len(text) - position) > LONGEST_ROW:
                 raise too_long(path, line) from None
             more = file.read(min(max(_CHUNK, held), LONGEST_ROW + 1 - held))
@@ -122,22 +105,16 @@ def _row(value: Any, path: Path, line: int) -> SourceRow:
     return SourceRow(value, str(path), line, "line")
 
 
-def _decode(text: str, path: Path, first_line: int) -> Any:
-    try:
-        return _DECODER.decode(text)
-    except (ValueError, RecursionError) as error:
-        raise _invalid(error, path, first_line) from error
-
-
-def _invalid(error: Exception, path: Path, first_line: int) -> InputError:
+def _invalid(error: Exception, path: Path, line: int, start: int) -> InputError:
+    """Of the value that begins on `line`, at `start` in the decoder's text."""
     if not isinstance(error, json.JSONDecodeError):
-        return InputError(f"{path}, from line {first_line}: a value is too long or deep to read. Put it in quotes.")
+        return InputError(f"{path}, from line {line}: a value is too long or deep to read. Put it in quotes.")
     if "escape" in error.msg:
         fix = "Double each backslash, as in \\\\sqrt{2}."
     else:
         fix = f"Write whole rows like {_EXAMPLE}, with no comments, code fences or trailing commas."
     near = error.doc[max(0, error.pos - 20) : error.pos + 20]
-    return InputError(
-        f"{path}, line {first_line + error.lineno - 1}: not valid JSON near {near!r} "
-        f"({error.msg.removesuffix(' at')} at column {error.colno}). {fix}"
-    )
+    # A row that is cut short fails only in the next, so both lines are named.
+    last = line + error.doc.count("\n", start, error.pos)
+    lines = f"line {line}" if last == line else f"lines {line} to {last}"
+    return InputError(f"{path}, {lines}: not valid JSON near {near!r} ({error.msg.removesuffix(' at')}). {fix}")

@@ -19,6 +19,7 @@ class DataOptions:
     dataset_name: str | None = _option(None, "A Hub id, a folder, or a Parquet, JSONL, JSON, CSV or TSV file.")
     dataset_config: str | None = _option(None, "The configuration of a data set, or the subfolder of a folder.")
     dataset_train_split: str = _option("train", "The split to train on, or all.")
+    dataset_encoding: str = _option("utf-8", "The encoding of text files that have no byte-order mark, such as cp1252.")
     problem_column: str | None = _option(
         None, "The column with the problem, if it is not recognised. Dotted paths work."
     )

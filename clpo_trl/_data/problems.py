@@ -3,9 +3,9 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 from clpo_trl._data.arrow_files import mixture_parts, read_mixture, read_with_datasets
@@ -17,6 +17,7 @@ from clpo_trl._data.sources import read_rows
 from clpo_trl._data.splits import ALL, RowsOfSplit
 from clpo_trl._data.traces import with_trace
 from clpo_trl._errors import InputError
+from clpo_trl._files import encoding_of
 from clpo_trl._text import excerpt
 
 logger = logging.getLogger(__name__)
@@ -141,45 +142,26 @@ def source_name(options: DataOptions) -> str:
 
 def _open(options: DataOptions, source: str, needs: Needs) -> tuple[SourceRow, Iterator[SourceRow], bool]:
     """The first row, all rows, and whether they are to be taken as they are."""
-    config, split = options.dataset_config, options.dataset_train_split
+    config, split, streaming = options.dataset_config, options.dataset_train_split, options.dataset_streaming
     if "[" in split and os.path.exists(source):
         raise InputError(f"The split '{split}' is a slice, which only a data set on the Hub gives. Name a whole split.")
     if options.datasets:
         rows = read_mixture(options, split, source)
     else:
-        rows = read_rows(source, config=config, split=split, streaming=options.dataset_streaming)
-    try:
-        first = next(rows, None)
-    except InputError:
-        rows, first = _as_trl_reads_it(options, source, needs)
-        if first is None:
-            raise
+        rows = read_rows(source, config=config, split=split, streaming=streaming, encoding=options.dataset_encoding)
+    first = next(rows, None)
     if first is None:
         raise InputError(f"{source} has no rows. Give a file with a problem and its answer in each row.")
     rows = chain([first], rows)
 
-    as_is = _takes_as_is(options, needs) and (options.dataset_as_is or has_prompt(first))
+    as_is = options.dataset_as_is
+    if as_is is None:
+        as_is = needs.check_gold is None and not options.rebuilding and has_prompt(first)
     if as_is and options.rebuilding:
         logger.warning("dataset_as_is leaves each row as it is, so %s is not used.", " or ".join(options.rebuilding))
     if as_is and not options.datasets and os.path.isdir(source) and first.source.endswith((".csv", ".tsv")):
-        rows = read_with_datasets(source, config, split, options.dataset_streaming)  # TRL reads numbers as numbers
+        encoding = encoding_of(Path(first.source), options.dataset_encoding)
+        rows = read_with_datasets(source, config, split, streaming=streaming, encoding=encoding)  # typed, as by TRL
     if options.datasets and not as_is:  # each part has a null in the columns that only the others have
         rows = (row._replace(values={k: v for k, v in row.values.items() if v is not None}) for row in rows)
     return first, rows, as_is
-
-
-def _takes_as_is(options: DataOptions, needs: Needs) -> bool:
-    """Whether rows that have a `prompt` are to be left as they are."""
-    if options.dataset_as_is is not None:
-        return options.dataset_as_is
-    return needs.check_gold is None and not options.rebuilding
-
-
-def _as_trl_reads_it(options: DataOptions, source: str, needs: Needs) -> tuple[Iterator[SourceRow], SourceRow | None]:
-    """A folder of prompts that we cannot make out, such as one of Arrow files, and its first row if TRL can."""
-    rows = read_with_datasets(source, options.dataset_config, options.dataset_train_split, options.dataset_streaming)
-    with suppress(InputError, StopIteration):
-        if not options.datasets and os.path.isdir(source) and _takes_as_is(options, needs):
-            first = next(rows)
-            return rows, first if has_prompt(first) else None
-    return rows, None

@@ -19,35 +19,44 @@ _HUB_PREFIX = "hf://datasets/"
 
 
 def read_rows(
-    source: str | os.PathLike[str], *, config: str | None = None, split: str = "train", streaming: bool = False
+    source: str | os.PathLike[str],
+    *,
+    config: str | None = None,
+    split: str = "train",
+    streaming: bool = False,
+    encoding: str = "utf-8",
 ) -> Iterator[SourceRow]:
     """The raw rows of a Hub id, a folder or a file. A single file has no configurations or splits: it is read whole."""
     name = os.fspath(source)
     if not name.strip():
         raise InputError(f"The data set's name is empty. Give a Hub id, a folder, or a {FORMATS} file.")
+    try:
+        "".encode(encoding)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"dataset_encoding: {encoding!r} is no text encoding. Name one, such as cp1252.") from None
     path = Path(os.path.expanduser(name))
     with reading(name):
         if path.is_dir():
-            yield from _read_folder(path, config, split)
+            yield from _read_folder(path, config, split, encoding)
         elif path.exists():
-            yield from _read_file(path, split)
+            yield from _read_file(path, split, encoding)
         elif isinstance(source, str) and _is_on_the_hub(name):
-            yield from read_with_datasets(name.removeprefix(_HUB_PREFIX), config, split, streaming)
+            yield from read_with_datasets(name.removeprefix(_HUB_PREFIX), config, split, streaming=streaming)
         else:
             raise InputError(_not_found(name, path))
 
 
-def _read_folder(folder: Path, config: str | None, split: str) -> Iterator[SourceRow]:
+def _read_folder(folder: Path, config: str | None, split: str, encoding: str) -> Iterator[SourceRow]:
     root = folder / (config or "")
     if (root / "dataset_dict.json").exists() or (root / "state.json").exists():
         yield from read_saved(root, split)
         return
     for file in split_files(folder, config, split):
         with reading(file):
-            yield from _read_file(file, split)
+            yield from _read_file(file, split, encoding)
 
 
-def _read_file(path: Path, split: str) -> Iterator[SourceRow]:
+def _read_file(path: Path, split: str, encoding: str) -> Iterator[SourceRow]:
     suffix = unpacked_name(path).suffix.lower()
     if suffix not in SUFFIXES:
         raise InputError(f"{path} is not named as a {FORMATS} file. Save or unpack it as one: {', '.join(SUFFIXES)}.")
@@ -59,7 +68,7 @@ def _read_file(path: Path, split: str) -> Iterator[SourceRow]:
             raise InputError(f"{path} is a workbook or an archive, despite its name. Save or unpack it as {FORMATS}.")
     if suffix == ".parquet":
         return read_parquet(path)
-    return read_table(path) if suffix in (".csv", ".tsv") else read_json(path, split)
+    return read_table(path, encoding) if suffix in (".csv", ".tsv") else read_json(path, split, encoding)
 
 
 def _is_on_the_hub(name: str) -> bool:

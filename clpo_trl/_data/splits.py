@@ -10,7 +10,7 @@ from typing import Any
 
 from clpo_trl._data.rows import SourceRow, fold_name
 from clpo_trl._errors import InputError
-from clpo_trl._files import COMPRESSED, unpacked_name
+from clpo_trl._files import COMPRESSED, open_text, unpacked_name
 from clpo_trl._yaml import read_yaml
 
 logger = logging.getLogger(__name__)
@@ -122,7 +122,10 @@ def _visible(root: Path, pattern: str) -> list[Path]:
 def _declared(folder: Path, config: str | None) -> dict[str, Any] | None:
     """The configuration, if the folder's README lists any, as on the Hub."""
     card = folder / "README.md"
-    header = card.is_file() and re.match(r"\s*---\s*\n(.*?)\n---", card.read_text("utf-8-sig", "replace"), re.DOTALL)
+    if not card.is_file():
+        return None
+    with open_text(card) as file:
+        header = re.match(r"\s*---\s*\n(.*?)\n---", file.read(), re.DOTALL)
     metadata = read_yaml(header[1], card, most_values=1_000_000) if header and "configs:" in header[1] else None
     listed = metadata.get("configs") if isinstance(metadata, dict) else None
     if not isinstance(listed, list):

@@ -11,7 +11,7 @@ from pathlib import Path
 from clpo_trl._data.columns import looks_like_header
 from clpo_trl._data.rows import LONGEST_ROW, SourceRow, lines_of
 from clpo_trl._errors import InputError
-from clpo_trl._files import detect_encoding, open_text, unpacked_name
+from clpo_trl._files import open_text, unpacked_name
 from clpo_trl._grading.golds import FULL_WIDTH
 from clpo_trl._text import excerpt, tidy
 
@@ -79,10 +79,10 @@ def plain_value(value: object) -> object:
     return _plain_cell(value) if isinstance(value, _TableCell) and len(value) <= _LONGEST_NUMBER else value
 
 
-def read_table(path: Path) -> Iterator[SourceRow]:
+def read_table(path: Path, encoding: str) -> Iterator[SourceRow]:
     # The default of 131,072 characters is less than a long worked solution. There is no setting for one reader.
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
-    found = _find_header(path, detect_encoding(path))
+    found = _find_header(path, encoding)
     if found is None:
         return
     table, (header_line, header) = found
@@ -101,7 +101,7 @@ def read_table(path: Path) -> Iterator[SourceRow]:
                 f"{path}, line {line}: {len(cells)} values for {len(names)} columns: {excerpt(cells)}. "
                 f"Put quotes around any value that holds {table.delimiter!r}."
             )
-        if [cell.strip().lstrip("\ufeff") for cell in cells[: len(names)]] == names:
+        if all(tidy(cell) == tidy(name) for name, cell in zip_longest(names, cells, fillvalue="")):
             continue  # Files joined with `cat` repeat the header.
         if cells == ["```"]:
             continue  # A table copied from a chat ends with its code fence. The opening one passes as a title.

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from clpo_trl._data import DataOptions, SourceRow, load_problems, read_rows
@@ -167,6 +168,7 @@ def _load_own(spec: Spec, options: SourceOptions) -> Benchmark:
             dataset_name=spec.source,
             dataset_config=options.dataset_config,
             dataset_train_split=options.dataset_split or "test",
+            dataset_encoding=options.dataset_encoding,
             problem_column=options.problem_column,
             solution_column=options.solution_column,
         )
@@ -193,13 +195,14 @@ def _fetch(entry: Spec) -> list[SourceRow]:
 def _read_copy(entry: Spec, options: SourceOptions) -> list[SourceRow]:
     has_config = entry.config and (Path(entry.source).expanduser() / entry.config).is_dir()
     config = options.dataset_config or (entry.config if has_config else None)
+    read = partial(read_rows, entry.source, config=config, encoding=options.dataset_encoding)
     try:
-        return list(read_rows(entry.source, config=config, split=options.dataset_split or entry.split))
+        return list(read(split=options.dataset_split or entry.split))
     except InputError as error:
         if options.dataset_split or entry.split == "test":
             raise
         # Some publishers call a test set "train", and copies of it often do not. The reverse would be training data.
         try:
-            return list(read_rows(entry.source, config=config, split="test"))
+            return list(read(split="test"))
         except InputError:
             raise error from None

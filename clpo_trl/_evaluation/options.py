@@ -50,6 +50,7 @@ class SourceOptions:
 
     dataset_config: str | None = _option(None, _TEXT, "of a Hub data set or a folder")
     dataset_split: str | None = _option(None, _TEXT, "of a Hub data set or a folder (default: test)")
+    dataset_encoding: str = _option("utf-8", _TEXT, "of text files that have no byte-order mark, such as cp1252")
     problem_column: str | None = _option(None, _TEXT, "if it is not recognised")
     solution_column: str | None = _option(None, _TEXT, "if it is not recognised")
 

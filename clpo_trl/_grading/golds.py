@@ -97,7 +97,7 @@ def _from_float(value: float, strict: bool) -> str:
 
 
 def _from_text(raw: str, strict: bool) -> str:
-    if raw.encode(errors="replace").isdigit():  # Most golds, and the verifier reads one for each completion.
+    if raw.isascii() and raw.encode().isdigit():  # Most golds, and the verifier reads one for each completion.
         return raw
     text = tidy(repair_latex(raw, is_formula=True)).translate(FULL_WIDTH)
     # In many data sets `solution` is a worked text that ends in a box or, as in GSM8K, in "#### n".

@@ -84,8 +84,8 @@ _OPTIONAL_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 def normalise(answer: str) -> str:
     """Drop delimiters, styling and final punctuation, and spell each symbol one way."""
     bare = answer.strip().removeprefix(r"\(").removesuffix(r"\)").strip(" $")
-    # Bytes, because their digit test is several times faster and accepts ASCII only.
-    if bare.removeprefix("-").encode(errors="replace").isdigit():
+    # Bytes, because their digit test is several times faster.
+    if bare.isascii() and bare.removeprefix("-").encode().isdigit():
         return bare
     text = _SUPERSCRIPT.sub(lambda run: f"^{{{run[0].translate(_SUPERSCRIPTS)}}}", answer).translate(_TRANSLATION)
     if "\\\\" in text and r"\begin" not in text:

@@ -134,7 +134,7 @@ class Worker:
                     return process
                 output += line
         failure = _SignalledAtStart if not expired.is_set() and process.wait() < 0 else VerifierUnavailable
-        cause = "it timed out" if expired.is_set() else output.decode(errors="replace").strip()[-1500:]
+        cause = "it timed out" if expired.is_set() else output.decode(errors="backslashreplace").strip()[-1500:]
         raise failure(
             f"The verifier's worker did not start. Check that {sys.executable} can import math_verify "
             f"(pip install 'math-verify>=0.9,<0.10'). Cause: {cause or 'it ended without a message'}"

@@ -117,7 +117,6 @@ CLEAN = (
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("cp1252"),
         CLEAN.replace("\n", " \r\n").encode(),
         CLEAN.replace("0.000001", "1e-6")
         .replace("'no'", "no")
@@ -131,6 +130,18 @@ def test_a_recipe_as_people_save_it(tmp_path, saved):
     (tmp_path / "clean.yaml").write_text(CLEAN, encoding="utf-8")
     (tmp_path / "saved.yaml").write_bytes(saved)
     assert differences(parse("--config", tmp_path / "clean.yaml"), parse("--config", tmp_path / "saved.yaml")) == {}
+
+
+def test_a_recipe_in_a_code_page_is_refused(tmp_path):
+    (tmp_path / "saved.yaml").write_text(CLEAN, encoding="cp1252")
+    with pytest.raises(InputError, match=r"saved.yaml, line 4: not valid utf-8 .* Save the file as UTF-8\.$"):
+        parse("--config", tmp_path / "saved.yaml")
+
+
+def test_the_encoding_of_the_data_is_a_key_and_a_flag(tmp_path):
+    (tmp_path / "mine.yaml").write_text("extends: demo/clpo\ndataset_encoding: cp1252\n")
+    assert parse("--config", tmp_path / "mine.yaml").data.dataset_encoding == "cp1252"
+    assert parse("--config", tmp_path / "mine.yaml", "--dataset_encoding", "gbk").data.dataset_encoding == "gbk"
 
 
 def test_null_undoes_a_key_of_the_extended_recipe_and_data_is_found_beside_its_recipe(tmp_path):

@@ -1,6 +1,5 @@
 """Columns and files whose names suggest a part that they do not play."""
 
-import datasets
 import pytest
 
 from clpo_trl import InputError, load_problems
@@ -94,14 +93,17 @@ def test_a_prompt_may_look_like_json(write):
     assert list(load_problems(write([{"prompt": text} for text in prompts]), **OWN)["prompt"]) == prompts
 
 
-def test_a_folder_of_prompts_loads_wherever_datasets_loads_it(write, tmp_path):
+def test_a_mixture_reads_a_folder_as_datasets_does(write, tmp_path):
     for part in ("part1", "part2"):
         write([{"prompt": part}], f"{part}/x.jsonl")
-    assert list(load_problems(tmp_path, **OWN)["prompt"]) == list(
-        datasets.load_dataset(str(tmp_path))["train"]["prompt"]
-    )
+    assert list(load_problems(datasets=[str(tmp_path)], **OWN)["prompt"]) == ["part1", "part2"]
     with pytest.raises(InputError, match="several configurations"):
-        load_problems(tmp_path)
+        load_problems(tmp_path, **OWN)
+
+
+def test_held_out_prompts_are_not_trained_on(write):
+    with pytest.raises(InputError, match="no file of the split 'train'"):
+        load_problems(write([{"prompt": "Q?"}], "heldout.jsonl").parent, **OWN)
 
 
 def test_without_a_gold_the_other_columns_tell_problems_apart(write):

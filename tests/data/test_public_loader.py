@@ -133,6 +133,12 @@ def test_a_folder_gives_what_datasets_gives(write, tmp_path):
         assert list(load_problems(tmp_path / name, **OWN).remove_columns("problem")) == list(theirs)
 
 
+def test_a_folder_of_tables_that_is_taken_as_it_is_has_its_encoding(write):
+    folder = write("prompt,count\n6 × 7?,3\n".encode("cp1252"), "table/train.csv").parent
+    (row,) = load_problems(folder, dataset_encoding="cp1252", **OWN)
+    assert (row["prompt"], row["count"]) == ("6 × 7?", 3)
+
+
 def test_a_mixture_may_join_two_schemas(write):
     first = write([{"problem": f"A{n}?", "answer": "1"} for n in range(8)], "a.jsonl")
     second = write([{"question": f"B{n}?", "target": "2"} for n in range(8)], "b.jsonl")

@@ -27,7 +27,7 @@ def hub(monkeypatch):
     """A Hub with one data set. It records what it was asked for, and keeps every test off the network."""
     asked = []
 
-    def load_dataset(name, config, split):
+    def load_dataset(name, config, split, streaming):
         asked.append((name, config, split))
         if name != "owner/Math-v1.5":
             raise ConnectionError("no such data set")
@@ -140,7 +140,7 @@ configs:
 
 
 def test_a_readme_decides_the_splits(write, tmp_path):
-    write(CARD.replace("\n", "\r\n"), "README.md")
+    write(CARD.replace("\n", "\r\n").encode("utf-8-sig"), "README.md")
     for name in ("one", "two", "more/three"):
         write(rows(name), f"{name}.jsonl")
     assert problems(tmp_path) == ["one"]

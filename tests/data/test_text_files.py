@@ -27,9 +27,25 @@ FILES["a.TSV"] = table(delimiter="\t")
 
 
 @pytest.mark.parametrize("name", FILES)
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
-def test_encodings(write, pairs, name, encoding):
-    assert pairs(write(FILES[name].encode(encoding), name)) == CLEAN
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_decides(write, pairs, name, encoding):
+    path = write(f"\ufeff{FILES[name]}".encode(encoding), name)
+    assert pairs(path) == pairs(path, dataset_encoding="cp1251") == CLEAN
+
+
+@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("encoding", ["cp1252", "mac_roman", "utf-16-le", "utf-16-be"])
+def test_another_encoding_must_be_named(write, pairs, name, encoding):
+    path = write(FILES[name].encode(encoding), name)
+    assert pairs(path, dataset_encoding=encoding) == pairs(path.parent, dataset_encoding=encoding) == CLEAN
+    with pytest.raises(InputError, match=rf"{name}, line \d: not valid utf-8.*--dataset_encoding"):
+        pairs(path)
+
+
+@pytest.mark.parametrize("encoding", ["ansi-5", "hex", "", 1252])
+def test_an_unknown_encoding_is_refused(write, pairs, encoding):
+    with pytest.raises(InputError, match=f"dataset_encoding: {encoding!r} is no text encoding"):
+        pairs(write(JSONL), dataset_encoding=encoding)
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -39,24 +55,19 @@ def test_line_ends(write, pairs, name, line_end):
 
 
 @pytest.mark.parametrize(
-    "text",
-    ["Сколько яблок?".encode("cp1251"), "有多少个苹果".encode("gbk"), "りんごは何個".encode("shift_jis"),
-     "Un café?".encode("mac_roman"), b"x\x81y"],
-)  # fmt: skip
-def test_other_encodings_are_refused_not_garbled(write, pairs, text):
-    with pytest.raises(InputError, match=r"a\.csv: .*Save the file as UTF-8"):
-        pairs(write(b"problem,answer\nOne?,1\n" + text + b",2\n", "a.csv"))
+    ("text", "encoding"), [("6 × 7 ÷ 2 m²?", "cp1252"), ("Ile jabłek?", "cp1250"), ("有多少个苹果", "gbk")]
+)
+def test_one_row_in_a_code_page_is_found_and_never_garbled(write, pairs, text, encoding):
+    path = write(("problem,answer\r" + "One?,1\r" * 2000 + f"{text},2\r").encode(encoding), "a.csv")
+    with pytest.raises(InputError, match=r"a\.csv, line 2002: not valid utf-8"):
+        pairs(path)
+    assert pairs(path, dataset_encoding=encoding)[-1] == (text, "2")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_a_file_that_ends_inside_a_character_is_refused(write, pairs, encoding):
     with pytest.raises(InputError, match=r"a\.csv.*Save the file as UTF-8"):
         pairs(write("answer,problem\n1,有多少个苹果".encode(encoding)[:-1], "a.csv"))
-
-
-def test_a_guessed_encoding_is_announced(write, pairs, caplog):
-    pairs(write(table().encode("cp1252"), "a.csv"))
-    assert "a.csv: not UTF-8, so read as Windows-1252" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -151,6 +162,7 @@ def test_one_row_that_holds_a_list_is_not_a_wrapper(write, pairs):
     [
         (JSONL + '\n{"problem": "cut', "line 4: not valid JSON"),
         (JSONL + '{"problem": "$\\sqrt4$", "answer": 2}', "line 3: .*Double each backslash"),
+        (JSONL + '{"problem": "cut\n' + JSONL, "lines 3 to 4: not valid JSON"),
         (JSONL + "[1, 2]", "line 3: .*not an object"),
         (JSONL + '{"problem": "A?", "answer": ' + "9" * 5000 + "}", "line 3: .*Put it in quotes"),
         ('[\n{"problem": "A?", "answer": 1},\n\n{"answer": 2}\n]', "line 4: no problem column"),

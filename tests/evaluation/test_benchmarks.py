@@ -78,7 +78,7 @@ def load(word, **options):
 def test_each_benchmark_is_read_from_its_place_on_the_hub(name, monkeypatch):
     place, rows = ON_THE_HUB[name]
 
-    def load_dataset(hub_id, config, split):
+    def load_dataset(hub_id, config, split, streaming):
         assert (hub_id, config, split) == place
         return datasets.Dataset.from_list([row for row, _ in rows])
 
@@ -156,6 +156,12 @@ def test_ids_hold_across_sources_and_limits(write_rows, tmp_path):
     other = load(str(tmp_path / "b.csv"))
     assert other.name == "b" and {p.id: p.gold for p in one.problems} == {p.id: p.gold for p in other.problems}
     assert {p.id for p in choose(one.problems, 3)} < {p.id for p in choose(other.problems, 4)}
+
+
+@pytest.mark.parametrize("name", ["mine", "math500"])
+def test_a_file_is_read_in_the_encoding_that_is_named(name, tmp_path):
+    (tmp_path / "a.csv").write_text("problem,answer\n6 × 7?,42\n", encoding="cp1250")
+    assert load(f"{name}={tmp_path / 'a.csv'}", dataset_encoding="cp1250").problems[0].text == "6 × 7?"
 
 
 def test_a_benchmark_keeps_its_repeats(write_rows):
