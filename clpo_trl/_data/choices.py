@@ -8,12 +8,12 @@ from typing import Any
 
 from clpo_trl._data.rows import NoGold, fold_name, nested
 from clpo_trl._errors import InputError
+from clpo_trl._grading.choices import split_label
 from clpo_trl._grading.golds import gold_text
 from clpo_trl._text import excerpt
 
 _LISTS = ("options", "choices", "answer_choices", "answer_options", "endings")
 _ONE_OPTION = re.compile(r"(?:(?:option|choice|answer|op)_?)?\(?([a-z])\)?|(?:option|choice|ending)_?(\d\d?)")
-_LABELLED = re.compile(r"\(?([A-Za-z])(?: ?[).:）．、]\s*(.*))?", re.DOTALL)
 
 # What a whole number in the answer column may be. Only the whole column can tell.
 TEXT, FROM_ZERO, FROM_ONE = "an option's own text", "a position from 0", "a position from 1"
@@ -49,7 +49,7 @@ class Choices:
             if said in names:
                 return names.index(said), by_label
         for index, (letter, text) in enumerate(zip(letters, self.texts, strict=True)):
-            if (match := _LABELLED.fullmatch(said)) and match[1].upper() == letter and match[2] in (None, "", text):
+            if split_label(said) in ((letter, ""), (letter, text)):
                 return index, True
         with suppress(InputError):
             if (plain := gold_text(gold)) != said:  # 29.0, or a worked text that ends in a box
@@ -112,9 +112,9 @@ def choices_of(cells: dict[str, Any], gold: Any, gold_is_position: bool) -> Choi
             "to leave them out."
         )
     texts = [str(option).strip() for option in options]
-    marked = [_LABELLED.fullmatch(text) for text in texts]
-    if all(m and m[2] and m[1].upper() == letter for m, letter in zip(marked, ascii_uppercase, strict=False)):
-        texts = [match[2] for match in marked if match]
+    marked = [option for option in map(split_label, texts) if option and option.text]
+    if "".join(option.letter for option in marked) == ascii_uppercase[: len(texts)]:
+        texts = [option.text for option in marked]
     positions = (FROM_ONE, FROM_ZERO) if next(iter(cells)).strip().endswith("1") else (FROM_ZERO, FROM_ONE)
     numbers = positions if gold_is_position else (TEXT, *positions)
     return Choices(tuple(texts), tuple(map(str, labels)) if len(labels) == len(texts) else (), numbers)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from clpo_trl._data import SourceRow, bare_problem, read_gold
 from clpo_trl._data.choices import Choices
+from clpo_trl._data.cleaning import require_whole_characters
 from clpo_trl._data.columns import Columns, recognise
 from clpo_trl._errors import InputError
 from clpo_trl._grading import last_boxed
@@ -111,13 +112,13 @@ def read_mmlu_pro(row: SourceRow, seed: int) -> BenchmarkProblem:
     options, letter = _cell(row, "options"), _cell(row, "answer")
     if not isinstance(options, list) or letter not in list(ascii_uppercase[: len(options)]) or len(options) > 10:
         raise InputError("'options' must be a list of up to 10, and 'answer' the letter of one of them. Correct them.")
-    return _choice(bare_problem(str(_cell(row, "question"))), [tidy(str(option)) for option in options], letter)
+    return _choice(bare_problem(str(_cell(row, "question"))), list(map(_option, options)), letter)
 
 
 def read_gpqa(row: SourceRow, seed: int) -> BenchmarkProblem:
     question = bare_problem(str(_cell(row, "Question")))
     names = ("Correct Answer", "Incorrect Answer 1", "Incorrect Answer 2", "Incorrect Answer 3")
-    options = [tidy(str(_cell(row, name))) for name in names]
+    options = [_option(_cell(row, name)) for name in names]
     # Seeded for each problem, so that its order does not depend on the rows before it.
     order = random.Random(f"{seed} {problem_id(question, options)}").sample(range(4), 4)
     return _choice(question, [options[index] for index in order], ascii_uppercase[order.index(0)])
@@ -128,10 +129,13 @@ def _problem(question: str, gold: str, rule: Rule | None = None, hint: str = "")
 
 
 def _choice(question: str, options: list[str], letter: str) -> BenchmarkProblem:
-    listed = "\n".join(f"{label}. {option}" for label, option in zip(ascii_uppercase, options, strict=False))
-    return BenchmarkProblem(
-        problem_id(question, options), question, f"{question}\n\n{listed}\n\n{_LETTER}", letter, Rule("choice")
-    )
+    text = f"{Choices(tuple(options)).posed(question)}\n\n{_LETTER}"
+    return BenchmarkProblem(problem_id(question, options), question, text, letter, Rule("choice"))
+
+
+def _option(cell: Any) -> str:
+    require_whole_characters(str(cell))
+    return tidy(str(cell))
 
 
 def _columns(row: SourceRow) -> Columns:

@@ -8,9 +8,11 @@ so one of them is fixed for the whole comparison.
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
 from clpo_trl._grading import deadline, worker
+from clpo_trl._grading.choices import read_labelled_value, read_option
 from clpo_trl._grading.colons import match_proportions, match_times
 from clpo_trl._grading.declarations import LONGEST_ANSWER
 from clpo_trl._grading.equations import (
@@ -36,35 +38,56 @@ from clpo_trl._grading.structures import (
     read_sequence,
     split_outside_brackets,
 )
-from clpo_trl._grading.units import PERCENT, Quantity, mentions_percent, split_unit, units_agree
-from clpo_trl._grading.wording import match_truth, match_words, read_labelled_value, read_option
+from clpo_trl._grading.units import PERCENT, Quantity, mentions_percent, split_unit, units_agree, without_any_unit
+from clpo_trl._grading.wording import match_truth, match_words
 
 # Deeper than any real answer, and far from the recursion limit.
 _DEEPEST = 12
+# Far beyond any gold, and small enough that 1e9999999 is never written out.
+_LARGEST_EXPONENT = 400
 
 _Member = TypeVar("_Member")
+Tolerance = Callable[[Fraction, Fraction], bool]
+"""Whether an answer's value is close enough to the gold's."""
 
 _MEMBERSHIP = re.compile(r"^(?:[a-zA-Z]|\([a-z](?:, ?[a-z])++\)) ?\\in(?![a-z]) ?")
 _GOLD_OPTION = re.compile(r"\( ?[A-Ja-j] ?\)|[A-J]")
 _LABELLED_VALUE = re.compile(r"\([A-E]\) ?(?=-?\d|\\(?!cdot))")
 _RATIO_OF_NAMES = re.compile(r"[A-Z] ?: ?[A-Z][A-Z: ]*+=")
 _ABOUT = re.compile(r"^(?:\\approx|approximately|about|exactly|=) ?")
+_ROUGHLY = re.compile(r"^(?:\\sim(?:eq)?|~|roughly) ?")
 _CAN_BE_HUGE = re.compile(r"[!^]|\\binom")
 
 
 class _Scope(NamedTuple):
     hundredths: bool  # Against a bare number, whether 35% is 0.35 rather than 35.
+    close: Tolerance | None
     depth: int = 0
 
 
-def compare(answer: str, gold: str) -> bool:
-    """Whether an extracted answer has the gold's value. Raises `worker.NoVerdict` if the worker times out or fails."""
+def compare(answer: str, gold: str, close: Tolerance | None = None) -> bool:
+    """Whether an extracted answer has the gold's value. Raises `worker.NoVerdict` if the worker times out or fails.
+
+    If the gold is one real number, an answer that is `close` to it matches too, whatever its unit.
+    """
+    close = close if close and real_value(normalise(gold)) is not None else None
+    answer = without_any_unit(answer) if close else answer
     answer, gold = normalise(answer), normalise(gold)
     readings = (False, True) if mentions_percent(answer) or mentions_percent(gold) else (False,)
     if len(answer) <= LONGEST_ANSWER and not match_words(answer, gold[:LONGEST_ANSWER]):
         answer = drop_tail(answer)
     with worker.one_deadline():
-        return bool(answer and gold) and any(_match(answer, gold, _Scope(hundredths)) for hundredths in readings)
+        return bool(answer and gold) and any(_match(answer, gold, _Scope(reading, close)) for reading in readings)
+
+
+def real_value(text: str) -> Fraction | None:
+    """Of normalised text that is one real number, or works out to one. Raises `worker.NoVerdict` as `compare` does."""
+    number, expression = read_number(text), without_e_notation(text)
+    if number is None and (text == "e" or is_constant(expression)) and not re.search(r"\d \d|,", text):
+        number = worker.real_value(expression)
+    if number is None or (isinstance(number, Decimal) and abs(number.adjusted()) > _LARGEST_EXPONENT):
+        return None
+    return Fraction(number)
 
 
 def _match(answer: str, gold: str, scope: _Scope) -> bool:
@@ -72,7 +95,7 @@ def _match(answer: str, gold: str, scope: _Scope) -> bool:
         return True
     deadline.check()
     answer, gold = ungroup(answer), ungroup(gold)
-    if max(len(answer), len(gold)) > LONGEST_ANSWER or (answer.isdigit() and gold.isdigit()):
+    if max(len(answer), len(gold)) > LONGEST_ANSWER or (answer.isdigit() and gold.isdigit() and not scope.close):
         return _match_as_numbers(answer, gold)
     if squeeze(answer) == squeeze(gold):
         return True
@@ -178,9 +201,9 @@ def _match_collections(answer: str, gold: str, scope: _Scope) -> bool | None:
             point = names and names == sorted(names) and sequence.brackets == "()"
             if not unordered and (point or len(given) > 2):
                 return _in_order(given, sequence.items, scope)
-        # "1/2 or 0.5" says one thing twice.
+        # "1/2 or 0.5" says one thing twice. Two values that are only close to the gold are a hedge.
         restated = len(split_outside_brackets(answer, "[,;]")) == 1
-        return restated and all(_match(member, wanted[0], scope) for member in given)
+        return restated and all(_match(member, wanted[0], scope._replace(close=None)) for member in given)
     if _names(wanted) and not _names(given):
         # A set can give the roots x_1 and x_2, but it cannot say which value is m and which is n.
         one_variable = len({name.partition("_")[0] for name in _names(wanted)}) == 1
@@ -284,11 +307,21 @@ def _match_quantities(answer: str, gold: str, scope: _Scope) -> bool:
         given = Quantity(f"({given.value}) {given.unit}", "")
     if not units_agree(given.unit, wanted.unit):
         return False
+    if scope.close and _is_close(given, wanted, scope.close):
+        return True
     if PERCENT in (given.unit, wanted.unit) and given.unit != wanted.unit:
         percentage, other = (given, wanted) if given.unit == PERCENT else (wanted, given)
         if (verdict := _match_percentage(percentage, other, scope)) is not None:
             return verdict
     return _match_values(given.value, wanted.value)
+
+
+def _is_close(given: Quantity, wanted: Quantity, close: Tolerance) -> bool:
+    """35% is 35 or 0.35, but never the integer 0."""
+    value, target = real_value(_ROUGHLY.sub("", given.value)), real_value(wanted.value)
+    if value is None or target is None:
+        return False
+    return close(value, target) or (given.unit == PERCENT and not is_integer(target) and close(value / 100, target))
 
 
 def _match_percentage(percentage: Quantity, other: Quantity, scope: _Scope) -> bool | None:

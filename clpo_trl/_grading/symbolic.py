@@ -20,6 +20,7 @@ _PERCENT = re.compile(r"\\?%|pct")
 _LARGEST_INTEGER_BITS = 400_000
 _ROUNDED_DIGITS = 6
 _SEARCHED_DIGITS = 1000
+_EVALUATED_DIGITS = 500
 
 
 def equivalent(answer: str, gold: str) -> bool:
@@ -31,7 +32,7 @@ def equivalent(answer: str, gold: str) -> bool:
 def integer_value(gold: str) -> str | None:
     """The digits of the integer that `gold` equals, or None if it equals none."""
     expression = _parse(gold, not should_treat_as_complex(gold))
-    if not isinstance(expression, sympy.Expr) or expression.is_Matrix:
+    if not _are_scalars(expression):
         return None
     value = expression.doit()
     if not value.is_Integer:
@@ -43,6 +44,13 @@ def integer_value(gold: str) -> str | None:
         if not _equal(value, expression):
             return None
     return str(value) if int(value).bit_length() <= _LARGEST_INTEGER_BITS else None
+
+
+def real_value(latex: str) -> str | None:
+    """The digits of the real number that `latex` works out to, or None if it is none."""
+    expression = _parse(latex, True)
+    value = _exact(expression).doit().evalf(_EVALUATED_DIGITS) if _are_scalars(expression) else sympy.nan
+    return str(value) if value.is_Number and value.is_finite else None
 
 
 @lru_cache(maxsize=1024)  # Matching two sets tries each member against many others.

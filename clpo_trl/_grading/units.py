@@ -85,6 +85,13 @@ _UNIT = re.compile(rf"(?:{_UNIT_TOKEN.pattern}|\\cdot|[ .'-])++")
 _VARIABLE = re.compile(r"(?<![\\A-Za-z])[A-Za-z](?![-+]?\d)")
 _COUNTED = re.compile(r"^(?:more|fewer|less|quarters?|times)\b(?! than)")
 _LONGEST_UNIT = 60
+# Physics has more units than the tables know. They show by their type face, or by a symbol that is only a unit.
+_ANY_UNIT_START = re.compile(
+    r"(?<=[\d})])(?:[\s~$]|\\[,;:! ])*+"
+    r"(?=\\(?:text|mathrm|rm|AA|mu(?![a-z]) ?\\?[a-zA-Z]|Omega)|[ÅΩμµ]|[MLR]_\{?\\odot)"
+    r"|(?<=[\d}]) (?=[A-Za-z]{1,4}/[A-Za-z]|(?:[kMGT]?eV|[kM]?pc|[kMG]Pa|[MG]Hz|AU|atm|amu|ergs?|yrs?|A|T|C)\b)"
+)
+_EXPONENT = re.compile(r"\^\s*+(?:\{-?\d\}|-?\d)")
 
 
 class Quantity(NamedTuple):
@@ -101,6 +108,16 @@ def split_unit(text: str) -> Quantity:
     if (labelled := _LABELLED.fullmatch(text)) and (quantity := _split_suffix(" ".join(labelled.groups()))).unit:
         return quantity
     return _split_suffix(text)
+
+
+def without_any_unit(answer: str) -> str:
+    """An answer as it is written, without a unit that need not be known. For where the gold is sure to be a number."""
+    start = _ANY_UNIT_START.search(answer)
+    if not start:
+        return answer
+    unit = normalise(answer[start.end() :])
+    changes_value = re.search(r"[\d=+<>]|\\pi|^[ei]\b", _EXPONENT.sub("", unit)) or mentions_percent(unit)
+    return answer if changes_value or HEDGE.search(unit) or QUALIFIER.search(unit) else answer[: start.start()]
 
 
 def is_unit_label(text: str) -> bool:

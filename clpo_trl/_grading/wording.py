@@ -4,7 +4,6 @@ Each `match_` function takes normalised text, and returns None where its rule do
 """
 
 import re
-from typing import NamedTuple
 
 from clpo_trl._grading.normalisation import squeeze
 
@@ -82,39 +81,8 @@ def count_words(text: str) -> int:
     return sum(map(is_word, _LETTERS.findall(_ENVIRONMENT.sub(" ", text))))
 
 
-_OPTION = re.compile(
-    r"(?:(?i:option|choice) |选项?)?(?:[(\[] ?([A-Ja-j]) ?[)\]](.*)|([A-Ja-j])(?:[.):](.*)| (\(.*\)))?)",
-)
-_SMALL_LETTER_ALGEBRA = re.compile(r"\([a-j]\)[^ .:,]|[a-j](?::[^ ]| \()")
-_ANOTHER_OPTION = re.compile(r"(?<![\w)])\(?[A-Ja-j]\)|^\W*+(?:and )?[A-J]\b(?! [a-z])|\b(?:wrong|incorrect)\b")
-_LEADING_LETTER = re.compile(r"\( ?[A-J] ?\)(?![(^]| ?(?:=|\\cdot))|\([a-e]\) |[A-J](?:\)|[.:] (?!.*=))")
-_TRAILING_LETTER = re.compile(r"(.*[\d}]) \( ?([A-E]) ?\)")
 _TRUTH = {"true": True, "yes": True, "正确": True, "false": False, "no": False, "错误": False}
 _TRUTH_WITH_REASON = re.compile(r"(yes|no), (.*)")
-
-
-class Option(NamedTuple):
-    letter: str
-    text: str  # Empty if the letter stands alone.
-
-
-def read_option(text: str) -> Option | None:
-    """One multiple-choice letter, with or without brackets or the option's text. `(a)(b+1)` and `a:b` are algebra."""
-    option = _OPTION.fullmatch(text)
-    if not option or _SMALL_LETTER_ALGEBRA.match(text):
-        return None
-    rest = option[2] or option[4] or option[5] or ""
-    if HEDGE.search(rest) or _ANOTHER_OPTION.search(rest):
-        return None
-    return Option((option[1] or option[3]).lower(), rest.strip())
-
-
-def read_labelled_value(text: str) -> Option | None:
-    """An option that is given by its letter and its value, in either order: `(C) 25`, `C. 25` or `25 (C)`."""
-    if trailing := _TRAILING_LETTER.fullmatch(text):
-        text = f"({trailing[2]}) {trailing[1]}"
-    option = read_option(text) if _LEADING_LETTER.match(text) else None
-    return Option(option.letter, value) if option and (value := option.text.lstrip(".: ")) else None
 
 
 def match_truth(answer: str, gold: str) -> bool | None:

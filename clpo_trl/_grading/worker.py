@@ -213,6 +213,11 @@ def integer_value(gold: str) -> Decimal | None:
     return None if digits is None else Decimal(digits)
 
 
+def real_value(latex: str) -> Decimal | None:
+    digits = shared.call("real_value", latex)
+    return None if digits is None else Decimal(digits)
+
+
 def self_check() -> None:
     """Start the worker now, and raise `VerifierUnavailable` unless it tells a right answer from a wrong one."""
     try:

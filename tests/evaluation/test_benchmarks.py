@@ -207,6 +207,7 @@ def test_bad_specs(words, message):
     [
         ("gpqa", {"Question": "Q", "Correct Answer": "a"}, "Incorrect Answer 1"),
         ("mmlu_pro", {"question": "Q", "options": ["a", "b"], "answer": "C"}, "letter of one"),
+        ("mmlu_pro", {"question": "Q", "options": ["a", "\ud83d"], "answer": "A"}, "half of a"),
         ("theoremqa", theorem("1", "matrix"), "Answer_type"),
         ("theoremqa", {"Question": "Q", "Answer": 1}, "Answer_type"),
         ("minerva", {"problem": "Q", "solution": None}, "empty"),

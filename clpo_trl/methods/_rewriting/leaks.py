@@ -4,9 +4,10 @@ import re
 from decimal import Decimal
 from itertools import takewhile
 
+from clpo_trl._grading.choices import right_option
 from clpo_trl._text import without_thousands
 from clpo_trl.methods._rewriting.numbers import as_magnitude, mentions, numbers_in
-from clpo_trl.methods._rewriting.parts import Parts, right_option
+from clpo_trl.methods._rewriting.parts import Parts
 from clpo_trl.methods._rewriting.words import is_content, stem, tokens
 
 _DECLARATION = re.compile(

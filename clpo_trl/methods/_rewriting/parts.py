@@ -5,12 +5,11 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, takewhile
+from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase, digits
 from textwrap import dedent
 
-from clpo_trl._grading.normalisation import normalise
-from clpo_trl._grading.wording import read_option
+from clpo_trl._grading.choices import option_lists, right_option
 from clpo_trl.methods._rewriting.asking import asks
 from clpo_trl.methods._rewriting.names import quoted_code
 
@@ -18,11 +17,6 @@ MARK = re.compile(r"<code (\d{1,3})>")
 _FENCED = r"(?s:```.*?```|\[asy\].*?\[/asy\]|\\begin\{asy\}.*?\\end\{asy\})|^[ \t]*>>> .*(?:\n[ \t]*\S.*)*"
 _STATEMENT = r"^(?=[ \t]*(?:(?:def|class|import|from|assert|for|while|if|with) |@?[A-Za-z_][\w.]*(?:\(| ?= ?)))"
 _CODE_START = re.compile(rf"({_FENCED})|{_STATEMENT}", re.MULTILINE)
-# `A.`, `A)`, `A:`, `A -`, `(A)` or `[A]`, perhaps after a bullet or "Option", or as AMC sets it: `$\textbf{(A)}`.
-_LABEL = (
-    r"(?:[-*•] )?(?:(?:Option|Choice) )?(?:\${1,2} ?|\\[\[(] ?)?(?:\\(?:textbf|text|mathrm|mathbf) ?\{ ?|\*\*)?"
-    r"(?:\[%(key)s\]|[(（]?%(key)s(?: ?[)）]|[:．、]|\.(?!\d)|(?<=\n.) - ))"
-)
 _DOCTEST = re.compile(r"^[ \t]*>>> .*(?:\n[ \t]*(?![\"']{3})\S.*)?", re.MULTILINE)
 _BULLETS = re.compile(r"(?:\n[ \t]*[-*•] .*){2,}\Z")
 
@@ -99,40 +93,13 @@ def _filled(text: str, pieces: dict[str, str]) -> str:
     return re.sub(rf"(?P<before>\s{{0,2}})(?P<mark>{MARK.pattern})(?P<after>\s*)", fill, text) if pieces else text
 
 
-def right_option(options: dict[str, str], gold: str | None) -> str | None:
-    """The key of the option that the gold names, by its label or by its text."""
-    plain = normalise(gold or "")
-    option = read_option(plain)
-    name = (option.letter if option else plain).casefold()
-    by_label = (key for key in options if key.casefold() == name or key == gold)
-    return next(chain(by_label, (key for key, text in options.items() if gold and text == gold)), None)
-
-
-def _lists(text: str, keys: str) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each list with these labels, after the text that comes before it."""
-    opening = rf"(?:(?<=[\n.?!:。？：$\]_])[ \t]*|(?<=\w) (?=\({keys[0]}\) )){_LABEL % {'key': keys[0]}}"
-    for first in re.finditer(opening, text):
-        labels = [first]
-        for key in keys[1:]:
-            pattern = re.compile(rf"(?:(?<![\w(])|(?=\\)){_LABEL % {'key': key}}")
-            if not (label := pattern.search(text, labels[-1].end())):
-                break
-            labels.append(label)
-        on_lines = all(text[label.start() - 1] == "\n" for label in labels[:2])
-        stem = text[: first.start()].rstrip()
-        # Within a line, "(1)" and "2." are more often part of a formula.
-        is_list = len(labels) >= 2 if on_lines else len(labels) >= 3 and keys.isalpha()
-        if stem and is_list and not _is_inside_code(text, first.start()):
-            ends = [label.start() for label in labels[1:]] + [len(text)]
-            texts = [text[one.end() : end].strip().partition("\n")[0] for one, end in zip(labels, ends, strict=True)]
-            yield stem, dict(zip(keys, texts, strict=False))
-
-
 def _without_options(text: str, gold: str | None) -> tuple[str, str, dict[str, str]]:
     """The text before the options, the rest, and the options. Any list but one in capitals may also give conditions."""
     text = text.rstrip()
     for keys in (ascii_uppercase, ascii_lowercase, digits[1:]):
-        for stem, options in _lists(text, keys):
+        for stem, options in option_lists(text, keys):
+            if _is_inside_code(text, len(stem)):
+                continue
             follows_question = asks(stem) or not asks(text[len(stem) :].replace(r"\qquad", ""))
             is_named = right_option(options, gold) is not None
             if (is_named and (follows_question or keys.isalpha())) or (follows_question and keys.isupper()):
