@@ -29,7 +29,8 @@ def test_the_public_names():
     assert sorted(clpo_trl.__all__) == sorted([*names, "__version__"])
     assert all(getattr(clpo_trl, name).__name__ == name for name in names)
     assert f'version = "{clpo_trl.__version__}"' in (ROOT / "pyproject.toml").read_text()
-    assert [path.name for path in (ROOT / "clpo_trl").iterdir() if not path.name.startswith("_")] == ["py.typed"]
+    public = {path.name for path in (ROOT / "clpo_trl").iterdir() if not path.name.startswith("_")}
+    assert public == {"methods", "py.typed"}
 
 
 @pytest.mark.slow

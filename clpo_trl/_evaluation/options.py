@@ -22,6 +22,7 @@ class SourceOptions:
 
     dataset_config: str | None = option(None, "of a Hub data set or a folder")
     dataset_split: str | None = option(None, "of a Hub data set or a folder (default: test)")
+    dataset_encoding: str = option("utf-8", "of text files that have no byte-order mark, such as cp1252")
     problem_column: str | None = option(None, "if it is not recognised")
     solution_column: str | None = option(None, "if it is not recognised")
 
@@ -50,6 +51,7 @@ class PromptOptions:
     max_completion_length: _Count | None = option(
         None, f"a completion cut off here is wrong (if not recorded: {DEFAULT_LENGTH})"
     )
+    stop_strings: list[Annotated[str, Field(min_length=1)]] | None = option(None, "texts that end a completion too")
     instruction: str | None = option(None, "put after each problem; '' for none")
     system_prompt: str | None = option(None, "'' for none")
     chat: bool | None = option(None, "use the chat template")
@@ -117,7 +119,7 @@ def resolve_settings(options: EvalOptions, trained: ModelSettings) -> Completion
     chosen |= {"instruction": DEFAULT_INSTRUCTION, "max_completion_length": DEFAULT_LENGTH}
     for source in (trained, options):
         chosen |= {name: value for name in names if (value := getattr(source, name, None)) is not None}
-    chosen["stops"] = chosen["stops"] or None
+    chosen["stops"] = options.stop_strings or chosen["stops"] or None
     chosen["system_prompt"] = chosen["system_prompt"] or None
     chosen["chat_template_kwargs"] = {**trained.chat_template_kwargs, **(options.chat_template_kwargs or {})}
     return CompletionSettings(**chosen)

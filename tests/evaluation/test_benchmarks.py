@@ -78,7 +78,7 @@ def load(word, **options):
 def test_each_benchmark_is_read_from_its_place_on_the_hub(name, monkeypatch):
     place, rows = ON_THE_HUB[name]
 
-    def load_dataset(hub_id, config, split):
+    def load_dataset(hub_id, config, split, streaming):
         assert (hub_id, config, split) == place
         return datasets.Dataset.from_list([row for row, _ in rows])
 
@@ -158,6 +158,12 @@ def test_ids_hold_across_sources_and_limits(write_rows, tmp_path):
     assert {p.id for p in choose(one.problems, 3)} < {p.id for p in choose(other.problems, 4)}
 
 
+@pytest.mark.parametrize("name", ["mine", "math500"])
+def test_a_file_is_read_in_the_encoding_that_is_named(name, tmp_path):
+    (tmp_path / "a.csv").write_text("problem,answer\n6 × 7?,42\n", encoding="cp1250")
+    assert load(f"{name}={tmp_path / 'a.csv'}", dataset_encoding="cp1250").problems[0].text == "6 × 7?"
+
+
 def test_a_benchmark_keeps_its_repeats(write_rows):
     problems = load("math500=" + write_rows("a.jsonl", [{"problem": "Q", "answer": 1}] * 2)).problems
     assert len({problem.id for problem in problems}) == 2
@@ -201,6 +207,7 @@ def test_bad_specs(words, message):
     [
         ("gpqa", {"Question": "Q", "Correct Answer": "a"}, "Incorrect Answer 1"),
         ("mmlu_pro", {"question": "Q", "options": ["a", "b"], "answer": "C"}, "letter of one"),
+        ("mmlu_pro", {"question": "Q", "options": ["a", "\ud83d"], "answer": "A"}, "half of a"),
         ("theoremqa", theorem("1", "matrix"), "Answer_type"),
         ("theoremqa", {"Question": "Q", "Answer": 1}, "Answer_type"),
         ("minerva", {"problem": "Q", "solution": None}, "empty"),

@@ -103,7 +103,7 @@ def test_reading_a_reply_that_was_begun(reply, truncated, expected):
 def test_the_policy_goes_on_from_the_opening_tag(tiny_model, tmp_path):
     sampler = CLPOTrainer(tiny_model, scripted.verdict, CLPOConfig(**settings(tmp_path)), dataset(MIXED))._sampler
     asked = [prompts(begin_reply=True).ask(request()), prompts("Reword {question}", begin_reply=True).ask(request())]
-    begun, own = sampler.tokenizer.batch_decode(sampler.encode(asked, is_solution=False))
+    begun, own = sampler.tokenizer.batch_decode([sampler.encode(one, is_solution=False) for one in asked])
     assert begun.endswith("question:\n\n<problem>") and "<problem>" not in own
     assert own.partition(QUESTION)[2].count("assistant") == 1
     assert prompts(chat=False, begin_reply=True).ask(request()).endswith("question:\n\n<problem>")

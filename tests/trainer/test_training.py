@@ -13,7 +13,7 @@ from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
 from clpo_trl._runs.log import read_records
 from tests.oracle import expected_groups
 from tests.scripted import (
-    MIXED,
+ScriptedTrainer,     MIXED,
     G,
     Snapshots,
     dataset,
@@ -178,14 +178,14 @@ def test_the_policy_rewrites_with_its_own_settings_and_without_thinking(tmp_path
     trainer = CLPOTrainer(
         model, lambda prompts, **kwargs: [-1.0] * len(prompts), CLPOConfig(**options), dataset(questions, chat)
     )
-    calls, generate = [], trainer.model.generate
+    calls, generate = [], trainer._sampler.backend.generate
 
-    def spy(input_ids, generation_config, **kwargs):
-        texts = trainer._tokenizer.batch_decode(input_ids, skip_special_tokens=True)
-        calls.append((texts, generation_config.max_new_tokens, generation_config.temperature))
-        return generate(input_ids=input_ids, generation_config=generation_config, **kwargs)
+    def spy(requests):
+        texts = trainer._tokenizer.batch_decode([one.prompt_ids for one in requests], skip_special_tokens=True)
+        calls.append((texts, *{one.max_tokens for one in requests}, *{one.temperature for one in requests}))
+        return generate(requests)
 
-    trainer.model.generate = spy
+    trainer._sampler.backend.generate = spy
     trainer.train()
     first, second, third = calls
     assert (first[1:], second[1:], third[1:]) == ((5, 1.0), (40, 0.9), (5, 1.0))
@@ -201,8 +201,8 @@ def test_the_policy_rewrites_with_its_own_settings_and_without_thinking(tmp_path
 
 
 def test_math_reward_is_an_ordinary_reward_function_and_a_missing_gold_is_unscorable(tiny_model, tmp_path):
-    class Answering(CLPOTrainer):
-        def _generate_single_turn(self, prompt_ids, *args):
+    class Answering(ScriptedTrainer):
+        def completions(self, prompt_ids, places):
             texts = ["Answer: 4<|im_end|>", "so 4<|im_end|>", "Answer: 5<|im_end|>", "Answer: 4"] * 2
             return [self._tokenizer.encode(text) for text in texts], None, None
 

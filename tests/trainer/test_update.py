@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clpo_trl._training import passes as passes_module
 from clpo_trl._training.passes import deal_updates
-from clpo_trl.methods._records import BatchGroup, Objective, Row, Sample
+from clpo_trl.methods._records import Group, Lot, Objective, Row, Sample
 from tests.oracle import expected_groups, log_probs, rewards_of, train_by_hand
 from tests.scripted import (
     MIXED,
@@ -162,7 +162,7 @@ def test_each_row_has_its_own_objective_and_kl_factor(tiny_model, tmp_path):
         gap = log_probs(reference, prompt, completion).detach() - now
         terms.append(0.5 * kl_scale * (gap.exp() - gap - 1) - advantage * gain(now))
     torch.cat(terms).mean().backward()
-    for batch in trainer._updater.schedule([BatchGroup(None, tuple(rows), None, False)])[0].passes:
+    for batch in trainer._updater.schedule([Lot(Group({}, ()), tuple(rows))])[0].passes:
         trainer.compute_loss(policy, batch).backward()
     zero, actual, expected = (
         {name: factor * parameter.grad for name, parameter in model.named_parameters()}
