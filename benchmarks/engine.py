@@ -4,13 +4,16 @@ Unlike transformers' `generate`, it reads each distinct prompt once, writes into
 that have ended. Training passes still go through transformers.
 """
 
-from collections.abc import Callable
+import random
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, pad, rms_norm, silu
+
+from clpo_trl._sampling.engine import Output, Request
 
 
 def _product(weight: Tensor, packed: torch.dtype | None) -> Callable[[Tensor], Tensor]:
@@ -21,7 +24,7 @@ def _product(weight: Tensor, packed: torch.dtype | None) -> Callable[[Tensor], T
     return lambda rows: torch.ops.mkldnn._linear_pointwise(rows.to(packed), laid_out, None, "none", [], "").float()
 
 
-class Engine:
+class _Batch:
     """The weights as they are now, and a cache for one batch."""
 
     def __init__(self, model: Any, prompts: Tensor, mask: Tensor, room: int, packed: torch.dtype | None) -> None:
@@ -87,33 +90,68 @@ class Engine:
 
 @torch.no_grad()
 @torch.autocast("cpu", enabled=False)
-def sample(
-    model: Any, prompts: Tensor, mask: Tensor, limit: int, temperature: float = 1.0, packed: torch.dtype | None = None
+def _decode(
+    model: Any,
+    prompts: Tensor,
+    mask: Tensor,
+    requests: Sequence[Request],
+    shares: Callable[[int], Tensor],
+    packed: torch.dtype | None,
 ) -> tuple[Tensor, Tensor]:
-    """The completions, padded on the right, and the entropy at each of their tokens."""
-    engine, config = Engine(model, prompts, mask, limit, packed), model.config
-    replies, entropies = torch.full((len(prompts), limit), config.pad_token_id), torch.zeros(len(prompts), limit)
-    rows, ended, logits = torch.arange(len(prompts)), torch.zeros(len(prompts), dtype=torch.bool), engine.logits
+    """The completions, with -1 after their ends, and their entropies. `shares` gives a place's draws from 0 to 1."""
+    limit, most = max(one.max_tokens for one in requests), max(len(one.stop_ids) for one in requests)
+    limits = torch.tensor([one.max_tokens for one in requests])
+    temperatures = torch.tensor([[max(one.temperature, 1e-20)] for one in requests])
+    stops = torch.tensor([[*one.stop_ids, *[-1] * (most - len(one.stop_ids))] for one in requests])
+    batch = _Batch(model, prompts, mask, limit, packed)
+    replies, entropies = torch.full((len(prompts), limit), -1), torch.zeros(len(prompts), limit)
+    rows, ended, logits = torch.arange(len(prompts)), torch.zeros(len(prompts), dtype=torch.bool), batch.logits
     for place in range(limit):
-        chances = (logits / temperature).softmax(-1)
+        chances = (logits / temperatures).softmax(-1)
         totals = chances.cumsum(-1)
-        drawn = torch.searchsorted(totals, torch.rand(len(prompts), 1)[rows] * totals[:, -1:])[:, 0]
-        replies[rows, place] = drawn.masked_fill(ended, config.pad_token_id)
+        drawn = torch.searchsorted(totals, shares(place)[rows] * totals[:, -1:])
+        replies[rows, place] = drawn[:, 0].masked_fill(ended, -1)
         entropies[rows, place] = torch.special.entr(chances).sum(-1)
-        ended |= drawn == config.eos_token_id
-        if ended.all() or place + 1 == limit:
+        ended |= (drawn == stops).any(1) | (limits == place + 1)
+        if ended.all():
             break
         if 3 * ended.sum() >= len(rows):  # copying the cache costs about one step
             going = (~ended).nonzero()[:, 0]
             rows, ended, drawn = rows[going], ended[going], drawn[going]
-            engine.keep(going)
-        logits = engine.read(drawn[:, None])
+            limits, temperatures, stops = limits[going], temperatures[going], stops[going]
+            batch.keep(going)
+        logits = batch.read(drawn)
     return replies[:, : place + 1], entropies[:, : place + 1]
 
 
-def install(model: Any, packed: torch.dtype | None = None) -> None:
-    def generate(input_ids: Tensor, attention_mask: Tensor, generation_config: Any, **_: Any) -> Tensor:
-        limit, temperature = generation_config.max_new_tokens, generation_config.temperature
-        return torch.cat([input_ids, sample(model, input_ids, attention_mask, limit, temperature, packed)[0]], dim=1)
+def sample(
+    model: Any, prompts: Tensor, mask: Tensor, limit: int, temperature: float = 1.0, packed: torch.dtype | None = None
+) -> tuple[Tensor, Tensor]:
+    """For a score, from torch's generator: the completions, padded on the right, and the entropy at each token."""
+    alike = [Request((), limit, temperature, 0, [model.config.eos_token_id])] * len(prompts)
+    replies, entropies = _decode(model, prompts, mask, alike, lambda _: torch.rand(len(prompts), 1), packed)
+    return replies.masked_fill(replies < 0, model.config.pad_token_id), entropies
 
-    model.generate = generate
+
+class Engine:
+    """For a trainer. It knows no stop strings, and no filter such as top-k."""
+
+    def __init__(self, model: Any, packed: torch.dtype | None = None) -> None:
+        self._model, self._packed = model, packed
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Output]]:
+        if not requests:
+            return
+        if any(one.stop_strings for one in requests):
+            raise ValueError("The benchmarks' engine takes no stop strings.")
+        width, limit = max(len(one.prompt_ids) for one in requests), max(one.max_tokens for one in requests)
+        prompts = torch.tensor([[-1] * (width - len(one.prompt_ids)) + list(one.prompt_ids) for one in requests])
+        generators = [random.Random(one.seed) for one in requests]
+        shares = torch.tensor([[its.random() for _ in range(limit)] for its in generators]).T[..., None]
+        inputs = prompts.clamp(min=0), (prompts >= 0).long()
+        replies, _ = _decode(self._model, *inputs, requests, lambda place: shares[place], self._packed)
+        yield from enumerate(Output([token for token in reply if token >= 0]) for reply in replies.tolist())
+
+
+def install(trainer: Any, packed: torch.dtype | None = None) -> None:
+    trainer._sampler.backend.engine = Engine(trainer.model, packed)

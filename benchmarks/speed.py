@@ -28,6 +28,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from benchmarks import markdown
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
+from clpo_trl._sampling.engine import Output
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 G, ROWS, SCALE = 4, 32, 32
@@ -85,7 +86,7 @@ def build(kind: Any, model: str, lengths: list[int], right: list[int], **options
         ending = endings[row % G < right[row // G % len(right)]]
         completions.append(thought[: length - len(ending)] + ending)
 
-    class Replaying(kind):
+    class Replaying(GRPOTrainer):
         def _generate_single_turn(self, prompt_ids: Any, *args: Any, **kwargs: Any) -> Any:
             return completions[: len(prompt_ids)], None, None
 
@@ -106,7 +107,9 @@ def build(kind: Any, model: str, lengths: list[int], right: list[int], **options
     prompts = [f"{n % 10}+x?" for n in range(len(lengths) // G)]  # the real ones have 91 tokens, or 3 at this scale
     data = Dataset.from_dict({"prompt": prompts, "solution": ["42"] * len(prompts)})
     extra = {"rewrite_func": lambda questions, **_: [f"Add: {q}" for q in questions]} if kind is CLPOTrainer else {}
-    trainer = Replaying(model, math_reward, config, data, **extra)
+    trainer = (kind if kind is CLPOTrainer else Replaying)(model, math_reward, config, data, **extra)
+    if kind is CLPOTrainer:
+        trainer._sampler.backend.engine.generate = lambda requests: enumerate(map(Output, completions[: len(requests)]))
     trainer.remove_callback(PrinterCallback)
     return trainer
 

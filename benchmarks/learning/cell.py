@@ -19,11 +19,18 @@ from benchmarks.learning import drift, task
 from benchmarks.learning.methods import METHODS
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._statistics import pass_at_k
+from clpo_trl.methods._choice import idle_keys
 
 TOKENS, BASES = 200_000, 3
 MARKS = (0.0, 0.05, 0.1, 0.15, 0.2, 0.25, 0.33, 0.4, 0.5, 0.6, 0.8, 1.0)
 """The shares of the tokens at which a final run is scored. A sweep needs only the last."""
 HELD_OUT, LENGTH, LAST_SAMPLES = 500, 28, 4
+REWRITING = {
+    "rewrite_max_completion_length": 20,
+    "simplify_template": "simplify {question} =",
+    "diversify_template": "diversify {question} =",
+    "rewrite_new_numbers": True,  # as in the published runs, which count the drift that gets through
+}
 _PROBLEMS = 16_000
 
 
@@ -107,6 +114,7 @@ class _Curve(TrainerCallback):
 
 def run_cell(cell: Cell, folder: Path) -> dict[str, Any]:
     start, curve, options = time.process_time(), _Curve(cell), METHODS[cell.method]
+    idle = idle_keys(options.get("method", "clpo"))
     penalty = [get_soft_overlong_punishment(LENGTH, LENGTH // 4)] if cell.method == "dapo" else []
     with tempfile.TemporaryDirectory() as output_dir, warnings.catch_warnings(action="ignore"):
         config = CLPOConfig(
@@ -118,10 +126,6 @@ def run_cell(cell: Cell, folder: Path) -> dict[str, Any]:
             per_device_train_batch_size=64,
             gradient_accumulation_steps=1,
             max_completion_length=LENGTH,
-            rewrite_max_completion_length=20,
-            simplify_template="simplify {question} =",
-            diversify_template="diversify {question} =",
-            rewrite_new_numbers=True,  # as in the published runs, which count the drift that gets through
             learning_rate=cell.rate,
             lr_scheduler_type="constant",
             max_steps=_PROBLEMS // 16,
@@ -129,11 +133,12 @@ def run_cell(cell: Cell, folder: Path) -> dict[str, Any]:
             save_strategy="no",
             logging_steps=1,
             disable_tqdm=True,
+            **{name: value for name, value in REWRITING.items() if name not in idle},
             **options,
         )
         problems = _problems(cell.phase, cell.regime, cell.seed)
         trainer = CLPOTrainer(str(folder / f"base-{cell.base}"), [task.last_value, *penalty], config, problems)
-        engine.install(trainer.model)
+        engine.install(trainer)
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(curve)
         quarters = drift.watch(trainer, TOKENS)

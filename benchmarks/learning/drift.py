@@ -7,8 +7,8 @@ from typing import Any
 from benchmarks import markdown
 from benchmarks.learning import task
 from clpo_trl.methods._rewriting.carry_back import is_outvoted
-from clpo_trl.methods._records import Rewrite, Rollout
 from clpo_trl.methods._rewriting.numbers import changes_numbers, numbers_in
+from clpo_trl.methods._rewriting.records import Rewrite
 
 SIGNS = {
     "numbers_changed": "A number is lost or gained",
@@ -20,34 +20,38 @@ SIGNS = {
 def watch(trainer: Any, tokens: int) -> list[Counter[str]]:
     """For each quarter of the tokens, the rewrites under each sign, and as `<sign>/drifted` those that drifted."""
     quarters: list[Counter[str]] = [Counter() for _ in range(4)]
-    record = trainer._recorder.rolled_out
+    report = getattr(trainer.method, "report", None)
+    record, signs = trainer._recorder.rolled_out, list[str]()
 
-    def rolled_out(number: int, rollout: Rollout, metrics: dict[str, float]) -> None:
-        counts = quarters[min(3, int(4 * metrics["generated_tokens"] / tokens))]
-        for rewrite in rollout.rewrites:
-            signs = _signs(rewrite)
-            counts.update(signs)
-            if task.true_answer(rewrite.draft.text) != int(rewrite.request.solution):
-                counts.update(f"{sign}/drifted" for sign in signs)
+    def reported(rewrite: Rewrite, accuracy: float | None, ctx: Any, **outcome: bool) -> None:
+        signs.extend(its := _signs(rewrite, accuracy, **outcome))
+        if task.true_answer(rewrite.attempts[-1].text) != int(rewrite.request.solution):
+            signs.extend(f"{sign}/drifted" for sign in its)
+        report(rewrite, accuracy, ctx, **outcome)
+
+    def rolled_out(number: int, rollout: Any, metrics: dict[str, float]) -> None:
+        quarters[min(3, int(4 * metrics["generated_tokens"] / tokens))].update(signs)
+        signs.clear()
         record(number, rollout, metrics)
 
-    trainer._recorder.rolled_out = rolled_out
+    trainer.method.report, trainer._recorder.rolled_out = reported, rolled_out
     return quarters
 
 
-def _signs(rewrite: Rewrite) -> list[str]:
+def _signs(rewrite: Rewrite, accuracy: float | None, trained: bool = False, carried: bool = False) -> list[str]:
+    """`accuracy` is the original's."""
     if rewrite.group is None:
         return ["asked", *["leak_caught"] * (rewrite.verdict == "leak")]
-    question, text = rewrite.request.question, rewrite.draft.text
+    question, text = rewrite.request.question, rewrite.attempts[-1].text
     keeps_answer = task.true_answer(text) == int(rewrite.request.solution)
     signs = {
         "asked": True,
         "solved": True,
         # It has done some of the sum, which is how this model can give an answer away unseen.
         "leak_missed": keeps_answer and len(task.real_steps(text)) < len(task.real_steps(question)),
-        "trained": rewrite.trained,
-        "could_be_carried": rewrite.original.accuracy == 0 and bool(rewrite.group.accuracy),
-        "carried": rewrite.carried_back,
+        "trained": trained,
+        "could_be_carried": accuracy == 0 and bool(rewrite.group.accuracy),
+        "carried": carried,
         "numbers_changed": changes_numbers(question, text),
         "number_gained": bool(numbers_in(text) - numbers_in(question)),
         "outvoted": is_outvoted(rewrite.group),

@@ -87,7 +87,7 @@ class Bench:
         options = parse_options("train", "", given)
         checked = preflight(options)
         trainer = build_trainer(options, checked.problems, checked.engine_length)
-        engine.install(trainer.model, _packed(trainer))
+        engine.install(trainer, _packed(trainer))
         for model in (trainer.model, trainer.ref_model):
             share_prefixes(model)
         passes._PASS_COST["cpu"] = 10**6  # padding is now free, so a split would only part the rows of a group

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import torch
 from datasets import Dataset
@@ -14,18 +13,19 @@ from datasets import Dataset
 from benchmarks import markdown
 from benchmarks.rewrites.pairs import REPOSITORIES, Pair, competition_problems, in_random_order, word_problems
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
-from clpo_trl.methods import Difficulty
-from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
-from clpo_trl._sampling.authors import TeacherAuthor
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._statistics import interval
+from clpo_trl.methods import Context, Difficulty, Lot, Method, Problem
+from clpo_trl.methods._rewriting import judges
 from clpo_trl.methods._rewriting.checks import Checks
 from clpo_trl.methods._rewriting.entailment import Entailment
-from clpo_trl.methods._rewriting.judges import AskedJudge, EntailmentJudge, Judge
 from clpo_trl.methods._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 from clpo_trl.methods._rewriting.rewriter import wordings
 
 Rejections = Callable[[Sequence[Pair]], list[str | None]]
+Judge = Callable[[Sequence[judges.Pair]], Sequence[bool | None]]
+"""Whether each pair is the same problem. None where it does not say."""
 
 _BATCH = 16
 _CHECKS = {
@@ -48,16 +48,36 @@ def by_checks(options: dict[str, bool], pairs: Sequence[Pair]) -> list[str | Non
 def by_judge(judge: Judge, pairs: Sequence[Pair]) -> list[str | None]:
     texts = [wordings(_request(pair), Draft(pair.rewrite)) for pair in pairs]
     batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
-    return [ruling.rejection for batch in batches for ruling in judge.rule(batch, "benchmark")]
+    rejections = {True: None, False: "meaning_changed", None: "not_judged"}
+    return [rejections[same] for batch in batches for same in judge(batch)]
 
 
-def _asked_judge(model: str, **options: Any) -> Judge:
-    """The judge that a run with these options has."""
+def _by_entailment(model: Entailment, threshold: float, pairs: Sequence[judges.Pair]) -> list[bool | None]:
+    return [None if score is None else score >= threshold for score in model.both_ways(pairs, threshold)]
+
+
+def _by_teacher(teacher: Teacher, pairs: Sequence[judges.Pair]) -> list[bool | None]:
+    requests = [(judges.judge_request(pair, chat=True), judges._TEMPERATURE) for pair in pairs]
+    return [judges.says_yes(reply) for reply in teacher.ask(requests)]
+
+
+class _AskingThePolicy(Method):
+    async def run(self, problem: Problem, ctx: Context) -> list[Lot]:
+        same, _ = await judges.ask_judge(problem["pair"], "policy", ctx)
+        ctx.record("verdicts", same=same)
+        return []
+
+
+def _policy_as_judge(model: str, bf16: bool) -> Judge:
     with TemporaryDirectory() as folder:
-        config = CLPOConfig(folder, use_cpu=not torch.cuda.is_available(), beta=0.0, hard_kl_scale=1.0, **options)
+        config = CLPOConfig(folder, use_cpu=not torch.cuda.is_available(), beta=0.0, hard_kl_scale=1.0, bf16=bf16)
         rows = Dataset.from_list([{"prompt": "1 + 1", "solution": "2"}] * config.generation_batch_size)
-        judge = CLPOTrainer(model, math_reward, config, rows)._rewriter._judge
-    assert judge is not None
+        trainer = CLPOTrainer(model, math_reward, config, rows)
+
+    def judge(pairs: Sequence[judges.Pair]) -> list[bool | None]:
+        rollout, _ = trainer.roll_out([{"prompt": "", "pair": pair} for pair in pairs], _AskingThePolicy())
+        return [verdict["same"] for verdict in rollout.records["verdicts"]]
+
     return judge
 
 
@@ -88,16 +108,16 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    judges: dict[str, Judge] = {
-        f"`entailment`: {name}": EntailmentJudge(Entailment(name, device, args.bf16), args.entailment_threshold)
+    named: dict[str, Judge] = {
+        f"`entailment`: {name}": partial(_by_entailment, Entailment(name, device, args.bf16), args.entailment_threshold)
         for name in args.entailment_models
     }
     if args.teacher:
         model, address = args.teacher
         config = CLPOConfig(use_cpu=True, teacher_model=model, teacher_base_url=address)
-        judges[f"`teacher`: {model}"] = AskedJudge(TeacherAuthor(Teacher(config)))
+        named[f"`teacher`: {model}"] = partial(_by_teacher, Teacher(config))
     if args.policy:  # last, since a new config undoes a trainer's set-up
-        judges[f"`policy`: {args.policy}"] = _asked_judge(args.policy, rewrite_judge="policy", bf16=args.bf16)
+        named[f"`policy`: {args.policy}"] = _policy_as_judge(args.policy, args.bf16)
 
     for kind in args.kinds:
         pairs = (word_problems if kind == "word" else competition_problems)(args.folder)
@@ -106,7 +126,7 @@ def main(argv: list[str] | None = None) -> None:
         print("\n" + markdown.header(head, text_columns=(0, 3)))
         for name, options in _CHECKS.items():
             print(row(name, partial(by_checks, options), chosen, None), flush=True)
-        for name, judge in judges.items():
+        for name, judge in named.items():
             print(row(name, partial(by_judge, judge), chosen, args.limit), flush=True)
 
 

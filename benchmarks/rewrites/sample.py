@@ -6,6 +6,7 @@ It takes the options of `clpo probe`. Three problems in four are simplified and 
 import json
 import random
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from clpo_trl._commands.command_line import read_flags
@@ -13,31 +14,45 @@ from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.preflight import preflight
 from clpo_trl._commands.probe import WITHOUT_TRAINING
 from clpo_trl._commands.train import build_trainer
-from clpo_trl.methods import Difficulty
+from clpo_trl.methods import Context, Difficulty, Lot, Method, Problem, question_of
 from clpo_trl.methods._rewriting.records import ACCEPTED, RewriteRequest
+from clpo_trl.methods._rewriting.rewriter import Rewriting
 
 _BATCH = 64
+_LEVELS = (Difficulty.HARD,) * 3 + (Difficulty.MEDIUM,)
+
+
+@dataclass
+class _OnlyWriting(Method):
+    """A method's attempts at each rewrite, with nothing solved."""
+
+    method: Rewriting
+    asked: int = 0
+
+    async def run(self, problem: Problem, ctx: Context) -> list[Lot]:
+        request, tokens = RewriteRequest(problem, question_of(problem), _LEVELS[self.asked % len(_LEVELS)]), 0
+        self.asked += 1
+        for _ in range(self.method.rewrite_attempts):
+            draft = await self.method._attempt(request, ctx)
+            tokens += draft.tokens
+            if not draft.rejection:
+                break
+        line = {"question": request.question, "solution": request.solution, "rewrite": draft.text}
+        ctx.record("lines", **line, verdict=draft.rejection or ACCEPTED, tokens=tokens)
+        return []
 
 
 def main(argv: list[str]) -> None:
     options = parse_options("probe", __doc__, read_flags(argv), fixed=WITHOUT_TRAINING)
     checked = preflight(options)
     trainer = build_trainer(options, checked.problems, checked.engine_length)
-    trainer.model.eval()
     rows = random.Random(options.config.seed).sample(list(trainer.train_dataset), options.limit)
-    levels = (Difficulty.HARD,) * 3 + (Difficulty.MEDIUM,)
-    requests = [RewriteRequest(row, row["problem"], levels[i % 4]) for i, row in enumerate(rows)]
     folder = Path(options.config.output_dir)
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "rewrites.jsonl").open("w") as file:
-        for start in range(0, len(requests), _BATCH):
-            batch = requests[start : start + _BATCH]
-            for request, draft in zip(batch, trainer._rewriter.rewrite(batch, str(start)), strict=True):
-                line = {"question": request.question, "solution": request.solution, "rewrite": draft.text}
-                line |= {
-                    "verdict": draft.rejection or ACCEPTED,
-                    "tokens": sum(a.generated_tokens for a in draft.attempts),
-                }
+        for start in range(0, len(rows), _BATCH):
+            rollout, _ = trainer.roll_out(rows[start : start + _BATCH], _OnlyWriting(trainer.method))
+            for line in rollout.records["lines"]:
                 print(json.dumps(line), file=file, flush=True)
 
 

@@ -12,11 +12,12 @@ _QUEUED = 2048
 _CONNECTIONS = 512
 
 
-def _parameters(request: Request, options: Mapping[str, Any]) -> dict[str, Any]:
+def _parameters(request: Request, options: Mapping[str, Any], takes_zero: bool) -> dict[str, Any]:
+    """vLLM takes no temperature of 0 for a group, nor if it returns candidates. A top k of 1 is as greedy."""
     return {
         **{name: value for name, value in options.items() if request.constrained or name != "structured_outputs"},
         "max_tokens": request.max_tokens,
-        "temperature": request.temperature,
+        **({"temperature": request.temperature} if request.temperature or takes_zero else {"top_k": 1}),
         "seed": request.seed,
         "stop_token_ids": list(request.stop_ids),
         "stop": list(request.stop_strings),
@@ -50,7 +51,7 @@ class ColocatedEngine:
     def _sampling(self, request: Request) -> Any:
         from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
-        parameters = _parameters(request, self._options)
+        parameters = _parameters(request, self._options, takes_zero=not self._engine.model_config.return_sampling_mask)
         if isinstance(grammar := parameters.get("structured_outputs"), dict):
             parameters["structured_outputs"] = StructuredOutputsParams(**grammar)
         parameters |= {"detokenize": bool(request.stop_strings), "output_kind": RequestOutputKind.FINAL_ONLY}
@@ -75,10 +76,9 @@ class ServerEngine:
         """A group is sent as one request, whose samples vLLM gives the seeds that follow its own."""
         groups: list[list[Request]] = []
         for request in requests:
-            if groups and request == groups[-1][0]._replace(seed=groups[-1][0].seed + len(groups[-1])):
-                groups[-1].append(request)
-            else:
-                groups.append([request])
+            if not groups or request != groups[-1][-1]._replace(seed=groups[-1][-1].seed + 1):
+                groups.append([])
+            groups[-1].append(request)
         pool = ThreadPoolExecutor(_CONNECTIONS)
         try:
             yield from enumerate(output for outputs in pool.map(self._send, groups) for output in outputs)
@@ -89,7 +89,7 @@ class ServerEngine:
         reply = self._client.generate(
             [list(group[0].prompt_ids)],
             n=len(group),
-            generation_kwargs=_parameters(group[0], self._options),
+            generation_kwargs=_parameters(group[0], self._options, takes_zero=False),
             return_sampling_mask=self._with_candidates,
         )
         log_probs = [[likeliest[0] for likeliest in its] for its in reply["logprobs"]]

@@ -1,5 +1,9 @@
 """The benchmarks' quick sampling and shared prefixes give what transformers gives."""
 
+from contextlib import nullcontext
+from itertools import product
+from types import SimpleNamespace
+
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -8,6 +12,8 @@ from trl.trainer.utils import add_fused_lm_head
 from benchmarks import engine
 from benchmarks.real_model.prefixes import share_prefixes
 from clpo_trl._config import _cpu_has_bf16
+from clpo_trl._sampling.engine import Request
+from clpo_trl._sampling.transformers_engine import TransformersEngine
 
 PAD = END = 0
 PROMPTS = [[3, 4, 5], [3, 4, PAD, 6, 7], [8], [3, 4, 5]]
@@ -42,6 +48,15 @@ def test_the_engine_gives_the_models_own_probabilities(model, packed, rounding):
     drawn = engine.sample(model, ids[:1].expand(4000, -1), mask[:1].expand(4000, -1), 1, packed=packed)[0]
     expected = model(torch.tensor(PROMPTS[:1])).logits[0, -1].softmax(-1)
     assert (drawn.flatten().bincount(minlength=12) / 4000 - expected).abs().max() < 0.02
+
+
+def test_each_request_gets_from_it_what_it_gets_from_transformers(model):
+    ways = product(PROMPTS, (2, 9), (0.0, 0.2, 1.0), ((), (END,), (END, 5)))
+    requests = [Request(ids, limit, heat, seed, stops) for seed, (ids, limit, heat, stops) in enumerate(ways)]
+    usual = TransformersEngine(lambda: nullcontext(model), model.device, SimpleNamespace(pad_token_id=PAD), {})
+    expected = dict(usual.generate(requests))
+    assert dict(engine.Engine(model).generate(requests)) == expected
+    assert len({len(output.token_ids) for output in expected.values()}) > 4
 
 
 def test_shared_prefixes_change_no_log_probability_and_no_gradient(model):

@@ -7,23 +7,34 @@ import json
 import subprocess
 import sys
 from types import SimpleNamespace
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, call
 
 import pytest
 import torch
 import transformers.integrations.deepspeed as zero
 import trl
 from accelerate.utils.deepspeed import DeepSpeedOptimizerWrapper
+from transformers import AutoModelForCausalLM
 from trl import GRPOConfig, GRPOTrainer
-from trl.generation import vllm_generation
 
-from clpo_trl import CLPOConfig, InputError
-from clpo_trl._compat import members
-from clpo_trl._sampling.sampler import Vllm
+from clpo_trl import CLPOConfig, CLPOTrainer, InputError
+from clpo_trl._compat import hooks, members
+from clpo_trl._compat.generation import decoding_by
+from clpo_trl._compat.members import Upstream
 from tests.rig import ROOT
-from tests.scripted import MIXED, FixedSampling, Snapshots, dataset, scripted_trainer, settings, verdict, weights
+from tests.scripted import (
+    MIXED,
+    FixedSampling,
+    ScriptedTrainer,
+    Snapshots,
+    dataset,
+    scripted_trainer,
+    settings,
+    verdict,
+    weights,
+)
 
-COVERED = {"_merge_lora"}  # in test_generation.py
+COVERED = {"_merge_lora", "_llm_weights_sleeping"}  # in test_generation.py
 
 
 def covers(names):
@@ -52,69 +63,80 @@ def record_calls(trainer, *names):
     return calls
 
 
-@covers("_tokenizer _generate_single_turn")
-def test_generation_gives_each_prompt_its_own_tokens_under_the_current_settings(stock):
-    trainer = stock(GRPOTrainer, top_k=1)
-    prompts = [members.tokenizer_of(trainer).encode(text) for text in ("a", "a longer one")]
-    with members.swapped(trainer.generation_config, max_new_tokens=3):
-        found = members.generate(trainer, prompts, 1)
-    alone = [trainer.model.generate(torch.tensor([ids]), max_new_tokens=3)[0, len(ids) :].tolist() for ids in prompts]
-    assert found == (alone, None, None)
+@covers("_tokenizer _dist")
+def test_a_trainer_lends_its_tokenizer_and_its_policy_with_the_weights_whole(stock, monkeypatch):
+    trainer, summon = stock(GRPOTrainer), MagicMock()
+    assert Upstream(trainer).tokenizer is trainer.processing_class
+    monkeypatch.setattr("torch.distributed.fsdp.FullyShardedDataParallel.summon_full_params", summon)
+    for trainer._dist.fsdp_version, calls in ((None, []), (2, []), (1, [call(trainer.model, recurse=False)])):
+        with Upstream(trainer).generating() as model:
+            assert model is trainer.model and summon.call_args_list == calls
 
 
 @pytest.fixture
-def with_engine(stock, monkeypatch):
-    """TRL's own `VLLMGeneration` around a stand-in for vLLM. `tests/distributed/test_vllm.py` runs the real one."""
-
-    def build(mode):
-        def generate(prompts, **kwargs):
-            count = len(prompts) * kwargs["n"]
-            return {"prompt_ids": prompts, "completion_ids": [[7]] * count, "logprobs": [[[-1.0]]] * count}
-
-        server = MagicMock(generate=MagicMock(side_effect=generate))
-        monkeypatch.setattr(vllm_generation.VLLMGeneration, "_init_vllm", lambda self: None)
-        monkeypatch.setattr(vllm_generation, "SamplingParams", dict, raising=False)
-        trainer = stock(GRPOTrainer)
-        engine = vllm_generation.VLLMGeneration(trainer.model, trainer.accelerator, trainer.processing_class, mode)
-        engine.llm, engine.vllm_client, engine._weight_metadata = MagicMock(), server, []
-        engine.llm.generate.return_value, engine.enable_sleep_mode = [], mode == "colocate"
-        trainer.use_vllm, trainer.vllm_generation = True, engine
-        return trainer, engine
-
-    return build
+def decode(tiny_model):
+    model = AutoModelForCausalLM.from_pretrained(tiny_model)
+    options = {"do_sample": True, "top_k": 3, "max_new_tokens": 4, "eos_token_id": 9}
+    return model, lambda draw, **more: model.generate(
+        torch.tensor([[5, 6]]), custom_generate=decoding_by(draw), **options, **more
+    )[0, 2:].tolist()
 
 
-@covers("_last_loaded_step _llm_weights_sleeping")
-def test_trl_sends_weights_again_only_after_a_step_or_a_sleep(with_engine):
-    trainer, engine = with_engine("colocate")
-    members.send_weights(trainer)
-    engine.llm.wake_up.assert_called_once_with(tags=["weights"])
-    syncs = record_calls(engine, "sync_weights")
-    with members.swapped(engine, enable_sleep_mode=False, generation_kwargs={"max_tokens": 5}):
-        members.generate(trainer, [[1]], 1)
-        assert not syncs and engine.llm.generate.call_args.kwargs["sampling_params"]["max_tokens"] == 5
-        trainer.state.global_step += 1
-        members.generate(trainer, [[1]], 1)
-    assert len(syncs) == 1 and not engine.llm.sleep.called
-    members.put_to_sleep(engine)
-    members.generate(trainer, [[1]], 1)
-    assert len(syncs) == 2
+@covers("_sample")
+def test_our_draw_comes_after_all_filters_and_alone_decides_the_token(decode):
+    (_, generate), left, tokens = decode, [], [7, 8, 9, 10]
+
+    def draw(input_ids, scores):
+        left.append(scores[0].isfinite().nonzero().flatten().tolist())
+        return torch.zeros_like(scores).index_fill(1, torch.tensor(tokens[input_ids.size(1) - 2]), 1.0)
+
+    before = torch.get_rng_state()
+    assert generate(draw, logits_processor=[lambda ids, scores: -torch.arange(scores.size(1))[None] * 1.0]) == [7, 8, 9]
+    assert left == [[0, 1, 2]] * 3 and torch.equal(torch.get_rng_state(), before)
+    assert generate(draw, stopping_criteria=[lambda ids, scores: ids[:, -1] == 8]) == [7, 8]
 
 
-@pytest.mark.parametrize("stay", [True, False])
-def test_so_we_send_them_ourselves_once_training_is_over(with_engine, stay):
-    trainer, engine = with_engine("server")
-    members.send_weights(trainer)
-    syncs = record_calls(engine, "sync_weights")
-    with Vllm(trainer).awake(stay):
-        assert len(syncs) == 1
+@pytest.mark.parametrize(("sharded", "processes"), [(True, 2), (True, 1), (False, 2)])
+def test_a_shard_that_has_ended_runs_on_until_all_have(decode, monkeypatch, sharded, processes):
+    """`tests/distributed/test_methods.py` shows it with real processes."""
+    (model, generate), passes, others = decode, [], iter([1, 1, 1, 1, 0])
+    model._is_fsdp_managed_module = sharded
+    model.register_forward_hook(lambda *_: passes.append(1))
+    monkeypatch.setattr("clpo_trl._compat.generation.PartialState", lambda: SimpleNamespace(num_processes=processes))
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda flag, op: flag.add_(next(others)))
+    assert generate(lambda ids, scores: torch.eye(scores.size(1))[None, 9]) == [9]
+    assert len(passes) == (4 if sharded and processes > 1 else 1)
 
 
-def test_a_server_is_sent_the_first_copy_of_each_prompt(with_engine):
-    trainer, engine = with_engine("server")
-    members.send_weights(trainer)
-    assert members.generate(trainer, [[1], [1], [2], [2]], 2) == ([[7]] * 4, [[-1.0]] * 4, None)
-    assert engine.vllm_client.generate.call_args.kwargs["prompts"] == [[1], [2]]
+def test_the_methods_that_a_subclass_may_not_override_are_those_that_no_run_reaches(tiny_model, tmp_path, monkeypatch):
+    """Those that we override without calling TRL's are reached under their name. Each option here reaches one more."""
+
+    def reward(log_extra, log_metric, **kwargs):
+        log_extra("note", kwargs["prompts"])
+        log_metric("count", 1)
+        return verdict(**kwargs)
+
+    own = {name: its for name in vars(GRPOTrainer) if inspect.isfunction(its := getattr(GRPOTrainer, name))}
+    reached = set()
+
+    def watch(name):
+        def watched(*args, **kwargs):
+            reached.add(name)
+            return own[name](*args, **kwargs)
+
+        return staticmethod(watched) if isinstance(vars(GRPOTrainer)[name], staticmethod) else watched
+
+    for name in own:
+        monkeypatch.setattr(GRPOTrainer, name, watch(name))
+    data = dataset(list(MIXED)[:2])
+    options = {"eval_strategy": "steps", "per_device_eval_batch_size": 8, "metric_for_best_model": "reward"}
+    options |= {"save_strategy": "steps", "save_steps": 1, "eval_steps": 1, "max_steps": 2, "top_entropy_quantile": 0.5}
+    config = CLPOConfig(**settings(tmp_path, 2, drop_validation_copies=False, restructure="none", **options))
+    trainer = ScriptedTrainer(tiny_model, reward, config, data, data)
+    trainer.train()
+    trainer.train(str(tmp_path / "checkpoint-1"))
+    overridden = {name for name in own if getattr(CLPOTrainer, name) is not getattr(GRPOTrainer, name)}
+    assert own.keys() - reached - overridden == set(hooks.NEVER_CALLED)
 
 
 @covers("_calculate_rewards _pending_extra_logs _pending_metrics")
@@ -125,16 +147,16 @@ def test_reward_functions_get_the_columns_and_may_leave_notes(stock):
         return tag
 
     trainer, rows = stock(reward=reward), [{"prompt": "p", "tag": 3}, {"prompt": "q", "tag": None}]
-    matrix = members.call_rewards(trainer, rows, ["c", "d"], [[1], [2]])
+    matrix = Upstream(trainer).call_rewards(rows, ["c", "d"], [[1], [2]])
     assert matrix.shape == (2, 1) and matrix[0] == 3 and matrix[1].isnan()
-    assert members.take_reward_notes(trainer) == ({"seen": [("p", "c", [1]), ("q", "d", [2])]}, {"count": [2]})
-    assert members.take_reward_notes(trainer) == ({}, {})
+    assert Upstream(trainer).take_reward_notes() == ({"seen": [("p", "c", [1]), ("q", "d", [2])]}, {"count": [2]})
+    assert Upstream(trainer).take_reward_notes() == ({}, {})
 
 
 @covers("_metrics _logs")
 def test_what_we_hand_over_is_logged_once(stock, tmp_path):
     trainer = stock(log_completions=True)
-    table = members.completions_table(trainer)
+    table = Upstream(trainer).completions_table
     for column in (table["prompt"], table["completion"], table["extra"]["note"]):
         column.append("some text")
     for column in (table["advantages"], table["rewards"]["verdict"]):
@@ -142,8 +164,8 @@ def test_what_we_hand_over_is_logged_once(stock, tmp_path):
     for training, prefix in ((True, ""), (False, "eval_")):
         trainer.model.train(training)
         for value in (1, 3):
-            members.log_metrics(trainer, {"mean": value})
-            members.log_metrics(trainer, {"last": value}, averaged=False)
+            Upstream(trainer).log_metrics({"mean": value})
+            Upstream(trainer).log_metrics({"last": value}, averaged=False)
         trainer.log({})
         trainer.log({})
         first, second = trainer.state.log_history[-2:]
@@ -154,15 +176,15 @@ def test_what_we_hand_over_is_logged_once(stock, tmp_path):
 @covers("_last_world_entropy _save_checkpoint _get_output_dir _initial_global_step")
 def test_a_checkpoint_holds_the_entropy_and_a_resume_knows_its_first_step(stock, tmp_path):
     trainer = stock(use_adaptive_entropy=True)
-    assert members.last_entropy(trainer) == float("inf")
+    assert Upstream(trainer).last_entropy == float("inf")
     trainer.train()
-    members.set_last_entropy(trainer, 0.25)
-    members.save_checkpoint(trainer)
-    assert (members.first_step(trainer), trainer._get_output_dir(trial=None)) == (0, str(tmp_path))
+    Upstream(trainer).last_entropy = 0.25
+    Upstream(trainer).save_checkpoint()
+    assert (Upstream(trainer).first_step, trainer._get_output_dir(trial=None)) == (0, str(tmp_path))
     assert 0.25 in json.loads((tmp_path / "checkpoint-1" / "entropy_ctrl_state.json").read_text()).values()
     resumed = stock(max_steps=2)
     resumed.train(str(tmp_path / "checkpoint-1"))
-    assert members.first_step(resumed) == 1
+    assert Upstream(resumed).first_step == 1
 
 
 @covers("_is_overflow _get_grad_norm")
@@ -172,7 +194,7 @@ def test_a_step_can_be_called_off_when_its_norm_is_taken(stock):
     norm = trainer._get_grad_norm
 
     def deciding(*args, **kwargs):
-        members.set_step_skipped(trainer, trainer.state.global_step == 1)
+        Upstream(trainer).set_step_skipped(trainer.state.global_step == 1)
         return norm(*args, **kwargs)
 
     trainer._get_grad_norm = deciding
@@ -184,7 +206,7 @@ def test_a_step_can_be_called_off_when_its_norm_is_taken(stock):
 def test_under_deepspeed_too(stock, skipped):
     wrapper = DeepSpeedOptimizerWrapper(SimpleNamespace(overflow=not skipped))
     trainer = SimpleNamespace(accelerator=SimpleNamespace(), is_deepspeed_enabled=True, optimizer=wrapper)
-    members.set_step_skipped(trainer, skipped)
+    Upstream(trainer).set_step_skipped(skipped)
     assert wrapper.step_was_skipped == skipped
 
 
@@ -227,7 +249,7 @@ def test_only_a_checkpoint_or_a_users_own_save_pushes(stock, tmp_path):
     trainer = stock(type("Tagged", (Stock,), {"_tag_names": ["mine"]}), save_strategy="steps", save_steps=1)
     trainer.args.push_to_hub, trainer.push_to_hub, trainer._push_from_checkpoint = True, MagicMock(), MagicMock()
     trainer.push_in_progress = running = MagicMock(is_done=lambda: False)
-    members.save_without_pushing(trainer)
+    Upstream(trainer).save_without_pushing()
     assert running.wait_until_done.called and (tmp_path / "model.safetensors").exists()
     trainer.train()
     trainer._push_from_checkpoint.assert_called_once_with(str(tmp_path / "checkpoint-1"))

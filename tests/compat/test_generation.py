@@ -1,7 +1,7 @@
 """What `_compat/generation.py` assumes of TRL, shown around a stand-in for vLLM."""
 
 from contextlib import suppress
-from unittest.mock import MagicMock
+from unittest.mock import MagicMock, call
 
 import pytest
 import torch
@@ -9,9 +9,9 @@ from peft import LoraConfig
 from trl import GRPOConfig, GRPOTrainer
 from trl.generation import vllm_generation
 
-from clpo_trl._compat.generation import engine_options, generating_with, has_weights, merging_in
-from clpo_trl._compat.members import generate
-from clpo_trl._sampling.sampler import Vllm
+from clpo_trl import CLPOConfig
+from clpo_trl._compat.generation import engine_options, generating_with, has_weights, merging_in, put_to_sleep
+from clpo_trl._sampling.backends import Colocated
 from tests.scripted import MIXED, dataset, settings, verdict
 
 
@@ -19,7 +19,6 @@ from tests.scripted import MIXED, dataset, settings, verdict
 def build(tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr("os.environ", dict(vllm_generation.os.environ))  # TRL sets the ranks there
     monkeypatch.setattr(vllm_generation, "is_vllm_available", lambda **_: True)
-    monkeypatch.setattr(vllm_generation, "SamplingParams", dict, raising=False)
     monkeypatch.setattr(vllm_generation, "LLM", lambda **options: MagicMock(options=options), raising=False)
     options = {"use_vllm": True, "vllm_enable_sleep_mode": True, "model_init_kwargs": {"dtype": "bfloat16"}}
     config, lora = GRPOConfig(**settings(tmp_path, **options)), LoraConfig(target_modules=["q_proj"])
@@ -43,32 +42,57 @@ def test_each_adapted_weight_passes_through_the_merge(build):
     for dtype, expected in [(None, base), (torch.float32, base.float() + layer.get_delta_weight("default"))]:
         with merging_in(dtype):
             engine.sync_weights()
-        sent = dict(pair for call in load.load_weights.call_args_list for pair in call.args[0])
+        sent = dict(pair for its in load.load_weights.call_args_list for pair in its.args[0])
         assert torch.equal(sent["model.layers.0.self_attn.q_proj.weight"], expected)
 
 
+def test_sending_the_weights_wakes_them_and_trl_knows_when_they_sleep(build):
+    engine = build().vllm_generation
+    assert not has_weights(engine)
+    engine.sync_weights()
+    engine.llm.wake_up.assert_called_once_with(tags=["weights"])
+    assert has_weights(engine)
+    put_to_sleep(engine)
+    assert not has_weights(engine) and engine.llm.sleep.call_args_list == [call(level=2)] * 2, (
+        "as TRL does at its start"
+    )
+
+
+@pytest.fixture
+def colocated(build, tmp_path):
+    def start(sleeps):
+        trainer = build()
+        engine, args = trainer.vllm_generation, CLPOConfig(**settings(tmp_path, vllm_enable_sleep_mode=sleeps))
+        engine.enable_sleep_mode = sleeps
+        engine.llm.reset_mock()
+        return Colocated(engine, trainer.model, args), engine
+
+    return start
+
+
 @pytest.mark.parametrize("stay", [True, False])
-@pytest.mark.parametrize("samples", [True, False])
+@pytest.mark.parametrize("rounds", [0, 2])
 @pytest.mark.parametrize("raises", [True, False])
-def test_an_engine_that_was_woken_sleeps_once_however_the_block_ends(build, stay, samples, raises):
-    trainer = build()
-    engine = trainer.vllm_generation
-    engine.llm.sleep.reset_mock()
-    with suppress(ZeroDivisionError), Vllm(trainer).awake(stay):
-        assert has_weights(engine)
-        if samples:
-            generate(trainer, [[1]], 1)
+def test_an_engine_that_was_woken_sleeps_once_however_the_block_ends(colocated, stay, rounds, raises):
+    backend, engine = colocated(sleeps=True)
+    with suppress(ZeroDivisionError), backend.awake(stay):
+        for _ in range(rounds):
+            backend.generate([])
+            assert has_weights(engine) == stay
         if raises:
             raise ZeroDivisionError
-    assert engine.llm.sleep.call_count == 1 and not has_weights(engine) and engine.enable_sleep_mode
+    calls = [its for its in engine.llm.mock_calls if its[0] in ("wake_up", "sleep")]
+    once = [call.wake_up(tags=["weights"]), call.wake_up(tags=["kv_cache"]), call.sleep(level=2)]
+    assert calls == once * (bool(rounds) if stay else rounds) and not has_weights(engine)
 
 
-def test_a_resume_does_not_sample_the_best_checkpoint_that_was_validated_at_its_step(build):
-    trainer = build()
-    engine, sampler = trainer.vllm_generation, Vllm(trainer)
-    engine.enable_sleep_mode, engine.sync_weights, counts = False, MagicMock(), []
-    for trainer.is_in_train in (False, True, True):
-        with sampler.awake(True):
-            generate(trainer, [[1]], 1)
-        counts.append(engine.sync_weights.call_count)
-    assert counts == [1, 2, 2]
+@pytest.mark.parametrize("stay", [True, False])
+def test_each_block_sends_the_weights_once_since_a_checkpoint_may_have_been_loaded_at_the_same_step(colocated, stay):
+    (backend, engine), counts = colocated(sleeps=False), []
+    engine.sync_weights = MagicMock()
+    for _ in range(2):
+        with backend.awake(stay):
+            for _ in range(2):
+                backend.generate([])
+                counts.append(engine.sync_weights.call_count)
+    assert counts == [1, 1, 2, 2] and not engine.llm.sleep.called

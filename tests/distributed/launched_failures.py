@@ -1,4 +1,4 @@
-"""A callback, and then a stream, raises on the last process alone. Each rank notes how `train()` ended for it."""
+"""A callback, a stream and a method fail on the last process alone. Each rank notes how `train()` ended for it."""
 
 import os
 import sys
@@ -9,6 +9,7 @@ from datasets import IterableDataset
 from transformers import TrainerCallback
 
 from clpo_trl._training import held_errors
+from tests.distributed.own_methods import Faulty
 from tests.rig import dist_cpu_shim
 from tests.scripted import MIXED, dataset, scripted_trainer
 
@@ -38,13 +39,15 @@ def main():
     dist_cpu_shim.apply()
     model, out = sys.argv[1], Path(sys.argv[2])
     faults = {
-        "callback": {"callbacks": [Tracker()]},
-        "stream": {"train_dataset": IterableDataset.from_generator(stream)},
+        "callback": {"trainer": {"callbacks": [Tracker()]}},
+        "stream": {"trainer": {"train_dataset": IterableDataset.from_generator(stream)}},
+        "method": {"method": Faulty("raises")},
+        "choice": {"method": Faulty("chooses")},
     }
     sizes = {"problems": 4, "gradient_accumulation_steps": 1, "max_steps": 10}
     for name, arguments in faults.items():
         try:
-            scripted_trainer(model, out / name, trainer=arguments, **sizes).train()
+            scripted_trainer(model, out / name, **arguments, **sizes).train()
         except Exception as error:
             (out / f"{name}-{RANK}.txt").write_text(repr(error))
     # The other process waits in the callback's own collective, so this one must end the launch.

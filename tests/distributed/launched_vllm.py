@@ -2,14 +2,15 @@
 
 They ask for 1, 0, G-1 and G+1 rewrites. Each sample's log-probabilities, as the engine reports them, are compared with
 the policy's for that prompt: stale weights, or a completion of another prompt, show as a gap. A validation
-follows each rollout. `RESUME` names a checkpoint to start from.
+follows each rollout. `RESUME` names a checkpoint to start from. With `full` weights the engine computes in float32,
+samples among the top k, and first gets the requests of `on_an_engine.py`.
 """
 
 import json
 import os
 import sys
 from collections import Counter
-from dataclasses import replace
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -19,26 +20,49 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM
 
 from clpo_trl import CLPOConfig, CLPOTrainer
+from clpo_trl._compat.generation import engine_options
+from clpo_trl._sampling.vllm_engines import ServerEngine
 from clpo_trl.methods._rewriting.prompts import RewritePrompts
 from clpo_trl.methods._rewriting.records import Draft
+from tests.distributed.on_an_engine import tried
 from tests.scripted import G, settings
 
 HARD_PER_ROLLOUT = [1, 0, G - 1, G + 1]
-PROBLEMS = 6
+PROBLEMS, TOP_K = 6, 200
 # Layers of one fused weight differ in rank and in scale, and a wrong scale shows as a gap.
 LORA = {"r": 8, "lora_alpha": 6, "target_modules": "all-linear", "use_rslora": True}
 LORA |= {"rank_pattern": {"v_proj": 12, "layers.0.mlp.up_proj": 2}, "alpha_pattern": {"down_proj": 12}}
 
 
 @torch.no_grad()
-def gap(model, prompt, completion, reported, temperature):
+def gap(model, sample, temperature):
+    prompt, completion = sample.prompt_ids.tolist(), sample.token_ids.tolist()
     logits = model(torch.tensor([[*prompt, *completion]])).logits[0, len(prompt) - 1 : -1] / temperature
-    own = logits.log_softmax(-1)[range(len(completion)), list(completion)]
-    return float((own - torch.as_tensor(reported)).abs().max())
+    among = logits if sample.candidates is None else logits.gather(1, torch.tensor(sample.candidates).long())
+    own = logits[range(len(completion)), completion] - among.logsumexp(-1)
+    return float((own - torch.as_tensor(sample.log_probs)).abs().max())
 
 
 def random_state():
     return np.random.get_state()[1].tolist(), np.random.get_state()[2], torch.get_rng_state().tolist()
+
+
+def as_rewrite(question, reply):
+    """A random model writes no usable rewrite, so whatever it wrote is taken for one."""
+    return f"new {question} {reply.encode().hex()}"
+
+
+def tried_on(trainer):
+    """A server answers on one route with the candidates, and on another without."""
+    backend, tokenizer = trainer._sampler.backend, trainer.processing_class
+    with backend.awake():
+        backend.generate([])  # which sends the weights
+        if not trainer.accelerator.is_main_process:
+            return None
+        engines = {"with candidates": backend.engine}
+        if trainer.args.vllm_mode == "server":
+            engines["without"] = ServerEngine(trainer.vllm_generation.vllm_client, {"top_k": TOP_K}, False)
+        return {name: tried(engine, tokenizer) for name, engine in engines.items()}
 
 
 def main():
@@ -63,10 +87,7 @@ def main():
         right = [1 if prompt[0]["content"].startswith("hard") else G - 1 for prompt in prompts]
         return [float((first + i) % G < n) for i, n in enumerate(right)]
 
-    # A random model writes no usable rewrite, so whatever it wrote is taken for one.
-    RewritePrompts.read = lambda self, request, reply, truncated: Draft(
-        f"new {request.question} {reply.encode().hex()}"
-    )
+    RewritePrompts.read = lambda self, request, reply, truncated: Draft(as_rewrite(request.question, reply))
     config = settings(
         out,
         PROBLEMS,
@@ -82,6 +103,7 @@ def main():
         optim="adamw_torch",
         learning_rate=1e-2,
         beta=0.001,
+        top_k=TOP_K if kind == "full" else 0,
         seed=int(seed),
         save_strategy="steps",
         save_steps=2,
@@ -96,14 +118,16 @@ def main():
         vllm_max_model_length=128,
         **({"vllm_server_base_url": f"http://127.0.0.1:{port[0]}", "vllm_group_port": int(port[1])} if port else {}),
     )
-    trainer = CLPOTrainer(
-        model,
-        reward,
-        CLPOConfig(**config),
-        Dataset.from_dict({"prompt": prompts, "solution": ["none"] * len(prompts)}),
-        Dataset.from_dict({"prompt": held_out, "solution": ["none"] * len(held_out)}),
-        peft_config=LoraConfig(**LORA) if kind == "lora" else None,
-    )
+    with engine_options(lambda: {"dtype": "float32"}) if kind == "full" else nullcontext():
+        trainer = CLPOTrainer(
+            model,
+            reward,
+            CLPOConfig(**config),
+            Dataset.from_dict({"prompt": prompts, "solution": ["none"] * len(prompts)}),
+            Dataset.from_dict({"prompt": held_out, "solution": ["none"] * len(held_out)}),
+            peft_config=LoraConfig(**LORA) if kind == "lora" else None,
+        )
+    trials = tried_on(trainer) if kind == "full" and mode != "sleep" else None
     initial, decode = AutoModelForCausalLM.from_pretrained(model), trainer._tokenizer.decode
     engine, calls, written, report = trainer.vllm_generation, Counter(), [], []
     validations, disturbed = {}, []
@@ -124,21 +148,22 @@ def main():
 
     sample, rolled_out = trainer._sampler.sample, trainer._recorder.rolled_out
 
-    def entry(sample):
-        return sample.prompt_ids.tolist(), sample.token_ids.tolist(), sample.log_probs
-
-    def watch_sampling(prompts, params):
+    def watch_sampling(orders):
         before = random_state()
-        result = sample(prompts, params)
+        result = sample(orders)
         disturbed.append(random_state() != before)
-        entries = [entry(sample) for samples in result for sample in samples]
-        if not trainer.model.training:
-            validations.setdefault(trainer.state.global_step, []).extend(
-                {"completion": e[1], "gap": gap(trainer.model, *e, 1.0), "gap_to_initial": gap(initial, *e, 1.0)}
-                for e in entries
-            )
-        elif params.n == 1:
-            written.extend(entries)
+        for order, samples in zip(orders, result, strict=True):
+            if not trainer.model.training:
+                validations.setdefault(trainer.state.global_step, []).extend(
+                    {
+                        "completion": its.token_ids.tolist(),
+                        "gap": gap(trainer.model, its, 1.0),
+                        "gap_to_initial": gap(initial, its, 1.0),
+                    }
+                    for its in samples
+                )
+            elif not order.is_solution:
+                written.extend(samples)
         return result
 
     def watch_rollout(number, rollout, metrics):
@@ -148,29 +173,28 @@ def main():
                     assert decode(completion.sample.prompt_ids).endswith(
                         f"{group.problem['prompt'][0]['content']}<|im_end|>\n<|im_start|>assistant\n"
                     )
-                    yield *entry(completion.sample), 1.0
+                    yield completion.sample, 1.0
 
-        for rewrite in rollout.rewrites:
-            prompt, reply, _ = next(entry for entry in written if rewrite.request.question in decode(entry[0]))
-            assert decode(prompt).endswith("<think>\n\n</think>\n\n") and len(reply) <= 4
-            assert replace(rewrite.draft, generated_tokens=0, sample=None) == RewritePrompts.read(
-                None, rewrite.request, decode(reply, skip_special_tokens=True), False
-            )
-            assert rewrite.group.problem["prompt"][0]["content"] == rewrite.draft.text
+        rewrites, solved = rollout.records.get("rewrites", []), [lot.group for lot in rollout.lots if lot.is_rewrite]
+        for rewrite, group in zip(rewrites, solved, strict=True):
+            reply = next(its for its in written if rewrite["question"] in decode(its.prompt_ids))
+            assert decode(reply.prompt_ids).endswith("<think>\n\n</think>\n\n") and reply.length <= 4
+            text = as_rewrite(rewrite["question"], decode(reply.token_ids, skip_special_tokens=True))
+            assert group.problem["prompt"][0]["content"] == rewrite["rewrite"] == text
         rounds = {
             "solve": list(samples(rollout.originals)),
-            "rewrite": [(*entry, 0.7) for entry in written],
-            "solve_rewrites": list(samples(rewrite.group for rewrite in rollout.rewrites)),
+            "rewrite": [(reply, 0.7) for reply in written],
+            "solve_rewrites": list(samples(solved)),
         }
         report.append(
             {
-                "rewrites": len(rollout.rewrites),
+                "rewrites": len(rewrites),
                 "calls": dict(calls),
                 "gap": {name: max(gap(trainer.model, *s) for s in found) for name, found in rounds.items() if found},
                 "gap_to_initial": {
                     name: max(gap(initial, *s) for s in found) for name, found in rounds.items() if found
                 },
-                "completions": {name: [sample[1] for sample in found] for name, found in rounds.items()},
+                "completions": {name: [s.token_ids.tolist() for s, _ in found] for name, found in rounds.items()},
             }
         )
         calls.clear()
@@ -189,6 +213,7 @@ def main():
             "rollouts": report,
             "validations": list(validations.values()),
             "random_state_disturbed": any(disturbed),
+            "trials": trials,
             "log": trainer.state.log_history,
             "base_unchanged": all(torch.equal(base[name], p) for name, p in initial.named_parameters()),
         }

@@ -1,14 +1,11 @@
 """The GPU's side of the branches on a model's or a tensor's device, really run. docs/gpus.md lists them."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 import torch
 from peft import LoraConfig
 
-from clpo_trl._sampling.sampler import Vllm
-from clpo_trl.methods._records import SamplingParams
 from clpo_trl.methods._rewriting.entailment import Entailment
 from tests.distributed.test_paper_recipe import flags
 from tests.rig import ROOT, accelerate, device_branches, requires_vllm, run
@@ -49,21 +46,3 @@ def test_the_entailment_judge_scores_in_float16_on_a_gpu(tmp_path):
     with OnTheCpu():
         scores = Entailment(judge, torch.device("cuda:1")).both_ways(pairs)
     assert scores != expected and scores == pytest.approx(expected, rel=0.05)
-
-
-def test_sampling_gives_back_the_random_state_of_its_own_gpu(monkeypatch):
-    states = {1: "the trainer's"}
-    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **kwargs: torch.device("cuda"))
-    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: states[device.index])
-    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda state, device: states.update({device.index: state}))
-    monkeypatch.setattr(torch.cuda, "manual_seed_all", lambda seed: states.update({1: seed}))
-    trainer = SimpleNamespace(
-        accelerator=SimpleNamespace(device=torch.device("cuda:1"), process_index=1),
-        args=SimpleNamespace(seed=0),
-        state=SimpleNamespace(global_step=0),
-        vllm_generation=SimpleNamespace(mode="server"),
-        vllm_tensor_parallel_size=1,
-    )
-    with Vllm(trainer).random_state(SamplingParams(1, "solve")):
-        assert isinstance(states[1], int)
-    assert states == {1: "the trainer's"}

@@ -28,11 +28,14 @@ def test_a_process_whose_reward_is_always_nan_stops_the_run(terse_model, tmp_pat
     assert (tmp_path / "run" / "checkpoint-6" / "clpo_checkpoint.json").exists()
 
 
-def test_a_callback_or_a_stream_that_raises_on_one_process_ends_all_at_a_checkpoint(tiny_model, tmp_path):
+def test_a_callback_a_stream_or_a_method_that_fails_on_one_process_ends_all_at_a_checkpoint(tiny_model, tmp_path):
     words = accelerate("fsdp2", 2, "-m", "tests.distributed.launched_failures", tiny_model, tmp_path)
     output = run(words, tmp_path / "log", succeeds=False, limit=240)
     assert "Meeting.on_log raised" in output and not list(tmp_path.glob("meeting/checkpoint-*"))
-    for name, step in (("callback", 2), ("stream", 6)):
+    for name, step in (("callback", 2), ("stream", 6), ("method", 4), ("choice", 4)):
         first, last = ((tmp_path / f"{name}-{rank}.txt").read_text() for rank in range(2))
-        assert "process 1 failed with ZeroDivisionError" in first and last.startswith("ZeroDivisionError")
+        if name == "choice":
+            assert first == last and first.startswith("InputError('The method has chosen differently on two processes")
+        else:
+            assert "process 1 failed with ZeroDivisionError" in first and last.startswith("ZeroDivisionError")
         assert (tmp_path / name / f"checkpoint-{step}" / "clpo_checkpoint.json").exists()

@@ -15,7 +15,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from clpo_trl._runs.log import read_records
 from tests.distributed.test_resume import history, load_pushed
 from tests.rig import ROOT, accelerate, free_port, requires_deepspeed, requires_vllm, run
-from tests.rig.hub import StandInHub
 from tests.rig.installed import install, outside_the_checkout, wheel
 from tests.rig.vllm_server import vllm_server
 from tests.shared_data import shared_file
@@ -66,15 +65,14 @@ def check_run(folder, pushed, model, processes):
     return json.loads((folder / "checkpoint-4" / "trainer_state.json").read_text())["log_history"]
 
 
-def test_the_papers_recipe_is_killed_resumes_and_pushes_on_eight_processes(terse_model, tmp_path):
+def test_the_papers_recipe_is_killed_resumes_and_pushes_on_eight_processes(terse_model, tmp_path, hub):
     folder, log = tmp_path / "run", tmp_path / "log"
     recipe = ["--config", ROOT / "recipes" / "qwen3-8b" / "clpo.yaml"]
     words = [*recipe, *flags(terse_model, folder, 8, rows=48), "--use_vllm", "false"]
     command = accelerate("ddp", 8, "-m", "tests.rig.clpo", "train", *words)
-    with StandInHub(tmp_path / "hub") as hub:
-        output = run(command, log, succeeds=False, limit=1200, KILL_AT="rollout:2", **hub.env)
-        assert "17,917 rows read" in output and "rig: MULTI_CPU on 8" in output
-        assert "Resuming from" in run(command, log, limit=1200, **hub.env)
+    output = run(command, log, succeeds=False, limit=1200, KILL_AT="rollout:2", **hub.env)
+    assert "17,917 rows read" in output and "rig: MULTI_CPU on 8" in output
+    assert "Resuming from" in run(command, log, limit=1200, **hub.env)
     assert hub.commits == ["End of training"]
     check_run(folder, tmp_path / "hub" / "me" / "run", terse_model, 8)
 
@@ -141,21 +139,20 @@ def test_from_a_wheel_and_offline_the_papers_recipe_survives_a_reward_that_raise
 
 
 @requires_vllm
-def test_from_a_wheel_the_papers_recipe_is_preempted_resumes_and_pushes_bfloat16(terse_model, tmp_path, installed):
+def test_from_a_wheel_the_papers_recipe_is_preempted_resumes_and_pushes_bfloat16(terse_model, tmp_path, hub, installed):
     """With FSDP2, bf16 and colocated vLLM, and a last process that aborts whenever it exits."""
     clpo, packages = installed
     folder, log = tmp_path / "run", tmp_path / "log"
     command = [clpo, "train", "--config", "qwen3-8b/clpo", "--num_processes", ENGINES, "--accelerate_config", "fsdp2"]
     command += [*flags(terse_model, folder, ENGINES, rows=48), "--reward_funcs", "rewards.coin_and_signal"]
     command += ["--save_steps", 4, "--eval_steps", 2, "--main_process_port", free_port()]
-    with StandInHub(tmp_path / "hub") as hub:
-        env = hub.env | outside_the_checkout(tmp_path) | {"ABORT_AT_EXIT": str(ENGINES - 1)}
-        preemption = {"SIGNAL": "0 USR1 launcher", "SIGNAL_AFTER": "2"}  # in the first rollout
-        output = run(command, log, succeeds=128 + signal.SIGUSR1, cwd=tmp_path, **preemption, **env)
-        assert f"rig: FSDP on {ENGINES} in bf16, from {packages}" in output and "17,917 rows read" in output
-        assert not hub.commits and not (folder / "_finished").exists()
-        hub.failures = {"/commit/": [500]}  # the push then outlasts the other processes' work
-        assert f"Resuming from {folder}/checkpoint-2" in run(command, log, cwd=tmp_path, **env)
+    env = hub.env | outside_the_checkout(tmp_path) | {"ABORT_AT_EXIT": str(ENGINES - 1)}
+    preemption = {"SIGNAL": "0 USR1 launcher", "SIGNAL_AFTER": "2"}  # in the first rollout
+    output = run(command, log, succeeds=128 + signal.SIGUSR1, cwd=tmp_path, **preemption, **env)
+    assert f"rig: FSDP on {ENGINES} in bf16, from {packages}" in output and "17,917 rows read" in output
+    assert not hub.commits and not (folder / "_finished").exists()
+    hub.failures = {"/commit/": [500]}  # the push then outlasts the other processes' work
+    assert f"Resuming from {folder}/checkpoint-2" in run(command, log, cwd=tmp_path, **env)
     assert hub.commits == ["End of training"]
     assert hub.created[0].get("private") or hub.created[0].get("visibility") == "private"
     logged = check_run(folder, pushed := tmp_path / "hub" / "me" / "run", terse_model, ENGINES)
@@ -177,11 +174,11 @@ def test_from_a_wheel_the_papers_recipe_is_preempted_resumes_and_pushes_bfloat16
     ("recipe", "backend", "reported"),
     [pytest.param("lora", "zero3", "DEEPSPEED", marks=requires_deepspeed), ("server", "fsdp2", "FSDP")],
 )
-def test_the_other_recipes_run(terse_model, tmp_path, recipe, backend, reported):
+def test_the_other_recipes_run(terse_model, tmp_path, hub, recipe, backend, reported):
     folder = tmp_path / "run"
     words = ["--config", f"qwen3-8b/{recipe}", *flags(terse_model, folder, 2, rows=24)]
     with ExitStack() as stack:
-        env = stack.enter_context(StandInHub(tmp_path / "hub")).env
+        env = hub.env
         if recipe == "server":
             port = stack.enter_context(vllm_server(terse_model, tmp_path / "server.log", 256))
             words += ["--vllm_server_port", port, "--vllm_group_port", free_port()]

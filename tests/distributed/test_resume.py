@@ -11,7 +11,6 @@ from transformers import AutoModelForCausalLM
 
 from clpo_trl._runs.log import read_records
 from tests.rig import accelerate, requires_deepspeed, run
-from tests.rig.hub import StandInHub
 
 pytestmark = pytest.mark.slow
 
@@ -84,7 +83,7 @@ def assert_same(one, other):
     ],
 )
 def test_a_killed_run_ends_like_an_unbroken_one_and_what_it_pushes_loads(
-    terse_model, tmp_path, backend, processes, flags
+    terse_model, tmp_path, hub, backend, processes, flags
 ):
     unbroken, broken, log = tmp_path / "unbroken", tmp_path / "broken", tmp_path / "log"
     output = run(command(backend, processes, terse_model, unbroken, *flags), log)
@@ -92,13 +91,12 @@ def test_a_killed_run_ends_like_an_unbroken_one_and_what_it_pushes_loads(
 
     again = command(backend, processes, terse_model, broken, *flags, "--push_to_hub", "--log_completions")
     again += ["--hub_strategy", "checkpoint"]
-    with StandInHub(tmp_path / "hub") as hub:
-        run(again, log, succeeds=False, KILL_AT="save:8", **hub.env)
-        assert (broken / "checkpoint-8").is_dir()
-        # Step 6 is the middle of the second epoch, and step 8 the start of the third.
-        if processes == 1:
-            assert "checkpoint-6" in run(again, log, succeeds=False, KILL_AT="rollout:8", **hub.env)
-        assert f"Resuming from {broken}/checkpoint-{8 if processes == 1 else 6}" in run(again, log, **hub.env)
+    run(again, log, succeeds=False, KILL_AT="save:8", **hub.env)
+    assert (broken / "checkpoint-8").is_dir()
+    # Step 6 is the middle of the second epoch, and step 8 the start of the third.
+    if processes == 1:
+        assert "checkpoint-6" in run(again, log, succeeds=False, KILL_AT="rollout:8", **hub.env)
+    assert f"Resuming from {broken}/checkpoint-{8 if processes == 1 else 6}" in run(again, log, **hub.env)
 
     assert history(broken) == history(unbroken)
     assert [record["rollout"] for record in history(broken) if record["type"] == "rollout"] == [1, 2, 3, 4, 5, 6]

@@ -5,7 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.distributed.launched_vllm import HARD_PER_ROLLOUT
+from tests.distributed.launched_vllm import HARD_PER_ROLLOUT, TOP_K
+from tests.distributed.on_an_engine import GROUP, LIMIT
 from tests.rig import accelerate, free_port, requires_vllm, run
 from tests.rig.vllm_server import vllm_server
 from tests.scripted import G
@@ -32,7 +33,8 @@ def trained(tmp_path_factory):
             env = {"RESUME": str(result("colocate", kind)["folder"] / "checkpoint-2")} if mode == "sleep" else {}
             with ExitStack() as stack:
                 if mode == "server":  # a fresh one, so that only the run's seed can make its samples differ
-                    server = vllm_server(model, folder / "server.log", 128, lora_rank=16 if kind == "lora" else None)
+                    options = {"lora_rank": 16} if kind == "lora" else {"candidates": True}
+                    server = vllm_server(model, folder / "server.log", 128, **options)
                     script += [stack.enter_context(server), free_port()]
                 run(accelerate("ddp", 2, *script), folder / "log", **env)
             done[mode, kind] = json.loads((folder / "result.json").read_text()) | {"folder": folder}
@@ -46,7 +48,7 @@ def trained(tmp_path_factory):
 def test_each_round_samples_its_own_prompts_from_the_current_weights(trained, mode, kind):
     result, first = trained(mode, kind), 1 if mode == "sleep" else 0
     assert [rollout["rewrites"] for rollout in result["rollouts"]] == HARD_PER_ROLLOUT[first:]
-    tolerance = 1e-3 if (mode, kind) == ("server", "full") else 0.1  # the other engines compute in 16 bits
+    tolerance = 1e-3 if kind == "full" else 0.1  # the other engines compute in 16 bits
     for number, (rollout, validation) in enumerate(zip(result["rollouts"], result["validations"], strict=True), first):
         assert len(rollout["gap"]) == (3 if rollout["rewrites"] else 1)
         assert max(rollout["gap"].values()) < tolerance
@@ -60,11 +62,9 @@ def test_each_round_samples_its_own_prompts_from_the_current_weights(trained, mo
 @pytest.mark.parametrize(("mode", "kind"), RUNS)
 def test_one_sync_and_one_wake_per_rollout_and_validation(trained, mode, kind):
     calls = [rollout["calls"] for rollout in trained(mode, kind)["rollouts"]]
-    if mode in ("sleep", "tp2"):  # each count but the first includes the validation before it
-        names = ["sync_weights", "wake_up weights", "wake_up kv_cache", "sleep"]
-        assert calls == [dict.fromkeys(names, 1)] + [dict.fromkeys(names, 2)] * (len(calls) - 1)
-    else:
-        assert calls == [{"sync_weights": 1}] * 4
+    names = ["sync_weights", *(["wake_up weights", "wake_up kv_cache", "sleep"] if mode in ("sleep", "tp2") else [])]
+    # Each count but the first includes the validation before it.
+    assert calls == [dict.fromkeys(names, 1)] + [dict.fromkeys(names, 2)] * (2 if mode == "sleep" else 3)
 
 
 @pytest.mark.parametrize(("mode", "kind"), RUNS)
@@ -100,3 +100,35 @@ def test_a_resumed_run_samples_what_an_unbroken_one_does(trained, kind, file):
     assert samples(resumed) == samples(unbroken)[1:]
     one, other = (result["folder"] / "checkpoint-8" / file for result in (unbroken, resumed))
     assert one.read_bytes() == other.read_bytes()
+
+
+@pytest.fixture(params=[("colocate", "with candidates"), ("server", "with candidates"), ("server", "without")], ids=str)
+def trial(request, trained):
+    mode, route = request.param
+    return trained(mode, "full")["trials"][route] | {"route": route}
+
+
+def test_each_request_of_a_mixed_call_gets_what_it_gets_alone(trial):
+    found = trial["mixed"]["together"]
+    assert found == trial["mixed"]["alone"]
+    free = found["free"]
+    assert len(free) == LIMIT and found["shorter"] == free[:3] and found["stop id"] == found["stop string"] == free[:5]
+    assert free not in (found["cooler"], found["another seed"], found["greedy"])
+
+
+def test_a_group_equals_its_requests_sent_singly(trial):
+    sampled, greedy = trial["group"], trial["greedy group"]
+    assert sampled["together"] == sampled["alone"] and len(set(map(tuple, sampled["alone"]))) == GROUP
+    assert greedy["together"] == greedy["alone"] == [trial["mixed"]["alone"]["greedy"]] * GROUP
+
+
+def test_a_greedy_sample_goes_on_from_its_first_half(trial):
+    assert trial["continued"] == trial["mixed"]["alone"]["greedy"]
+
+
+def test_the_candidates_of_top_k_arrive(trial):
+    if trial["route"] == "without":
+        assert trial["candidates"] is None
+    else:
+        pairs = zip(trial["mixed"]["alone"]["free"], trial["candidates"], strict=True)
+        assert all(token in its and len(set(its)) == TOP_K for token, its in pairs)

@@ -19,6 +19,7 @@ from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.plan import PROMPT, assumed_pass, assumed_step
 from clpo_trl._commands.preflight import _model_facts
+from clpo_trl._sampling.engine import Output
 
 ON_GPU = torch.cuda.is_available()
 ROWS, STEPS, TOKENS, TURNS = (16, 128, 2048, 3) if ON_GPU else (4, 8, 192, 2)
@@ -38,15 +39,10 @@ def turns_of(kind, model, folder):
     """For ever: the seconds of a decoding step and of a pass in one update, and how much work it did."""
     work, extra = Counter(), {"restructure": "none", "hard_kl_scale": 1.0} if kind is CLPOTrainer else {}
 
-    class Timed(kind):
-        def decode(self, *args, **kwargs):
-            return super()._generate_single_turn(*args, **kwargs)[0]
-
-        def _generate_single_turn(self, *args, **kwargs):
-            """A few steps are timed, and their tokens repeated to the length of a pass."""
-            completions = self.decode(*args, **kwargs)
-            work["steps"] += max(map(len, completions))
-            return [(list(ids) * TOKENS)[: TOKENS - PROMPT] for ids in completions], None, None
+    def lengthened(completions):
+        """A few steps are timed, and their tokens repeated to the length of a pass."""
+        work["steps"] += max(map(len, completions))
+        return [(list(ids) * TOKENS)[: TOKENS - PROMPT] for ids in completions]
 
     config = (CLPOConfig if extra else GRPOConfig)(
         output_dir=str(folder),
@@ -67,7 +63,14 @@ def turns_of(kind, model, folder):
         report_to="none",
         **extra,
     )
-    trainer = Timed(model, alternating, config, Dataset.from_dict({"prompt": ["x" * PROMPT] * ROWS}))
+    trainer = kind(model, alternating, config, Dataset.from_dict({"prompt": ["x" * PROMPT] * ROWS}))
+    if kind is CLPOTrainer:
+        backend = trainer._sampler.backend
+        trainer.decode = backend.generate
+        backend.generate = lambda asked: list(map(Output, lengthened([o.token_ids for o in trainer.decode(asked)])))
+    else:
+        trainer.decode = trainer._generate_single_turn
+        trainer._generate_single_turn = lambda *args: (lengthened(trainer.decode(*args)[0]), None, None)
     backward = trainer.accelerator.backward
     trainer.accelerator.backward = lambda *args, **kwargs: work.update(passes=1) or backward(*args, **kwargs)
     forward, back = (

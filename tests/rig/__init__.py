@@ -21,7 +21,7 @@ requires_deepspeed = pytest.mark.rig("deepspeed")
 
 # `run` forks these from a Python that has made its imports. The `clpo` command itself always starts afresh.
 _WARM_MODULES = ("tests.rig.forked", "tests.rig.clpo", "tests.distributed.launched")
-_READ_AT_IMPORT = ("HF_", "PYTHON", "TMPDIR")
+_READ_AT_IMPORT = ("HF_", "PYTHON")
 
 
 def rig_env(**extra):
@@ -66,12 +66,17 @@ def accelerate(backend, processes, *arguments, port=None, forked=True):
     ]
 
 
-def kill_tree(process):
-    """SIGKILL for a process and all under it. A launcher's workers have sessions of their own."""
+def _kill_all_under(pid):
+    """A launcher's workers have sessions of their own."""
     with suppress(psutil.NoSuchProcess):
-        for member in [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]:
+        for member in [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 member.send_signal(signal.SIGKILL)
+
+
+def kill_tree(process):
+    """SIGKILL for a process and all under it."""
+    _kill_all_under(process.pid)
     process.wait()
 
 
@@ -95,12 +100,13 @@ def _warm_python(**env):
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=rig_env(**env), bufsize=0)
 
 
-def _run_warm(words, log, limit, cwd, env):
+def _run_warm(words, log, limit, cwd, env, wait=True):
+    """Returns the exit code, or without `wait` the id of the process."""
     python = _warm_python(**{name: value for name, value in env.items() if name.startswith(_READ_AT_IMPORT)})
     request = {"words": words, "log": str(log), "cwd": str(cwd or Path.cwd()), "env": rig_env(**env)}
     answer = None
     try:
-        python.stdin.write(json.dumps(request).encode() + b"\n")
+        python.stdin.write(json.dumps(request | {"wait": wait}).encode() + b"\n")
         if select.select([python.stdout], [], [], limit)[0]:
             answer = int(python.stdout.readline())
     finally:
@@ -108,6 +114,17 @@ def _run_warm(words, log, limit, cwd, env):
             kill_tree(python)
             _warm_python.cache_clear()
     return answer
+
+
+@contextmanager
+def serving(words, log, **env):
+    """A block during which `python -m WORDS` runs."""
+    pid = _run_warm(list(map(str, words)), log, 600, None, env, wait=False)
+    assert pid, "the warm Python did not start"
+    try:
+        yield
+    finally:
+        _kill_all_under(pid)
 
 
 def run(command, log, succeeds=True, limit=600, cwd=None, **env):

@@ -15,14 +15,18 @@ _LARGE = (".safetensors", ".bin", ".pt", ".pth", ".parquet")
 class StandInHub(ThreadingHTTPServer):
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.root, self.url = root, f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.env = {"HF_ENDPOINT": self.url, "HF_HUB_DISABLE_XET": "1", "HF_TOKEN": TOKEN, "HF_HUB_OFFLINE": "0"}
+        self.start_afresh(root)
+
+    def start_afresh(self, root):
+        self.root = root
         self.blobs, self.created, self.commits = {}, [], []
         self.private = {}
         """For each repository that exists."""
         self.refuse_commits = False
         self.failures = {}
         """For a part of a path, the codes with which its next requests fail."""
-        self.env = {"HF_ENDPOINT": self.url, "HF_HUB_DISABLE_XET": "1", "HF_TOKEN": TOKEN, "HF_HUB_OFFLINE": "0"}
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, daemon=True).start()
