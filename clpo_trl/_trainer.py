@@ -37,8 +37,8 @@ from clpo_trl._sampling.verdicts import verifiers
 from clpo_trl._training import arguments
 from clpo_trl._training.checkpointer import Checkpointer
 from clpo_trl._training.loading import before_reference_loads, expect_unused_parts, loading_models
-from clpo_trl._training.model_files import processor_files
 from clpo_trl._training.metrics import rollout_metrics
+from clpo_trl._training.model_files import processor_files
 from clpo_trl._training.passes import Pass
 from clpo_trl._training.publisher import Publisher
 from clpo_trl._training.recipe import Recipe

@@ -6,8 +6,8 @@ from typing import Any
 
 from benchmarks import markdown
 from benchmarks.learning import task
-from clpo_trl.methods._rewriting.carry_back import is_outvoted
 from clpo_trl.methods._records import Rewrite, Rollout
+from clpo_trl.methods._rewriting.carry_back import is_outvoted
 from clpo_trl.methods._rewriting.numbers import changes_numbers, numbers_in
 
 SIGNS = {

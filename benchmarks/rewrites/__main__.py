@@ -9,20 +9,20 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from clpo_trl._sampling.authors import TeacherAuthor
 from datasets import Dataset
 
 from benchmarks import markdown
 from benchmarks.rewrites.pairs import REPOSITORIES, Pair, competition_problems, in_random_order, word_problems
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
-from clpo_trl.methods import Difficulty
-from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
-from clpo_trl._sampling.authors import TeacherAuthor
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._statistics import interval
+from clpo_trl.methods import Difficulty
 from clpo_trl.methods._rewriting.checks import Checks
 from clpo_trl.methods._rewriting.entailment import Entailment
 from clpo_trl.methods._rewriting.judges import AskedJudge, EntailmentJudge, Judge
 from clpo_trl.methods._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 from clpo_trl.methods._rewriting.rewriter import wordings
 
 Rejections = Callable[[Sequence[Pair]], list[str | None]]

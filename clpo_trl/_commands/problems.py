@@ -17,8 +17,8 @@ from clpo_trl._data import DataOptions, as_dataset
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
 from clpo_trl._runs.log import HOLDOUT
-from clpo_trl.methods._choice import built_in
 from clpo_trl._typed import built, kinds_of, typed_options
+from clpo_trl.methods._choice import built_in
 
 if TYPE_CHECKING:  # they import torch
     from datasets import Dataset

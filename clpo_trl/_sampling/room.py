@@ -14,8 +14,8 @@ def room_for(needs: Needs, args: CLPOConfig, tokenizer: Any, max_length: float) 
     """The most that a request of the method's own and its reply take, beyond the problem."""
     rooms = [0]
     for name, its in needs.rounds.items():
-        if its.request:
-            request = its.request(_BLANK, bool(tokenizer.chat_template))
+        if its.request or its.quoted:
+            request = its.request(_BLANK, bool(tokenizer.chat_template)) if its.request else ""
             (words,) = count_tokens(tokenizer, [request], request_kwargs(request, args.chat_template_kwargs))
             rooms.append(words + its.quoted + (its.max_tokens or args.max_completion_length or 1))
             if rooms[-1] >= max_length:

@@ -222,9 +222,7 @@ class Checkpointer(TrainerCallback):
     def _take_up(self, checkpoint: Path) -> None:
         """Load what the Trainer does not know of."""
         self._last = checkpoint
-        manifest, before = on_main(
-            lambda: (read_manifest(checkpoint), folder.settings_of(checkpoint))
-        )
+        manifest, before = on_main(lambda: (read_manifest(checkpoint), folder.settings_of(checkpoint)))
         self._run.generated = int(manifest.get("generated_tokens", 0))
         method = self._run.method
         method_state.take_up(method, on_main(lambda: method_state.stored(method, checkpoint, manifest)))

@@ -34,7 +34,14 @@ _LOGS = (RUN_LOG, "completions/completions_*.parquet")
 
 
 class Publisher:
-    def __init__(self, trainer: GRPOTrainer, upstream: Upstream, settings: ModelSettings, verdicts: Verdicts, processor: dict[str, bytes]) -> None:
+    def __init__(
+        self,
+        trainer: GRPOTrainer,
+        upstream: Upstream,
+        settings: ModelSettings,
+        verdicts: Verdicts,
+        processor: dict[str, bytes],
+    ) -> None:
         """The `processor`'s files go with each model that is saved."""
         self._processor = processor
         self._trainer, self._upstream, self._verdicts = trainer, upstream, verdicts

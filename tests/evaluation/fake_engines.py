@@ -4,26 +4,24 @@ import os
 import subprocess
 import sys
 
-from clpo_trl._evaluation.sampling.workers import EngineReply
-
 
 def report_devices(job, requests):
-    for request in requests:
-        yield EngineReply(request.number, [int(gpu) for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",")])
+    for place in range(len(requests)):
+        yield place, [int(gpu) for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",")]
 
 
 def stall_with_a_child(job, requests):
     """As vLLM does with tensor parallelism, while it loads. The reply names both processes."""
     child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(900)"])
-    yield EngineReply(0, [os.getpid(), child.pid])
+    yield 0, [os.getpid(), child.pid]
     child.wait()
 
 
 def raise_after_one(job, requests):
-    yield EngineReply(requests[0].number, [])
+    yield 0, []
     raise RuntimeError("out of luck")
 
 
 def exit_after_one(job, requests):
-    yield EngineReply(requests[0].number, [])
+    yield 0, []
     os._exit(3)

@@ -14,9 +14,10 @@ from transformers import AutoModelForCausalLM
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import EngineOptions
-from clpo_trl._evaluation.sampling import draw, placement, transformers_engine, vllm_engine
-from clpo_trl._evaluation.sampling.workers import EngineRequest, Job
+from clpo_trl._evaluation.sampling import draw, engines, placement
+from clpo_trl._evaluation.sampling.workers import Job
 from clpo_trl._runs.models import ModelFiles, find_model
+from clpo_trl._sampling.engine import Request
 from tests.evaluation.outputs import completions, results
 from tests.evaluation.test_workers import NO_GPU, command
 from tests.rig import requires_vllm, run
@@ -54,7 +55,7 @@ def on_a_gpu(monkeypatch):
     monkeypatch.setattr(placement, "find_spec", lambda name: object())
     monkeypatch.setattr("clpo_trl._evaluation.run.visible_gpus", lambda: ["0"])
     monkeypatch.setattr(
-        draw, "generate_in_workers", lambda _, job, requests, devices: transformers_engine.generate(job, requests)
+        draw, "generate_in_workers", lambda _, job, requests, devices: engines.with_transformers(job, requests)
     )
 
 
@@ -127,4 +128,4 @@ def test_flashinfers_sampler_is_off_unless_asked_for(given, expected, monkeypatc
     for name in ("vllm.lora.request", "vllm.sampling_params"):
         monkeypatch.setitem(sys.modules, name, MagicMock())
     with pytest.raises(RuntimeError, match=f"started with {expected}"):
-        next(vllm_engine.generate(Job(ModelFiles(tmp_path), None, EngineOptions(), []), [EngineRequest(0, [1], 1, 0)]))
+        next(engines.with_vllm(Job(ModelFiles(tmp_path), None, EngineOptions(), MagicMock()), [Request([1], 1, 1, 0)]))

@@ -6,7 +6,6 @@ import re
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -23,21 +22,21 @@ from tests.evaluation.outputs import completions, results, sample_rows
 @pytest.fixture
 def script(monkeypatch):
     """Replaces the engine by `script.reply(right_answer, call)`, and keeps the prompts and limits it was sent."""
-    from clpo_trl._evaluation.sampling import transformers_engine
-    from clpo_trl._evaluation.sampling.workers import EngineReply
+    from clpo_trl._evaluation.sampling import draw
+    from clpo_trl._sampling.engine import Output
     from tests.tiny import tiny_tokenizer
 
     tokenizer = tiny_tokenizer()
 
     def generate(job, requests):
-        for request in requests:
-            prompt = tokenizer.decode(request.prompt)
+        for place, request in enumerate(requests):
+            prompt = tokenizer.decode(request.prompt_ids)
             text = generate.reply(int(re.search(r"(\d+) \+ 1", prompt)[1]) + 1, len(generate.calls))
             generate.calls.append((prompt, request.max_tokens))
-            yield EngineReply(request.number, tokenizer.encode(text))
+            yield place, Output(tokenizer.encode(text))
 
     generate.calls, generate.reply = [], lambda answer, call: f"Answer: {answer}<|im_end|>"
-    monkeypatch.setattr(transformers_engine, "generate", generate)
+    monkeypatch.setattr(draw, "with_transformers", generate)
     return generate
 
 
@@ -280,26 +279,6 @@ def test_greedy_completions_are_those_of_the_model_and_of_its_adapter(run_eval, 
         assert row["completion"] == tokenizer.decode(output[0, prompt.input_ids.shape[1] :], skip_special_tokens=True)
         found.append(row["completion"])
     assert found[0] != found[1]
-
-
-@pytest.mark.parametrize(
-    ("temperature", "top_p", "top_k", "expected"),
-    [
-        (1, 1, 0, [0.6, 0.3, 0.1]),
-        (0.5, 1, 0, [36 / 46, 9 / 46, 1 / 46]),
-        (1, 0.8, 0, [2 / 3, 1 / 3, 0]),
-        (1, 1, 1, [1, 0, 0]),
-    ],
-)
-def test_the_seeded_draw_follows_the_distribution(temperature, top_p, top_k, expected):
-    import torch
-    from clpo_trl._evaluation.sampling.transformers_engine import SeededDraw
-
-    from clpo_trl._evaluation.options import CompletionSettings
-
-    draw = SeededDraw(CompletionSettings("", None, True, {}, 1, temperature, top_p, top_k, 0), list(range(4000)))
-    counts = Counter(draw(None, torch.tensor([[0.6, 0.3, 0.1]]).log().repeat(4000, 1)).argmax(-1).tolist())
-    assert [counts[token] / 4000 for token in range(3)] == pytest.approx(expected, abs=0.025)
 
 
 def test_a_hub_adapter_brings_its_settings_and_its_base(run_eval, script, tiny, adapter, tmp_path, monkeypatch):

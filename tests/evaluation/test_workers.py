@@ -9,14 +9,15 @@ import pytest
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import EngineOptions
 from clpo_trl._evaluation.sampling import placement
-from clpo_trl._evaluation.sampling.workers import EngineRequest, generate_in_workers
+from clpo_trl._evaluation.sampling.workers import generate_in_workers
+from clpo_trl._sampling.engine import Request
 from tests.evaluation import fake_engines
 from tests.evaluation.outputs import completions, results, sample_rows
 from tests.rig import requires_vllm, run, started
 
 # Not the empty string, from which vLLM concludes that GPUs will come later.
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
-REQUESTS = [EngineRequest(number, [1], 1, 0) for number in range(5)]
+REQUESTS = [Request([1], 1, 1.0, number) for number in range(5)]
 
 
 def test_gpus_are_shared_among_vllm_workers(monkeypatch):
@@ -43,7 +44,7 @@ def test_gpus_are_shared_among_vllm_workers(monkeypatch):
 def test_a_failed_worker_ends_the_run_after_its_last_reply(engine, message):
     before = multiprocessing.active_children()
     replies = generate_in_workers(engine, None, REQUESTS, [None])
-    assert next(replies).number == 0
+    assert next(replies)[0] == 0
     with pytest.raises(InputError, match=message):
         next(replies)
     assert multiprocessing.active_children() == before

@@ -17,9 +17,7 @@ pytestmark = pytest.mark.parametrize("shown", [{}, {"rewrite_show_answer": True}
 def test_the_policy(shown, tiny_model, tmp_path):
     trainer, asked = scripted_trainer(tiny_model, tmp_path, trainer={"rewrite_func": None}, **shown), []
     completions, decode = trainer.completions, trainer._tokenizer.decode
-    trainer.completions = lambda ids, places: (
-        asked.extend(map(decode, ids)) or completions(ids, places)
-    )
+    trainer.completions = lambda ids, places: asked.extend(map(decode, ids)) or completions(ids, places)
     trainer.roll_out(PROBLEMS)
     assert [GOLD in prompt for prompt in asked if "Rewrite" in prompt] == [bool(shown)] * 2
 

@@ -19,8 +19,13 @@ from tests.scripted import MIXED, scripted_trainer, settings
 KEY = "sk-of-this-test-0123456789"
 
 
+class Asked(Teacher):
+    def ask(self, prompts, temperature):
+        return super().ask([(prompt, temperature) for prompt in prompts])
+
+
 def teacher(tmp_path, **options):
-    return Teacher(CLPOConfig(**settings(tmp_path, **options)))
+    return Asked(CLPOConfig(**settings(tmp_path, **options)))
 
 
 def test_requests_overlap_up_to_the_limit_and_replies_keep_their_order(tmp_path):
@@ -51,10 +56,10 @@ def test_a_failure_costs_its_own_request_after_the_retries(tmp_path):
 
     with chat_server(answer) as (options, _), pytest.warns(UserWarning, match="4 of 6 requests to the teacher failed"):
         asked = teacher(tmp_path, teacher_max_retries=1, teacher_timeout=1.5, **options)
-        assert not asked.ask(["first"], 1.0)[0].failure and asked.take_metrics()
+        assert not asked.ask(["first"], 1.0)[0].fault and asked.take_metrics()
         replies = asked.ask(["down", "refused", "malformed", "slow", "busy", "thinks"], 1.0)
         over.set()
-    assert [bool(reply.failure) for reply in replies] == [True] * 4 + [False] * 2
+    assert [bool(reply.fault) for reply in replies] == [True] * 4 + [False] * 2
     assert [(reply.text, reply.truncated) for reply in replies[4:]] == [("fine", False), ("", True)]
     assert (attempts["down"], attempts["refused"], attempts["slow"]) == (3, 1, 2)
     assert list(asked.take_metrics().values()) == [6, 4, 20, 6] and not any(asked.take_metrics().values())

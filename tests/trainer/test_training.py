@@ -13,8 +13,9 @@ from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
 from clpo_trl._runs.log import read_records
 from tests.oracle import expected_groups
 from tests.scripted import (
-ScriptedTrainer,     MIXED,
+    MIXED,
     G,
+    ScriptedTrainer,
     Snapshots,
     dataset,
     move_off_reference,

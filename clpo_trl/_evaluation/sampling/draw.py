@@ -18,9 +18,9 @@ from clpo_trl._evaluation.sampling.engines import with_transformers, with_vllm
 from clpo_trl._evaluation.sampling.workers import Job, Numbered, generate_in_workers, sample_seed
 from clpo_trl._prompts import for_model, make_prompt, token_ids
 from clpo_trl._runs.models import ModelFiles
+from clpo_trl._runs.source import Source
 from clpo_trl._sampling.engine import Output, Request
 from clpo_trl._sampling.reader import Reader
-from clpo_trl._runs.source import Source
 
 logger = logging.getLogger(__name__)
 
