@@ -3,7 +3,7 @@
 From this folder:
 
     clpo train --config demo/clpo --method own_method.HintFromSolution --output_dir runs/hint
-    clpo train --config demo/clpo --method own_method.SkipSolved --method_options '{"chance": 0.8}' --output_dir runs/skip
+    clpo train --config demo/clpo --method own_method.SkipSolved --output_dir runs/skip
 """
 
 import random

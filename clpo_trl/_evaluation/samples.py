@@ -12,9 +12,10 @@ from clpo_trl._errors import InputError
 from clpo_trl._evaluation.benchmarks import Benchmark
 from clpo_trl._evaluation.problems import Rule, RuleKind
 from clpo_trl._files import locked, reading, replacing, require_known_version
+from clpo_trl._runs import SAMPLES_FILE
 from clpo_trl._runs.migrations import FORMER_SAMPLING
 
-FILE_NAME = "samples.jsonl"
+FILE_NAME = SAMPLES_FILE
 GRADES_FILE_NAME = "grades.jsonl"
 FORMAT = "clpo-samples"
 VERSION = 1

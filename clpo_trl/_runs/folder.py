@@ -15,8 +15,7 @@ from typing import Any, NamedTuple
 from clpo_trl._config import CLPOConfig
 from clpo_trl._data.copies import marks_of
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation import samples
-from clpo_trl._runs import migrations
+from clpo_trl._runs import SAMPLES_FILE, migrations
 from clpo_trl._runs.checkpoints import all_checkpoints, checkpoint_to_resume, last_checkpoint, read_manifest
 from clpo_trl._runs.log import FILE_NAME, HOLDOUT, RunLog
 from clpo_trl._runs.public_files import public_name, public_settings
@@ -123,7 +122,7 @@ def begin(config: CLPOConfig, checkpoint: Path | None) -> None:
     folder = Path(config.output_dir)
     outdated = []
     if _weights(folder):  # its evaluations would pass for the new model's
-        outdated += [file.parent for file in folder.glob(f"*/{samples.FILE_NAME}")]
+        outdated += [file.parent for file in folder.glob(f"*/{SAMPLES_FILE}")]
     if checkpoint and checkpoint.name in (names := [path.name for path in all_checkpoints(folder)]):
         # After a crash, the next start would go on from the branch that the user has left.
         outdated += [

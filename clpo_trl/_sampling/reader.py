@@ -30,10 +30,11 @@ class Reader:
 
         opening = self._rendered(_ASKED, add_generation_prompt=True)
         head, _, tail = self._rendered([*_ASKED, _ANSWER]).partition(_REPLY)
-        self._header = head.removeprefix(opening).strip() if head.startswith(opening) else ""
-        """What a model that writes in channels puts before a reply, if it has not thought."""
         self._pairs = self._pair_in_template(opening) + _pairs_among(self._added)
         """The marks that open and close its thinking."""
+        header = head.removeprefix(opening).strip() if head.startswith(opening) and self._pairs else ""
+        self._header = "" if _CLOSE in self._with_tags(header) else header
+        """What a model that writes in channels puts before a reply, if it has not thought."""
 
         # Some templates end a turn only as they open the next one.
         tail = tail or self._rendered([*_ASKED, _ANSWER, *_ASKED]).partition(_REPLY)[2].partition("A question")[0]
@@ -51,7 +52,7 @@ class Reader:
     def text(self, prompt_ids: Sequence[int], token_ids: Sequence[int]) -> str:
         """Thinking that the prompt has opened gets its tag, or it would pass for the reply if it never closed."""
         text = self.tokenizer.decode([token for token in token_ids if token not in self._hidden])
-        if self._header and self._pairs and _OPEN not in self._header and text.lstrip().startswith(self._header):
+        if self._header and text.lstrip().startswith(self._header):
             text = text.lstrip().removeprefix(self._header)
         text = self._with_tags(text)
         for token in self._of_marks:
@@ -70,7 +71,7 @@ class Reader:
             text = (strip_thinking(text) or "").lstrip()
         elif ending.endswith(_OPEN) and text.strip():
             text = re.sub(rf"\A\s*{_OPEN}\s*", "", text) if thinks else f"\n{_CLOSE}\n\n{text}"
-        elif self._pairs and not thinks and _OPEN not in self._header:
+        elif not thinks:
             text = self._header + text
         for opener, closer in self._pairs[:1]:
             text = text.replace(_OPEN, opener).replace(_CLOSE, closer)

@@ -17,7 +17,7 @@ from transformers.utils import PushInProgress
 from trl import GRPOTrainer
 from trl.trainer.utils import get_config_model_id
 
-from clpo_trl._compat.members import Upstream
+from clpo_trl._compat.members import Upstream, swapped
 from clpo_trl._files import writing
 from clpo_trl._runs import repository
 from clpo_trl._runs.log import FILE_NAME as RUN_LOG
@@ -84,7 +84,8 @@ class Publisher:
         def fill(draft: Path) -> None:
             for name, content in self._processor.items():
                 (draft / name).write_bytes(content)
-            write(str(draft))
+            with swapped(args, **args._named_method):  # the Trainer pickles its arguments
+                write(str(draft))
             torch.save(self._checkpoint_args or self._storable_args(), draft / transformers.trainer.TRAINING_ARGS_NAME)
             self.settings.save(draft)
 

@@ -116,10 +116,13 @@ def test_from_a_recipe_it_is_checked_resumed_exactly_held_to_a_budget_and_report
     command("train", "budget", max_steps=3, max_generated_tokens=first["metrics"]["generated_tokens"] + 1)
     assert len(rollouts(tmp_path / "budget")) == 2
     page = report(tmp_path / "whole").path.read_text()
-    assert "chart-memory" in page and f"{HERE}.Again" in page
+    assert "chart-own-0" in page and f"{HERE}.Again" in page
 
-    code, _, err = clpo(capsys, "train", *own_run(terse_model, tmp_path / "broken", f"{HERE}.Again", max_steps=4))
-    assert code == 2
+    changed = {"method_options": '{"share": 0.7}', "max_steps": 4, "resume_from_checkpoint": True}
+    assert (
+        "method_options was"
+        in clpo(capsys, "train", *own_run(terse_model, tmp_path / "broken", None, config=recipe, **changed))[2]
+    )
     assert clpo(capsys, "probe", *own_run(terse_model, tmp_path / "probe", None, config=recipe, limit=4))[0] == 0
 
 

@@ -137,7 +137,7 @@ def verdicts(model, folder, chat=True, **options):
     for number, scored in enumerate((model, folder / "run")):
         asked = {"benchmarks": data, "num_samples": 1, "max_completion_length": 8, "chat": chat}
         results = evaluate(scored, output_dir=folder / f"eval-{number}", backend="transformers", **asked)
-        found.append(results["benchmarks"]["sum"]["pass_at_k"]["1"]["mean"])
+        found.append(results["benchmarks"]["sum"]["pass@1"])
     return found, seen[0]
 
 
@@ -161,7 +161,7 @@ def test_a_stop_string_ends_a_base_models_turn_and_goes_with_the_model(tmp_path,
     assert found == [1, 1, 0, 1], "only the base, which was not told of the stop, rambles on"
     options = {"benchmarks": tmp_path / "sum.jsonl", "num_samples": 1, "chat": False, "stop_strings": "Question:"}
     results = evaluate(model, output_dir=tmp_path / "told", backend="transformers", **options)
-    assert results["benchmarks"]["sum"]["pass_at_k"]["1"]["mean"] == 1
+    assert results["benchmarks"]["sum"]["pass@1"] == 1
 
 
 @pytest.mark.parametrize("kwargs", [{"stop": [""]}, {"stop_strings": [1.5]}, {"do_sample": False}, {"num_beams": 2}])
