@@ -14,9 +14,8 @@ from clpo_trl._commands.selection import hold_out, without_benchmarks, without_c
 from clpo_trl._commands.validation_sets import load_sets, load_test_split
 from clpo_trl._data import DataOptions, as_dataset
 from clpo_trl._errors import InputError
-from clpo_trl._grading import math_reward
 from clpo_trl._runs.log import HOLDOUT
-from clpo_trl._typed import built, kinds_of, typed_options
+from clpo_trl._typed import as_word, built, kinds_of, typed_options
 
 if TYPE_CHECKING:  # they import torch
     from datasets import Dataset
@@ -60,7 +59,9 @@ def load_problems(name: str | os.PathLike[str] | None = None, **options: Any) ->
     kinds = kinds_of(DataOptions) | {key: kind for key, kind in kinds_of(RunOptions).items() if key in _RUN_OPTIONS}
     kinds |= {"drop_validation_copies": bool, "model_name_or_path": str, "chat_template_kwargs": dict}
     if rewards := options.get("reward_funcs"):
-        options["reward_funcs"] = list(map(_name_of, rewards if isinstance(rewards, list | tuple) else [rewards]))
+        rewards = rewards if isinstance(rewards, list | tuple) else [rewards]
+        # They are not called here, so any object will do, and a partial counts as its function.
+        options["reward_funcs"] = [str(as_word(getattr(reward, "func", reward))) for reward in rewards]
     options |= {"dataset_name": name} if name else {}
     given = typed_options(options, kinds, f"It takes {', '.join(kinds)}.", "load_problems: ")
     data, run = built(DataOptions, given), RunOptions.of(given)
@@ -76,13 +77,6 @@ def load_problems(name: str | os.PathLike[str] | None = None, **options: Any) ->
     if len(train) + loaded.counts.repeats < loaded.counts.read:
         logger.warning("\n".join([loaded.summary(), *overlap, *split]))
     return as_dataset(train)
-
-
-def _name_of(reward: Any) -> str:
-    function = getattr(reward, "func", reward)
-    if isinstance(function, str):
-        return function
-    return "math_reward" if function is math_reward else f"{function.__module__}.{getattr(function, '__name__', '')}"
 
 
 def _tokenizer(model: str | os.PathLike[str]) -> Any:

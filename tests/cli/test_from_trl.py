@@ -200,6 +200,7 @@ SAMPLES = {
     "reward_funcs": ["accuracy_reward"],
     "datasets": [{"path": "owner/name", "columns": ["prompt"]}],
     "reward_weights": [0.5],
+    "liger_kernel_config": {"rope": True},
     "target_modules": "all-linear",
 }
 

@@ -7,6 +7,7 @@ import sys
 import pytest
 import yaml
 
+from clpo_trl import math_reward
 from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.functions import trainer_functions
 from clpo_trl._commands.options import KINDS, parse_options
@@ -147,6 +148,12 @@ def test_a_probe_takes_its_limit_from_a_recipe_and_leaves_the_held_out_problems_
     options = parse_options("probe", "", {"config": tmp_path / "mine.yaml"}, fixed={"eval_strategy": "no"})
     assert (options.limit, options.run.validation_size, options.config.output_dir) == (7, 4, "runs/demo-probe")
     assert options.config.eval_strategy == "no"
+
+
+def test_math_reward_as_a_function_is_the_verifier_with_its_options():
+    options = parse_options("check", "", {"config": "demo/clpo", "reward_funcs": [math_reward]}, dry_run=True)
+    (reward,) = trainer_functions(options)["reward_funcs"]
+    assert options.run.uses_verifier and reward(completions=["I make it 4"], solution=["4"]) == [1]
 
 
 def test_a_fault_names_the_recipe_that_has_it(tmp_path):
