@@ -279,6 +279,8 @@ def _check(config: CLPOConfig, needs: Needs) -> None:
         _bad_values(config), _unmet(config, needs), _bad_teacher(config), _bad_arithmetic(config), _unsupported(config)
     ):
         raise InputError(message)
+    if config.use_transformers_continuous_batching:
+        warnings.warn("use_transformers_continuous_batching does nothing here. For speed, use use_vllm.", stacklevel=4)
     if config.beta == 0 and config.hard_kl_scale != config.non_hard_kl_scale:
         warnings.warn(
             "beta is 0, so hard_kl_scale and non_hard_kl_scale do nothing. Set beta, or make the two scales equal.",
@@ -355,8 +357,6 @@ def _bad_arithmetic(config: CLPOConfig) -> Iterator[str]:
 
 
 def _unsupported(config: CLPOConfig) -> Iterator[str]:
-    if config.use_transformers_continuous_batching:
-        yield "use_transformers_continuous_batching cannot give each sample its own seed. Remove it, or use use_vllm."
     optimizer = config.optim.value
     if "lomo" in optimizer or "layerwise" in optimizer:
         yield f"optim={optimizer!r} steps inside each backward pass, and an update has several. Choose another."

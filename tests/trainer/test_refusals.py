@@ -47,7 +47,6 @@ from tests.scripted import MIXED, dataset, settings, verdict
         {"save_steps": 0.3, "save_strategy": "steps", "max_steps": 10, "num_iterations": 2},
         {"eval_steps": 3, "save_strategy": "best", "eval_strategy": "steps", "num_iterations": 2},
         {"metric_for_best_model": "pass@3"},
-        {"use_transformers_continuous_batching": True, "bf16": True},
         {"optim": "lomo"},
         {"generation_kwargs": {"seed": 1}},
     ],
