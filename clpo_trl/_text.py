@@ -36,6 +36,7 @@ _CONTROLS = re.compile(r"(?:\x1b\[[\d;]*m|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u
 _SEPARATOR = r"\{,\}|,\\!|\\,|,"
 # Not after a decimal point. A full stop that follows a letter is none.
 _GROUPED = re.compile(rf"(?<!\d)(?<!(?<![^\W\d])\.)[1-9]\d{{0,2}}+(?:(?:{_SEPARATOR})\d{{3}})+(?!\d)")
+_FRACTION = re.compile(r"\\[dtc]?frac" + r"\s*(?:\{\s*([\d.]+)\s*\}|(\d))" * 2)
 
 # Space carries meaning between numbers ("1 2", "1. 5", "1, 000") and between words ("a round", "now here").
 # Elsewhere, as in "$A B + 1$", it is typesetting.
@@ -104,6 +105,15 @@ def excerpt(value: object) -> str:
 def without_thousands(text: str) -> str:
     """The text without separators of thousands, plain or LaTeX."""
     return _GROUPED.sub(lambda number: re.sub(_SEPARATOR, "", number[0]), text)
+
+
+def in_plain_digits(text: str) -> str:
+    """One spelling for digits that are raised, lowered or wide, and for a fraction of two numbers."""
+    if not text.isascii():
+        # Left to itself, NFKC would turn 10² into 102, and 1½ into 11/2.
+        text = re.sub("[⁰¹²³⁴-⁹]+", r"^\g<0>", re.sub("[₀-₉]+", r"_\g<0>", re.sub("[¼-¾⅐-⅞]", r" \g<0>", text)))
+        text = unicodedata.normalize("NFKC", text).replace("⁄", "/")
+    return _FRACTION.sub(r" \1\2/\3\4 ", text)
 
 
 def problem_key(problem: str) -> str:

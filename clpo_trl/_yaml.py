@@ -1,63 +1,47 @@
 """Read YAML within limits. A few lines of aliases can stand for gigabytes, and deep nesting overflows the stack."""
 
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
 from clpo_trl._errors import InputError
 
 DEEPEST, MOST_VALUES, MOST_CHARACTERS, LONGEST_VALUE = 30, 20_000, 10_000_000, 100_000
-
-
-class _Size(NamedTuple):
-    """Of a value with its aliases written out."""
-
-    depth: int
-    values: int
-    characters: int
+_TOO_DEEP = f"values are nested more than {DEEPEST} deep. Flatten them."
 
 
 def read_yaml(text: str, path: Path, most_values: int = MOST_VALUES) -> Any:
     try:
-        _measure(text, path, most_values)
+        if (root := yaml.compose(text, yaml.SafeLoader)) is not None:
+            _measure(root, path, most_values)
         return yaml.safe_load(text)
     except InputError:
         raise
+    except RecursionError:
+        raise InputError(f"{path}: {_TOO_DEEP}") from None
     except (ValueError, yaml.YAMLError) as error:
         detail = str(error).replace('in "<unicode string>", ', "at ")
         raise InputError(f"{path} cannot be read as YAML: {detail}") from None
 
 
-def _measure(text: str, path: Path, most_values: int) -> None:
-    """From the parser's events, which come one by one and build nothing."""
-    anchors: dict[str | None, _Size] = {}
-    unfinished: list[tuple[str | None, _Size]] = [(None, _Size(0, 0, 0))]
-    for event in yaml.parse(text, yaml.SafeLoader):
-        where = f"{path}, line {getattr(event.start_mark, 'line', 0) + 1}"
-        if isinstance(event, yaml.CollectionStartEvent):
-            unfinished.append((event.anchor, _Size(1, 1, 0)))
-            anchors[event.anchor] = _Size(DEEPEST + 1, 0, 0)  # an alias inside its own anchor never ends
-            size = _Size(0, 0, 0)
-        elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, size = unfinished.pop()
-            anchors[anchor] = size
-        elif isinstance(event, yaml.ScalarEvent):
-            size = anchors[event.anchor] = _Size(0, 1, len(event.value))
-            if size.characters > LONGEST_VALUE:
-                raise InputError(f"{where}: a value is over {LONGEST_VALUE:,} characters long. Shorten it.")
-        elif isinstance(event, yaml.AliasEvent):
-            size = anchors.get(event.anchor, _Size(0, 0, 0))
+def _measure(root: yaml.Node, path: Path, most_values: int) -> None:
+    """An alias is its anchor's node once more, so this walk writes the aliases out."""
+    waiting, values, characters = [(root, 0)], 0, 0
+    while waiting:
+        node, depth = waiting.pop()
+        where = f"{path}, line {node.start_mark.line + 1}"
+        if depth > DEEPEST:
+            raise InputError(f"{where}: {_TOO_DEEP}")
+        if not isinstance(node, yaml.ScalarNode):
+            children = chain.from_iterable(node.value) if isinstance(node, yaml.MappingNode) else node.value
+            waiting += [(child, depth + 1) for child in children]
+        elif len(node.value) > LONGEST_VALUE:
+            raise InputError(f"{where}: a value is over {LONGEST_VALUE:,} characters long. Shorten it.")
         else:
-            continue
-        anchor, (depth, values, characters) = unfinished[-1]
-        unfinished[-1] = anchor, _Size(max(depth, size.depth + 1), values + size.values, characters + size.characters)
-        if len(unfinished) - 1 + size.depth > DEEPEST:
-            raise InputError(f"{where}: values are nested more than {DEEPEST} deep. Flatten them.")
-        if (
-            sum(s.values for _, s in unfinished) > most_values
-            or sum(s.characters for _, s in unfinished) > MOST_CHARACTERS
-        ):
+            characters += len(node.value)
+        if (values := values + 1) > most_values or characters > MOST_CHARACTERS:
             raise InputError(
                 f"{where}: with its aliases written out, the file has over {most_values:,} values or "
                 f"{MOST_CHARACTERS:,} characters. Shorten it."

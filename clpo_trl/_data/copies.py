@@ -1,7 +1,6 @@
 """Find the training problems that are copies of test problems, however either is typeset."""
 
 import hashlib
-import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple
 from clpo_trl._grading.golds import gold_key, usable_gold
 from clpo_trl._prompts import strip_instructions
 from clpo_trl._questions import question_of
-from clpo_trl._text import bare_words, loose_key
+from clpo_trl._text import bare_words, in_plain_digits, loose_key
 
 SHORTEST_PART = 40
 """A shorter text, such as "What is the value of x?", is inside many others by chance. It must match whole."""
@@ -20,15 +19,13 @@ _MANY = 20
 """What more problems than this have in common is their template, and marks none of them out."""
 _LEAST_SHARED, _FEWEST_PAIRS = 0.5, 4
 _SAMPLED = 4000
-_FRACTION = re.compile(r"\\[dt]?frac" + r"\s*(?:\{\s*(\d+)\s*\}|(\d))" * 2)
 _COMMANDS = {"≤": "le", "⩽": "le", "≥": "ge", "⩾": "ge", "≠": "ne", "×": "times", "·": "cdot", "⋅": "cdot", "÷": "div"}
 _COMMANDS |= {"√": "sqrt", "∞": "infty", "±": "pm", "∠": "angle", "△": "triangle", "∈": "in", "∑": "sum", "∫": "int"}
 _GREEK = {
     chr(code): unicodedata.name(chr(code)).split()[-1].lower().replace("lamda", "lambda") for code in range(945, 970)
 }
-_IN_LATEX = str.maketrans(
-    {sign: f"\\{name} " for sign, name in (_COMMANDS | _GREEK).items()} | {"°": "^\\circ ", "⁄": "/"}
-)
+# One spelling for what has both a sign and a command.
+_IN_LATEX = str.maketrans({sign: f"\\{name} " for sign, name in (_COMMANDS | _GREEK).items()} | {"°": "^\\circ "})
 
 Match = tuple[int, int]
 """The places of a training problem and of the test problem that it copies."""
@@ -112,11 +109,11 @@ def _reworded(training: Sequence[Wording], tests: Sequence[Wording]) -> Iterator
         if problem.gold is not None:
             distinct[problem.question, _gold_key(str(problem.gold))].append(index)
     sample = [question for question, _ in distinct][:: len(distinct) // _SAMPLED + 1]
-    uses = Counter(pair for question in sample for pair in set(pairwise(bare_words(_in_latex(question)))))
+    uses = Counter(pair for question in sample for pair in set(pairwise(_words(question))))
     common = min(_MANY, max(_FEWEST_PAIRS, len(sample) // 2))
 
     def marks(question: str) -> tuple[tuple[str, ...], set[tuple[str, ...]], set[str]]:
-        words = tuple(bare_words(_in_latex(question)))
+        words = _words(question)
         return words, {pair for pair in pairwise(words) if uses[pair] <= common}, set(filter(str.isdigit, words))
 
     known = {place: marks(test.question) for place, test in enumerate(tests) if test.gold is not None}
@@ -144,14 +141,11 @@ def _gold_key(gold: str) -> str:
 
 
 def _key(text: str) -> str:
-    return loose_key(_in_latex(text)) or text
+    return loose_key(in_plain_digits(text).translate(_IN_LATEX)) or text
 
 
-def _in_latex(text: str) -> str:
-    """One spelling for what has both a sign and a command."""
-    if not text.isascii():
-        text = unicodedata.normalize("NFKC", re.sub("[⁰¹²³⁴-⁹]+", r"^\g<0>", text)).translate(_IN_LATEX)
-    return _FRACTION.sub(lambda found: "/".join(filter(None, found.groups())), text)
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(bare_words(in_plain_digits(text).translate(_IN_LATEX)))
 
 
 def marks_of(rows: Iterable[Mapping[str, Any]]) -> set[str]:

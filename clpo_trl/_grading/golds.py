@@ -2,7 +2,7 @@
 
 import math
 import re
-from decimal import MAX_EMAX, MAX_PREC, Context, Decimal
+from decimal import Decimal
 from fractions import Fraction
 from numbers import Integral, Real
 
@@ -21,7 +21,6 @@ _GSM8K_ENDING = re.compile(r"(?:(?:^|\s)####|#### )[ \t]*+([^\n#]++)$")
 _NO_VALUE = re.compile(r"nan|n/a|null|<na>|not[ _]?found|proof|\?++|-|#(?:N/A|NAME\?|[A-Z/0]+!)|#+", re.IGNORECASE)
 _PROSE_WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
 _LABELLED_NUMBER = re.compile(r"([-+]?[\d.][\d.,/: ]{0,100}+)[(（]([^()（）]{1,60}+)[)）]\.?")
-_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX)
 _FLOAT_DIGITS = 15
 # A gold with more prose than this is a worked solution, which no answer could match.
 _MOST_GOLD_WORDS = 20
@@ -39,7 +38,7 @@ def gold_text(value: object, *, strict: bool = False) -> str:
     if isinstance(value, bool):
         return str(value)
     if isinstance(value, Integral):
-        return str(_as_decimal(int(value)))  # `str` refuses an int of more than 4,300 digits.
+        return str(Decimal(int(value)))  # `str` refuses an int of more than 4,300 digits.
     if isinstance(value, Decimal) and value.is_finite():
         return _plain_number(str(value))
     if isinstance(value, Real | Decimal):
@@ -73,15 +72,6 @@ def gold_key(gold: str) -> Fraction | str:
     text = re.sub(r"\\[dt]frac", r"\\frac", problem_key(gold.strip("$")))
     text = _FRACTION.sub(r"\1\2/\3", _ungrouped_number(text))
     return Fraction(text) if _RATIONAL.fullmatch(text) else text
-
-
-def _as_decimal(number: int) -> Decimal:
-    """By halves, because `Decimal(number)` takes quadratic time."""
-    half = number.bit_length() // 2
-    if half < 2000:
-        return Decimal(number)
-    high, low = _as_decimal(number >> half), _as_decimal(number & ((1 << half) - 1))
-    return _EXACT.fma(high, _EXACT.power(2, half), low)
 
 
 def _from_float(value: float, strict: bool) -> str:

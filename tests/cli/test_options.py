@@ -166,7 +166,7 @@ def test_null_undoes_a_key_of_the_extended_recipe_and_data_is_found_beside_its_r
         ("num_generations: 3", "divisible by num_generations"),
         ("per_device_train_batch_size: 0", "at least 1"),
         ("warmup_ratio_x: 1", "--help lists"),
-        ("env: " + "[" * 100_000, "line 2: values are nested more than 30 deep"),
+        ("env: " + "[" * 100_000, "values are nested more than 30 deep"),
         ("env: &a [*a]", "nested more than 30 deep"),
         ("".join(f"k{n}: &a{n} [{f'*a{n - 1}' if n else 1}]\n" for n in range(50)), "nested more than 30 deep"),
         ("".join(f"k{n}: &a{n} [{f'*a{n - 1},' * 9 if n else 1}]\n" for n in range(12)), "over 20,000 values"),

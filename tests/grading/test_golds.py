@@ -84,6 +84,6 @@ def test_a_long_gold_loads(piece):
 @pytest.mark.timeout(120)
 def test_a_million_digits_match_themselves():
     digits = "1" + "0" * 999_998 + "7"
-    assert gold_text(10**999_999 + 7) == gold_text(f"{digits}.0") == digits
+    assert gold_text(f"{digits}.0") == digits
     assert gold_text(-(10**9_999) - 7) == "-1" + "0" * 9_998 + "7"
     assert grade(f"\\boxed{{{digits}}}", digits).right

@@ -5,9 +5,11 @@ from decimal import Decimal
 from itertools import takewhile
 
 from clpo_trl._grading.choices import right_option
+from clpo_trl._grading.numerals import Number
 from clpo_trl._text import without_thousands
-from clpo_trl.methods._rewriting.numbers import as_magnitude, mentions, numbers_in
+from clpo_trl.methods._rewriting.numbers import as_magnitude
 from clpo_trl.methods._rewriting.parts import Parts
+from clpo_trl.methods._rewriting.quantities import Quantity, quantities
 from clpo_trl.methods._rewriting.words import is_content, stem, tokens
 
 _DECLARATION = re.compile(
@@ -71,24 +73,20 @@ def _reveals(gold: str, question: str, rewrite: str) -> bool:
     if (magnitude := as_magnitude(gold)) is None:
         return gold.lower() not in _NO_SECRET and _count(gold, rewrite) > _count(gold, question)
     # "One" is mostly a pronoun.
-    before, after = _uses(magnitude, question, True), _uses(magnitude, rewrite, magnitude != 1)
-    if after <= before:
+    before, after = _uses(magnitude, question), _uses(magnitude, rewrite)
+    if sum(magnitude != 1 or one.in_digits for one in after) <= len(before):
         return False
     if not before and not _is_implied(magnitude, question):
         return True
     asked = asked_for(question) | asked_for(rewrite)
-    return _statements(magnitude, asked, rewrite) > _statements(magnitude, asked, question)
+    return _statements(after, asked) > _statements(before, asked)
 
 
-def _uses(magnitude: Decimal, text: str, words: bool) -> int:
-    fractions = re.findall(r"(?<![\d.])(\d{1,20}) ?/ ?([1-9]\d{0,20})(?!\.?\d)", _plain_maths(text))
-    as_fraction = sum(
-        Decimal(top) / Decimal(bottom) == magnitude for top, bottom in fractions if int(top) % int(bottom)
-    )
-    return numbers_in(text, words=words)[magnitude] + as_fraction
+def _uses(magnitude: Number, text: str) -> list[Quantity]:
+    return [one for one in quantities(text) if one.is_cardinal and magnitude in (one.value, *one.pieces)]
 
 
-def _is_implied(magnitude: Decimal, question: str) -> bool:
+def _is_implied(magnitude: Number, question: str) -> bool:
     """Spelling a problem out brings small numbers: "positive" is above 0, and a rectangle has four corners."""
     if any(magnitude in values and re.search(words, question, re.IGNORECASE) for words, values in _NUMERALS.items()):
         return True
@@ -104,14 +102,13 @@ def asked_for(text: str) -> set[str]:
     return set(map(stem, list(takewhile(is_content, following))[:2]))
 
 
-def _statements(magnitude: Decimal, asked: set[str], text: str) -> int:
-    """How often the text says that there are so many of what is asked for, or that it is so much."""
+def _statements(uses: list[Quantity], asked: set[str]) -> int:
+    """How many of them say that there are so many of what is asked for, or that it is so much."""
     count = 0
-    for value, start, end in mentions(text):
-        if value == magnitude:
-            counted = list(takewhile(is_content, tokens(text[end : end + 40])))[:2]
-            subject = _IS.search(text[max(0, start - 40) : start])
-            count += not asked.isdisjoint(map(stem, [*counted, *(tokens(subject[0]) if subject else [])]))
+    for one in uses:
+        counted = list(takewhile(is_content, tokens(one.after[:40])))[:2]
+        subject = _IS.search(one.before[-40:])
+        count += not asked.isdisjoint(map(stem, [*counted, *(tokens(subject[0]) if subject else [])]))
     return count
 
 

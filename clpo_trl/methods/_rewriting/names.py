@@ -4,7 +4,7 @@ import builtins
 import keyword
 import re
 
-from clpo_trl._methods.records import Problem
+from clpo_trl._questions import Problem
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _QUOTED = re.compile(r"(?<!`)`([^`\n]{1,200})`(?!`)")

@@ -1,14 +1,14 @@
 """Read each number of a text as a value, whether it is in digits, LaTeX, English or Chinese."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from fractions import Fraction
+from functools import lru_cache
 from math import factorial
 from typing import NamedTuple
 
 from clpo_trl._grading.wording import NUMBER_WORDS
-from clpo_trl._text import without_thousands
+from clpo_trl._text import in_plain_digits, without_thousands
 
 _SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 10**12}
 _ORDINALS = {"first": 1, "second": 2, "third": 3, "fifth": 5, "eighth": 8, "ninth": 9, "twelfth": 12}
@@ -64,17 +64,24 @@ class Quantity(NamedTuple):
     before: str
     after: str
 
+    @property
+    def in_digits(self) -> bool:
+        return any(map(str.isdecimal, self.spelling))
 
-def quantities(text: str) -> list[Quantity]:
+    @property
+    def is_cardinal(self) -> bool:
+        """In digits, or in English words that count. "Second", "half" and 一 have other uses."""
+        return self.in_digits or not NUMBER_WORDS.keys().isdisjoint(re.split("[- ]", self.spelling))
+
+
+@lru_cache(maxsize=16)  # Each check reads the same few texts.
+def quantities(text: str) -> tuple[Quantity, ...]:
     text = _plain(text)
-    return [_quantity(found, text) for found in _NUMBER.finditer(text)]
+    return tuple(_quantity(found, text) for found in _NUMBER.finditer(text))
 
 
 def _plain(text: str) -> str:
-    # Left to itself, NFKC would turn 10² into 102, and 1½ into 11/2.
-    text = re.sub("[⁰¹²³⁴-⁹]+", r"^\g<0>", re.sub("[₀-₉]+", r"_\g<0>", re.sub("[¼-¾⅐-⅞]", r" \g<0>", text)))
-    text = unicodedata.normalize("NFKC", without_thousands(text)).lower().replace("⁄", "/")
-    text = re.sub(r"\\[dtc]?frac\s*(?:\{ ?([\d.]+) ?\}|(\d))\s*(?:\{ ?([\d.]+) ?\}|(\d))", r" \1\2/\3\4 ", text)
+    text = in_plain_digits(without_thousands(text)).lower()
     text = re.sub(r"(?<=\d)\{(\d+)\}|(?<=\d) (\d{3})(?![\d/])(?<=000)", r"\1\2", text)  # 202{3} and 12 000
     text = re.sub(r"(?<=\d):00\b", "", text)
     text = _AND_A_HALF.sub(lambda found: f"{found[1] or 'one'} and a half {found[2]}", text)
@@ -87,7 +94,7 @@ def _quantity(found: re.Match[str], text: str) -> Quantity:
         if found["tens"]:
             value, pieces = value * Fraction(10) ** int(found["tens"]), {value, Fraction(abs(int(found["tens"])))}
         elif (scaled := re.fullmatch(rf"(.+?) ?({_SCALE}|[k万亿])", spelled)) and (count := _value(scaled[1])):
-            pieces = {count, value / count}
+            pieces = {count} if scaled[2] == "k" else {count, value / count}  # k may be a variable
     else:
         top = _value(found["top"] or found["top_zh"] or found["top_en"] or "one")
         bottom = _value(found["bottom"] or found["bottom_zh"] or re.sub(r"[sd](?<!third)\Z", "", found["bottom_en"]))
