@@ -2,15 +2,15 @@
 
 from typing import Any
 
-_GRPO = {"restructure": "none", "filter_groups": False, "hard_kl_scale": 1.0}
+_PLAIN = {"filter_groups": False, "hard_kl_scale": 1.0}
 
 METHODS: dict[str, dict[str, Any]] = {
-    "grpo": _GRPO,
+    "grpo": _PLAIN | {"restructure": "none"},
     "recommended": {"method": "rewrite_first", "replay": True},
     "no_replay": {"method": "rewrite_first"},
     "dapo": {"restructure": "none", "beta": 0.0, "hard_kl_scale": 1.0, "epsilon_high": 0.28, "max_refills": 9},
-    "raft": _GRPO | {"method": "raft", "beta": 0.0},
-    "luffy": _GRPO
+    "raft": _PLAIN | {"method": "raft", "beta": 0.0},
+    "luffy": _PLAIN
     | {"method": "luffy", "beta": 0.0, "scale_rewards": "none", "loss_type": "dr_grpo", "entropy_coef": 0.001},
     "clpo": {},
     "resample": {"resample": True},

@@ -18,7 +18,7 @@ from benchmarks.real_model.prefixes import share_prefixes
 from clpo_trl import CLPOTrainer, load_problems, math_reward
 from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.preflight import preflight
-from clpo_trl._commands.train import build_trainer
+from clpo_trl._commands.train import build_trainer, recipe_of
 from clpo_trl._files import replacing
 from clpo_trl._runs.log import FILE_NAME, read_records
 from clpo_trl._statistics import pass_at_k
@@ -86,7 +86,7 @@ class Bench:
         given |= METHODS[run.method or "grpo"] | LONG_RUN | AS_PUBLISHED
         options = parse_options("train", "", given)
         checked = preflight(options)
-        trainer = build_trainer(options, checked.problems, checked.engine_length)
+        trainer = build_trainer(options, checked.problems, checked.engine_length, recipe_of(options, checked.problems))
         engine.install(trainer, _packed(trainer))
         for model in (trainer.model, trainer.ref_model):
             share_prefixes(model)

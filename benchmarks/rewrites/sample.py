@@ -13,7 +13,7 @@ from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.preflight import preflight
 from clpo_trl._commands.probe import WITHOUT_TRAINING
-from clpo_trl._commands.train import build_trainer
+from clpo_trl._commands.train import build_trainer, recipe_of
 from clpo_trl.methods import Context, Difficulty, Lot, Method, Problem, question_of
 from clpo_trl.methods._rewriting.records import ACCEPTED, RewriteRequest
 from clpo_trl.methods._rewriting.rewriter import Rewriting
@@ -45,7 +45,7 @@ class _OnlyWriting(Method):
 def main(argv: list[str]) -> None:
     options = parse_options("probe", __doc__, read_flags(argv), fixed=WITHOUT_TRAINING)
     checked = preflight(options)
-    trainer = build_trainer(options, checked.problems, checked.engine_length)
+    trainer = build_trainer(options, checked.problems, checked.engine_length, recipe_of(options, checked.problems))
     rows = random.Random(options.config.seed).sample(list(trainer.train_dataset), options.limit)
     folder = Path(options.config.output_dir)
     folder.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ import sys
 import pytest
 import yaml
 
+from clpo_trl import math_reward
 from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.functions import trainer_functions
 from clpo_trl._commands.options import KINDS, parse_options
@@ -149,6 +150,12 @@ def test_a_probe_takes_its_limit_from_a_recipe_and_leaves_the_held_out_problems_
     assert options.config.eval_strategy == "no"
 
 
+def test_math_reward_as_a_function_is_the_verifier_with_its_options():
+    options = parse_options("check", "", {"config": "demo/clpo", "reward_funcs": [math_reward]}, dry_run=True)
+    (reward,) = trainer_functions(options)["reward_funcs"]
+    assert options.run.uses_verifier and reward(completions=["I make it 4"], solution=["4"]) == [1]
+
+
 def test_a_fault_names_the_recipe_that_has_it(tmp_path):
     (tmp_path / "base.yaml").write_text("model_name_or_path: m\nbeta: much")
     (tmp_path / "mine.yaml").write_text("extends: base.yaml")
@@ -230,7 +237,7 @@ def test_null_undoes_a_key_of_the_extended_recipe_and_data_is_found_beside_its_r
         ("num_generations: 3", "divisible by num_generations"),
         ("per_device_train_batch_size: 0", "at least 1"),
         ("warmup_ratio_x: 1", "--help lists"),
-        ("env: " + "[" * 100_000, "line 2: values are nested more than 30 deep"),
+        ("env: " + "[" * 100_000, "values are nested more than 30 deep"),
         ("env: &a [*a]", "nested more than 30 deep"),
         ("".join(f"k{n}: &a{n} [{f'*a{n - 1}' if n else 1}]\n" for n in range(50)), "nested more than 30 deep"),
         ("".join(f"k{n}: &a{n} [{f'*a{n - 1},' * 9 if n else 1}]\n" for n in range(12)), "over 20,000 values"),

@@ -68,7 +68,8 @@ def test_a_trainer_lends_its_tokenizer_and_its_policy_with_the_weights_whole(sto
     trainer, summon = stock(GRPOTrainer), MagicMock()
     assert Upstream(trainer).tokenizer is trainer.processing_class
     monkeypatch.setattr("torch.distributed.fsdp.FullyShardedDataParallel.summon_full_params", summon)
-    for trainer._dist.fsdp_version, calls in ((None, []), (2, []), (1, [call(trainer.model, recurse=False)])):
+    for version, calls in ((None, []), (2, []), (1, [call(trainer.model, recurse=False)])):
+        monkeypatch.setattr(trainer._dist, "fsdp_version", version)
         with Upstream(trainer).generating() as model:
             assert model is trainer.model and summon.call_args_list == calls
 

@@ -53,16 +53,14 @@ def test_sending_the_weights_wakes_them_and_trl_knows_when_they_sleep(build):
     engine.llm.wake_up.assert_called_once_with(tags=["weights"])
     assert has_weights(engine)
     put_to_sleep(engine)
-    assert not has_weights(engine) and engine.llm.sleep.call_args_list == [call(level=2)] * 2, (
-        "as TRL does at its start"
-    )
+    assert not has_weights(engine) and engine.llm.sleep.call_args_list == [call(level=2)] * 2, "the first is TRL's"
 
 
 @pytest.fixture
 def colocated(build, tmp_path):
     def start(sleeps):
-        trainer = build()
-        engine, args = trainer.vllm_generation, CLPOConfig(**settings(tmp_path, vllm_enable_sleep_mode=sleeps))
+        args, trainer = CLPOConfig(**settings(tmp_path, vllm_enable_sleep_mode=sleeps)), build()
+        engine = trainer.vllm_generation
         engine.enable_sleep_mode = sleeps
         engine.llm.reset_mock()
         return Colocated(engine, trainer.model, args), engine

@@ -14,9 +14,10 @@ from transformers import AutoModelForCausalLM
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import EngineOptions
-from clpo_trl._evaluation.sampling import draw, placement, transformers_engine, vllm_engine
-from clpo_trl._evaluation.sampling.workers import EngineRequest, Job
+from clpo_trl._evaluation.sampling import draw, engines, placement
+from clpo_trl._evaluation.sampling.workers import Job
 from clpo_trl._runs.models import ModelFiles, find_model
+from clpo_trl._sampling.engine import Request
 from tests.evaluation.outputs import completions, results
 from tests.evaluation.test_workers import NO_GPU, command
 from tests.rig import requires_vllm, run
@@ -54,7 +55,7 @@ def on_a_gpu(monkeypatch):
     monkeypatch.setattr(placement, "find_spec", lambda name: object())
     monkeypatch.setattr("clpo_trl._evaluation.run.visible_gpus", lambda: ["0"])
     monkeypatch.setattr(
-        draw, "generate_in_workers", lambda _, job, requests, devices: transformers_engine.generate(job, requests)
+        draw, "generate_in_workers", lambda _, job, requests, devices: engines.with_transformers(job, requests)
     )
 
 
@@ -65,9 +66,13 @@ def test_a_tensor_parallel_vllm_and_transformers_agree_on_an_adapter(coarse_base
     rows = [{"problem": text, "answer": 4} for text in ("Halve 8.", "Two and three make", "Triple seven!")]
     data, adapter = write_rows("rows.jsonl", rows), save_adapter(coarse_base, tmp_path / "adapter")
     usual = (*GREEDY, "--no-chat", "--instruction", "")
+    whole = completions(run_eval(*usual, "--model", adapter, benchmarks=[data], folder="whole"))
+    stop = next(letter for text in whole.values() for letter in text[2:-2] if letter.isascii() and letter.isalnum())
+    usual += ("--stop_strings", stop)
     engine = ("--backend", "vllm", "--dtype", "float16", "--tensor_parallel_size", "2")
     run(command(adapter, data, tmp_path / "vllm", *usual, *engine), tmp_path / "log", **NO_GPU)
     found = completions(tmp_path / "vllm")
+    assert found == {key: "".join(text.partition(stop)[:2]) for key, text in whole.items()} != whole
     assert found == completions(run_eval(*usual, "--model", adapter, benchmarks=[data]))
     assert found != completions(run_eval(*usual, "--model", coarse_base, benchmarks=[data], folder="base"))
     assert len(set(found.values())) == 3, "a completion of another prompt would not show"
@@ -127,4 +132,4 @@ def test_flashinfers_sampler_is_off_unless_asked_for(given, expected, monkeypatc
     for name in ("vllm.lora.request", "vllm.sampling_params"):
         monkeypatch.setitem(sys.modules, name, MagicMock())
     with pytest.raises(RuntimeError, match=f"started with {expected}"):
-        next(vllm_engine.generate(Job(ModelFiles(tmp_path), None, EngineOptions(), []), [EngineRequest(0, [1], 1, 0)]))
+        next(engines.with_vllm(Job(ModelFiles(tmp_path), None, EngineOptions(), MagicMock()), [Request([1], 1, 1, 0)]))
