@@ -73,12 +73,12 @@ class _Vllm(Backend):
             self._has_weights = True
             if self._sleeps:
                 self._vllm.llm.wake_up(tags=["kv_cache"])
-        outputs = self._generate(requests)
+        outputs = self._outputs(requests)
         if not self._stays:
             self._sleep()
         return outputs
 
-    def _generate(self, requests: Sequence[Request]) -> list[Output]:
+    def _outputs(self, requests: Sequence[Request]) -> list[Output]:
         return super().generate(requests)
 
     def _sleep(self) -> None:
@@ -94,10 +94,10 @@ class Colocated(_Vllm):
         self.width, self.max_length = args.vllm_tensor_parallel_size, vllm.llm.llm_engine.model_config.max_model_len
         self.engine = ColocatedEngine(vllm.llm, self._options, getattr(vllm, "request", None))
 
-    def _generate(self, requests: Sequence[Request]) -> list[Output]:
+    def _outputs(self, requests: Sequence[Request]) -> list[Output]:
         if is_peft_model(self._model) and self.width > 1:  # or vLLM's collectives may race DDP's last (TRL's #3671)
             torch.distributed.barrier(device_ids=[self._args.local_process_index])
-        return super()._generate(requests)
+        return super()._outputs(requests)
 
 
 class Server(_Vllm):
@@ -110,7 +110,7 @@ class Server(_Vllm):
         if not args.process_index:
             self.engine = ServerEngine(vllm.vllm_client, self._options, vllm.return_sampling_mask)
 
-    def _generate(self, requests: Sequence[Request]) -> list[Output]:
+    def _outputs(self, requests: Sequence[Request]) -> list[Output]:
         outputs: list[Output] = []
         slowly_on_main(lambda: outputs.extend(Backend.generate(self, requests)))
         return outputs

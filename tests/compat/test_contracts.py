@@ -343,9 +343,8 @@ def test_one_folder_names_private_members_and_each_has_its_contract(stock):
     inside = {path for path in found if path.parent.name == "_compat"}
     ours = set().union(*(defined for path, (_, defined) in found.items() if path not in inside)) - set(dir(stock()))
     documented = {"_exit", "_replace", "_asdict", "_fields"}  # os and named tuples
-    assert {path.name: used - ours - documented for path, (used, _) in found.items() if path not in inside} == {
-        path.name: set() for path in found.keys() - inside
-    }
+    strangers = {path: used - ours - documented for path, (used, _) in found.items() if path not in inside}
+    assert {path: names for path, names in strangers.items() if names} == {}
     assert not next(defined for path, (_, defined) in found.items() if path.name == "_trainer.py") & set(dir(stock()))
     assert set().union(*(used | defined for path in inside for used, defined in [found[path]])) - ours == COVERED
 
