@@ -13,6 +13,7 @@ from pathlib import Path
 
 import torch
 from peft import LoraConfig, get_peft_model
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoConfig, AutoModelForCausalLM, TrainerCallback
 
 from clpo_trl import CLPOConfig, CLPOTrainer
@@ -67,9 +68,10 @@ def assign(parameter, value):
 
 @torch.no_grad()
 def log_probs(model, samples):
-    rows = torch.tensor([[*sample.prompt_ids, *sample.token_ids] for sample in samples])
-    found = model(rows[:, :-1]).logits.log_softmax(-1).gather(2, rows[:, 1:, None])
-    return found[:, len(samples[0].prompt_ids) - 1 :].flatten()
+    """The prompts are equally long."""
+    rows = pad_sequence([torch.tensor([*its.prompt_ids, *its.token_ids]) for its in samples], batch_first=True).long()
+    found = model(rows[:, :-1]).logits.log_softmax(-1).gather(2, rows[:, 1:, None])[..., 0]
+    return torch.cat([row[len(its.prompt_ids) - 1 :][: its.length] for row, its in zip(found, samples, strict=True)])
 
 
 class NewAdapter(TrainerCallback):
@@ -88,8 +90,7 @@ def measure(folder, source, lora=None, as_object=False, **options):
     else:
         options["model_init_kwargs"] = {"dtype": "bfloat16"}
     run = {"restructure": "none", "max_steps": 2, "learning_rate": 0.0, "optim": "adamw_torch", "use_vllm": True}
-    run |= {"vllm_max_model_length": 256, "generation_kwargs": {"ignore_eos": True, "stop_token_ids": []}}
-    run |= {"per_device_eval_batch_size": 16, "max_completion_length": 16}
+    run |= {"vllm_max_model_length": 256, "per_device_eval_batch_size": 16, "max_completion_length": 16}
     run["gradient_accumulation_steps"] = 4 // int(os.environ.get("WORLD_SIZE", 1))
     problems = dataset([f"{'a prompt that fills a block of the prefix cache ' * 3}{n}" for n in range(4)], chat=False)
     with warnings.catch_warnings(record=True) as caught:

@@ -20,7 +20,7 @@ requires_vllm = pytest.mark.rig("vllm")
 requires_deepspeed = pytest.mark.rig("deepspeed")
 
 # `run` forks these from a Python that has made its imports. The `clpo` command itself always starts afresh.
-_WARM_MODULES = ("tests.rig.forked", "tests.rig.clpo", "tests.distributed.launched")
+_WARM_MODULES = ("tests.rig.forked", "tests.rig.clpo", "tests.distributed.launched", "tests.distributed.launched_cuda")
 _READ_AT_IMPORT = ("HF_", "PYTHON")
 
 
