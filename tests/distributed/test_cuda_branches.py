@@ -110,7 +110,7 @@ def test_what_each_recipe_asks_of_its_gpu(started, launcher, name):
     models = 1 if lora or recipe.get("beta") == 0 else 2
     dtype = "bfloat16" if launcher == "fsdp2" and not lora else recipe.get("dtype", "float32")
     judges = [[None, "float16"]] * ("entailment_model" in recipe)
-    assert asked["loads"] == [[None if launcher else "auto", dtype]] * models + judges
+    assert asked["loads"] == judges + [[None if launcher else "auto", dtype]] * models
     assert asked["sharded"] == [launcher in ("fsdp2", "zero3")] * models
     assert asked["trained"] == ["bfloat16" if launcher == "zero3" else "float32"]  # DeepSpeed has its own fp32 copy
     assert asked["padding"] in (128, None), "TRL's 'auto' must have been resolved"

@@ -34,7 +34,11 @@ def test_a_sharded_run_trains_on_a_teachers_rewrites_that_the_entailment_judge_a
         wait_for(port, tmp_path / "server.log")
         teacher = {"teacher_model": terse_model, "teacher_base_url": f"http://127.0.0.1:{port}/v1"}
         roles = {"rewriter": "teacher", "rewrite_judge": "entailment", "teacher_max_completion_length": 24}
-        words = small_run(terse_model, tmp_path / "run", **SMALL, **judge, **teacher, **roles, optim="adamw_torch")
+        # Most of what a random teacher writes is rejected, so it gets many chances.
+        many = {"generation_batch_size": 64, "gradient_accumulation_steps": 8, "rewrite_new_numbers": True}
+        words = small_run(
+            terse_model, tmp_path / "run", **SMALL | many, **judge, **teacher, **roles, optim="adamw_torch"
+        )
         run(accelerate("fsdp2", 2, "-m", "tests.rig.clpo", "train", *words), tmp_path / "log")
     rollouts = [record for record in read_records(tmp_path / "run" / FILE_NAME) if "rewrites" in record]
     assert len(rollouts) == 2 and any(rewrite["trained"] for record in rollouts for rewrite in record["rewrites"])

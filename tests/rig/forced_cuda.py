@@ -8,7 +8,6 @@ a process of its own.
 import importlib
 import os
 from collections import defaultdict
-from types import SimpleNamespace
 from unittest.mock import MagicMock, patch
 
 import torch
@@ -87,7 +86,7 @@ def apply():
 
     def client(**kwargs):
         model = {"logprobs_mode": "processed_logprobs", "return_sampling_mask": False, "max_model_len": 10240}
-        return SimpleNamespace(
+        return MagicMock(
             init_communicator=lambda device: asked["server"].append(str(device)),
             get_server_info=lambda: {"model_config": model},
         )
