@@ -35,7 +35,7 @@ def test_a_sharded_run_trains_on_a_teachers_rewrites_that_the_entailment_judge_a
         teacher = {"teacher_model": terse_model, "teacher_base_url": f"http://127.0.0.1:{port}/v1"}
         roles = {"rewriter": "teacher", "rewrite_judge": "entailment", "teacher_max_completion_length": 24}
         # Most of what a random teacher writes is rejected, so it gets many chances.
-        many = {"generation_batch_size": 64, "gradient_accumulation_steps": 8, "rewrite_new_numbers": True}
+        many = {"generation_batch_size": 48, "gradient_accumulation_steps": 6, "rewrite_new_numbers": True}
         words = small_run(
             terse_model, tmp_path / "run", **SMALL | many, **judge, **teacher, **roles, optim="adamw_torch"
         )
