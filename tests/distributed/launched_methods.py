@@ -22,8 +22,8 @@ def own_method(policy, folder, checkpoint=None):
     options = {"method": "tests.distributed.own_methods.OneNote", "method_options": {"hint": "Look again."}}
     options |= {"gradient_accumulation_steps": 2, "max_completion_length": 4, "max_steps": 3, "optim": "adamw_torch"}
     options |= {"save_strategy": "steps", "save_steps": 1, "learning_rate": 0.01, "beta": 0.0}
-    # Without its weights gathered, ZeRO-3 needs every process for each token.
-    options["ds3_gather_for_generation"] = False
+    # ZeRO-3 samples in both of its ways. Without its weights gathered, it needs every process for each token.
+    options["ds3_gather_for_generation"] = not checkpoint
     problems = dataset([f"What is {n} + 100?" for n in range(12)])
     trainer = CLPOTrainer(policy, coin, CLPOConfig(**settings(folder, 4, **options)), problems)
     trainer.train(checkpoint)

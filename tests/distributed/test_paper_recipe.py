@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 import torch
+from pyarrow import parquet
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -47,6 +48,14 @@ def flags(model, folder, processes, rows):
         "per_device_eval_batch_size": 4,
     }
     return [word for name, value in options.items() for word in (f"--{name}", value)]
+
+
+@pytest.fixture(scope="module")
+def first_rows(tmp_path_factory):
+    """The flag for a part of the file. Measuring all of its prompts takes a quarter of a launch, and two tests do."""
+    path = tmp_path_factory.mktemp("dapo") / "dapo.parquet"
+    parquet.write_table(parquet.read_table(shared_file("dapo/dapo-math-17k.parquet")).slice(0, 2000), path)
+    return "--dataset_name", path
 
 
 def check_run(folder, pushed, model, processes):
@@ -139,17 +148,19 @@ def test_from_a_wheel_and_offline_the_papers_recipe_survives_a_reward_that_raise
 
 
 @requires_vllm
-def test_from_a_wheel_the_papers_recipe_is_preempted_resumes_and_pushes_bfloat16(terse_model, tmp_path, hub, installed):
+def test_from_a_wheel_the_papers_recipe_is_preempted_resumes_and_pushes_bfloat16(
+    terse_model, tmp_path, hub, installed, first_rows
+):
     """With FSDP2, bf16 and colocated vLLM, and a last process that aborts whenever it exits."""
     clpo, packages = installed
     folder, log = tmp_path / "run", tmp_path / "log"
     command = [clpo, "train", "--config", "qwen3-8b/clpo", "--num_processes", ENGINES, "--accelerate_config", "fsdp2"]
     command += [*flags(terse_model, folder, ENGINES, rows=48), "--reward_funcs", "rewards.coin_and_signal"]
-    command += ["--save_steps", 4, "--eval_steps", 2, "--main_process_port", free_port()]
+    command += ["--save_steps", 4, "--eval_steps", 2, *first_rows, "--main_process_port", free_port()]
     env = hub.env | outside_the_checkout(tmp_path) | {"ABORT_AT_EXIT": str(ENGINES - 1)}
     preemption = {"SIGNAL": "0 USR1 launcher", "SIGNAL_AFTER": "2"}  # in the first rollout
     output = run(command, log, succeeds=128 + signal.SIGUSR1, cwd=tmp_path, **preemption, **env)
-    assert f"rig: FSDP on {ENGINES} in bf16, from {packages}" in output and "17,917 rows read" in output
+    assert f"rig: FSDP on {ENGINES} in bf16, from {packages}" in output and "2,000 rows read" in output
     assert not hub.commits and not (folder / "_finished").exists()
     hub.failures = {"/commit/": [500]}  # the push then outlasts the other processes' work
     assert f"Resuming from {folder}/checkpoint-2" in run(command, log, cwd=tmp_path, **env)
@@ -174,9 +185,9 @@ def test_from_a_wheel_the_papers_recipe_is_preempted_resumes_and_pushes_bfloat16
     ("recipe", "backend", "reported"),
     [pytest.param("lora", "zero3", "DEEPSPEED", marks=requires_deepspeed), ("server", "fsdp2", "FSDP")],
 )
-def test_the_other_recipes_run(terse_model, tmp_path, hub, recipe, backend, reported):
+def test_the_other_recipes_run(terse_model, tmp_path, hub, first_rows, recipe, backend, reported):
     folder = tmp_path / "run"
-    words = ["--config", f"qwen3-8b/{recipe}", *flags(terse_model, folder, 2, rows=24)]
+    words = ["--config", f"qwen3-8b/{recipe}", *flags(terse_model, folder, 2, rows=24), *first_rows]
     with ExitStack() as stack:
         env = hub.env
         if recipe == "server":
@@ -190,11 +201,11 @@ def test_the_other_recipes_run(terse_model, tmp_path, hub, recipe, backend, repo
 
 
 @requires_vllm
-def test_the_papers_recipe_validates_on_benchmarks_and_on_a_file(terse_model, tmp_path):
+def test_the_papers_recipe_validates_on_benchmarks_and_on_a_file(terse_model, tmp_path, first_rows):
     folder = tmp_path / "run"
     sets = [f"amc23={shared_file('eval/amc23.jsonl')}", ROOT / "examples" / "held_out.jsonl"]
     words = ["--config", "qwen3-8b/clpo", *flags(terse_model, folder, ENGINES, rows=24), "--push_to_hub", "false"]
-    words += ["--max_steps", 2, "--validation_sets", *sets]
+    words += [*first_rows, "--max_steps", 2, "--validation_sets", *sets]
     output = run(accelerate("fsdp2", ENGINES, "-m", "tests.rig.clpo", "train", *words), tmp_path / "log")
     kept, overlong = map(int, re.search(r"(\d+) problems, without (\d+) that are overlong", output).groups())
     assert f"rig: FSDP on {ENGINES}" in output and kept + overlong == 40
