@@ -156,6 +156,8 @@ class CLPOConfig(_WithMethodKeys):
         if name in _choice.built_in():
             for key in _choice.flat_keys(type(method)):
                 setattr(self, key, getattr(method, key))
+            if others := {*(self.method_options or ())} - {*_METHOD_KEYS}:
+                raise InputError(f"{min(others)} is an argument of the trainer, and not one of method_options.")
             self.method_options = None
         elif method is self.method:
             keys = [key for key in keys if key not in method.state_dict()]

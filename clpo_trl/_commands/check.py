@@ -4,7 +4,6 @@ import warnings
 from textwrap import shorten
 from typing import Any
 
-from clpo_trl._commands.functions import method_of
 from clpo_trl._commands.memory import memory_cautions, memory_report
 from clpo_trl._commands.options import Options, parse_options
 from clpo_trl._commands.plan import Plan, hours_report
@@ -14,7 +13,6 @@ from clpo_trl._data.hub import offline_if_unreachable
 from clpo_trl._nvidia import driver_fault
 from clpo_trl._prompts import render, request_kwargs
 from clpo_trl._training.precision import asks_for_16_bits
-from clpo_trl.methods import Needs
 
 
 def run_check(flags: dict[str, Any]) -> str:
@@ -26,11 +24,13 @@ def run_check(flags: dict[str, Any]) -> str:
     options.model.use_peft |= checked.model.is_adapter  # for the estimates
     config, problems = options.config, checked.problems
     completion_length = config.max_completion_length or checked.engine_length - problems.longest_prompt
-    needs = method_of(options)[1]
-    plan, row_length = Plan(config, problems, needs), problems.longest_prompt + (needs.longest_row or completion_length)
+    plan, row_length = (
+        Plan(config, problems, options.needs),
+        problems.longest_prompt + (options.needs.longest_row or completion_length),
+    )
     sections = [
         problems.summary,
-        *_examples(options, needs, checked),
+        *_examples(options, checked),
         f"{plan.summary()}\n{plan.details(completion_length)}",
         memory_report(options, checked.model, row_length),
         hours_report(options, checked.model, plan, completion_length),
@@ -60,11 +60,11 @@ def _cautions(options: Options) -> list[str]:
     ]
 
 
-def _examples(options: Options, needs: Needs, checked: Preflight) -> list[str]:
+def _examples(options: Options, checked: Preflight) -> list[str]:
     config, tokenizer, row = options.config, checked.model.tokenizer, checked.problems.train[0]
     gold = f", whose gold is {shorten(str(row['solution']), 200)}" if row.get("solution") is not None else ""
     shown = {f"A prompt{gold}": render(tokenizer, row["prompt"], config.chat_template_kwargs)}
-    for name, its in needs.rounds.items():
+    for name, its in options.needs.rounds.items():
         if its.request:
             request = its.request(row, bool(tokenizer.chat_template))
             shown[f"Its {name} request"] = render(

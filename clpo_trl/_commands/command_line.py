@@ -5,8 +5,8 @@ import re
 from typing import Any
 
 from clpo_trl._errors import InputError
+from clpo_trl._options import NO_VALUE, as_word
 from clpo_trl._text import excerpt
-from clpo_trl._typed import NO_VALUE, as_word
 
 _FROM_LAUNCHER = "--from_launcher"
 

@@ -11,7 +11,7 @@ from clpo_trl._evaluation.benchmarks import NAMES
 from clpo_trl._evaluation.options import KINDS, OPTIONS, EvalOptions
 from clpo_trl._evaluation.results import FILE_NAME, format_table
 from clpo_trl._evaluation.run import evaluate
-from clpo_trl._typed import members
+from clpo_trl._options import members
 
 
 def main(argv: list[str]) -> None:

@@ -7,20 +7,17 @@ from typing import Any
 import trl.rewards
 from trl.rewards import get_soft_overlong_punishment
 
-from clpo_trl._commands.options import Options
-from clpo_trl._commands.run_options import REWARDS_OF_ACCURACY, REWARDS_OF_FORM, VERIFIER_NAMES
+from clpo_trl._commands.run_options import REWARDS_OF_ACCURACY, REWARDS_OF_FORM, VERIFIER_NAMES, RunOptions
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
 from clpo_trl._options import imported
-from clpo_trl.methods import Method, Needs
 
 _OF_TRL = {name: getattr(trl.rewards, name) for name in (*REWARDS_OF_ACCURACY, *REWARDS_OF_FORM)}
 _OF_TRL["get_soft_overlong_punishment"] = get_soft_overlong_punishment(1280, 256)  # the lengths of `trl grpo`
 
 
-def trainer_functions(options: Options) -> dict[str, Any]:
-    """The trainer's `reward_funcs`, `rewrite_func` and `rewrite_checks`."""
-    run, limit = options.run, options.config.max_completion_length
+def trainer_functions(run: RunOptions, limit: int | None) -> dict[str, Any]:
+    """The trainer's `reward_funcs`, `rewrite_func` and `rewrite_checks`. `limit` is `max_completion_length`."""
     known = dict.fromkeys(VERIFIER_NAMES, partial(math_reward, lenient=run.lenient_grading)) | _OF_TRL
     for name in run.reward_funcs:
         if name not in known and "." not in name and ":" not in name:
@@ -39,12 +36,6 @@ def trainer_functions(options: Options) -> dict[str, Any]:
         "rewrite_func": _imported(run.rewrite_func, "rewrite_func") if run.rewrite_func else None,
         "rewrite_checks": [_imported(name, "rewrite_checks") for name in run.rewrite_checks],
     }
-
-
-def method_of(options: Options) -> tuple[Method, Needs]:
-    functions = trainer_functions(options)
-    method = options.config._new_method(**{name: functions[name] for name in ("rewrite_func", "rewrite_checks")})
-    return method, method.needs(options.config)
 
 
 def _imported(path: str, option: str) -> Callable[..., Any]:

@@ -12,8 +12,8 @@ from accelerate.commands.launch import launch_command_parser
 from clpo_trl._commands.recipes import BUNDLED, read_recipe
 from clpo_trl._compat.members import actions_of
 from clpo_trl._errors import InputError
+from clpo_trl._options import typed
 from clpo_trl._processes.signals import OUTCOME
-from clpo_trl._typed import typed
 
 CONFIGS = BUNDLED / "accelerate_configs"
 _NOT_PASSED = ("help", "debug", "gradient_accumulation_steps", "env", "module", "no_python")

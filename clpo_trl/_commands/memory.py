@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import torch
 
-from clpo_trl._commands.functions import method_of
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.preflight import ModelFacts
 from clpo_trl._training.precision import asks_for_16_bits, is_16_bits, may_load_in_bf16
@@ -46,7 +45,7 @@ def memory_report(options: Options, model: ModelFacts, row_length: int) -> str:
         else "  Generation is not counted.",
         f"  Leave some {RESERVE_GB} GB more for CUDA and fragmentation.",
     ]
-    for name in method_of(options)[1].models:
+    for name in options.needs.models:
         lines.append(f"  {name}, which the method loads on each GPU, is not counted.")
     if config.world_size > 1:
         copies = 2 if config.beta and not options.model.use_peft else 1

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from transformers import HfArgumentParser
 from trl import ModelConfig
 
 from clpo_trl._commands.earlier import Earlier, earlier_run
+from clpo_trl._commands.functions import trainer_functions
 from clpo_trl._commands.launch_flags import LAUNCH_KEYS
 from clpo_trl._commands.recipes import DEFAULT, Layer, merged, read_layers
 from clpo_trl._commands.run_options import RunOptions
@@ -16,7 +18,8 @@ from clpo_trl._commands.validation_sets import metric_of_a_set, set_names
 from clpo_trl._config import CLPOConfig
 from clpo_trl._data import DataOptions
 from clpo_trl._errors import InputError
-from clpo_trl._typed import built, kinds_of, typed_options
+from clpo_trl._options import built, kinds_of, typed_options
+from clpo_trl.methods import Method, Needs
 
 _PARTS = (RunOptions, DataOptions, ModelConfig, CLPOConfig)
 _MAPPINGS = (
@@ -46,6 +49,18 @@ class Options:
     """With only the defaults that it has changed."""
     limit: int
     """How many problems a probe takes."""
+
+    @cached_property
+    def functions(self) -> dict[str, Any]:
+        return trainer_functions(self.run, self.config.max_completion_length)
+
+    @cached_property
+    def method(self) -> Method:
+        return self.config._new_method(**{name: self.functions[name] for name in ("rewrite_func", "rewrite_checks")})
+
+    @cached_property
+    def needs(self) -> Needs:
+        return self.method.needs(self.config)
 
     @property
     def asked_dtype(self) -> Any:

@@ -19,10 +19,10 @@ from transformers import AutoConfig, Trainer, get_scheduler
 from transformers.integrations import get_reporting_integration_callbacks
 from trl import get_peft_config
 
-from clpo_trl._commands.functions import method_of, trainer_functions
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.problems import Problems, prepare_problems
 from clpo_trl._compat.hooks import check_upstream
+from clpo_trl._config import CLPOConfig
 from clpo_trl._data.hub import is_in_reach
 from clpo_trl._errors import InputError
 from clpo_trl._runs.repository import repository_name
@@ -33,7 +33,6 @@ from clpo_trl._sampling.transformers_engine import model_max_length
 from clpo_trl._sampling.verdicts import verifiers
 from clpo_trl._training.arguments import require_columns
 from clpo_trl._training.loading import launched_with_fsdp2
-from clpo_trl.methods import Needs
 
 
 @dataclass(frozen=True)
@@ -62,15 +61,15 @@ def preflight(options: Options, report_overlap: bool = False) -> Preflight:
         raise InputError("output_dir is empty. Name a folder.")
     _check_output_folder(Path(config.output_dir))
     _check_settings(options)
-    method, needs = method_of(options)
+    needs = options.needs
     _check_trainer_parts(config, named_sets=bool(options.run.validation_sets))
     model = _model_facts(options)
-    problems = prepare_problems(options, model.tokenizer, report_overlap, needs.columns)
+    problems = prepare_problems(options, model.tokenizer, report_overlap)
     if "trace" in needs.columns:
         _check_traces(config, model.tokenizer, problems)
     require_columns(needs, config, problems.train)
-    method.prepare(config, problems.train[0], dry_run=True)
-    return Preflight(model, problems, _check_lengths(options, needs, model, problems))
+    options.method.prepare(config, problems.train[0], dry_run=True)
+    return Preflight(model, problems, _check_lengths(options, model, problems))
 
 
 def machine_faults(options: Options) -> list[str]:
@@ -105,7 +104,7 @@ def machine_faults(options: Options) -> list[str]:
 
 def teacher_faults(options: Options, patient: bool = True) -> list[str]:
     try:
-        if method_of(options)[1].teacher:
+        if options.needs.teacher:
             Teacher(options.config).require_answer(patient)
     except InputError as error:
         return [str(error)]
@@ -124,7 +123,7 @@ def _check_output_folder(folder: Path) -> None:
 
 def _check_settings(options: Options) -> None:
     config = options.config
-    rewards = trainer_functions(options)["reward_funcs"]
+    rewards = options.functions["reward_funcs"]
     verifiers(rewards, config.accuracy_reward_func)
     if config.reward_weights is not None and len(config.reward_weights) != len(rewards):
         last = ", and a last one for overlong_buffer" if options.run.overlong_buffer else ""
@@ -154,7 +153,7 @@ def _check_settings(options: Options) -> None:
             raise InputError(f"{error} Set hub_model_id.") from None
 
 
-def _check_trainer_parts(config: Any, named_sets: bool) -> None:
+def _check_trainer_parts(config: CLPOConfig, named_sets: bool) -> None:
     """What the Trainer looks at only once the model has loaded, or at the first validation."""
     try:
         get_reporting_integration_callbacks(config.report_to)
@@ -194,7 +193,7 @@ def _model_facts(options: Options) -> ModelFacts:
     return ModelFacts(tokenizer, config, parameters, trainable, config.dtype, bool(source.adapter))
 
 
-def _check_traces(config: Any, tokenizer: Any, problems: Problems) -> None:
+def _check_traces(config: CLPOConfig, tokenizer: Any, problems: Problems) -> None:
     traces = [row["trace"] for row in problems.train if row["trace"]]
     sampled = traces[:: len(traces) // 200 + 1]
     if not sampled:
@@ -208,8 +207,8 @@ def _check_traces(config: Any, tokenizer: Any, problems: Problems) -> None:
         )
 
 
-def _check_lengths(options: Options, needs: Needs, model: ModelFacts, problems: Problems) -> int:
-    config = options.config
+def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> int:
+    config, needs = options.config, options.needs
     limit, owner = int(min(model_max_length(model.config), 2**31)), "the model takes"
     if config.use_vllm and config.vllm_max_model_length is not None:
         if config.vllm_max_model_length > limit:

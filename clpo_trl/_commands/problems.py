@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +14,8 @@ from clpo_trl._commands.selection import hold_out, without_benchmarks, without_c
 from clpo_trl._commands.validation_sets import load_sets, load_test_split
 from clpo_trl._data import DataOptions, as_dataset
 from clpo_trl._errors import InputError
+from clpo_trl._options import as_word, built, kinds_of, typed_options
 from clpo_trl._runs.log import HOLDOUT
-from clpo_trl._typed import as_word, built, kinds_of, typed_options
 from clpo_trl.methods._choice import built_in
 
 if TYPE_CHECKING:  # they import torch
@@ -90,11 +89,11 @@ def _tokenizer(model: str | os.PathLike[str]) -> Any:
         raise InputError(f"Cannot read the tokenizer of {model}: {error}") from None
 
 
-def prepare_problems(options: Options, tokenizer: Any, report_overlap: bool, columns: Sequence[str] = ()) -> Problems:
+def prepare_problems(options: Options, tokenizer: Any, report_overlap: bool) -> Problems:
     run, config = options.run, options.config
     is_own = config.to_dict()["method"] not in built_in()  # such a method may read any column
-    traces = options.data.trace_column or ("trace" if "trace" in columns else None)
-    data = replace(options.data, trace_column=traces if is_own or "trace" in columns else None)
+    traces = options.data.trace_column or ("trace" if "trace" in options.needs.columns else None)
+    data = replace(options.data, trace_column=traces if is_own or "trace" in options.needs.columns else None)
     loader = Loader(data, run, tokenizer, config.chat_template_kwargs, config.accuracy_reward_func, is_own)
     loaded = loader.load(most_rows=_rows_of_a_stream(options) if data.streamed else None)
     rows, screening, overlap = without_benchmarks(loaded.rows, run, report_overlap, options.earlier.screening)

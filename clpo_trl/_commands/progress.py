@@ -12,6 +12,7 @@ from typing import Any
 from tqdm import tqdm
 from transformers import TrainerCallback
 
+from clpo_trl._config import CLPOConfig
 from clpo_trl._runs.log import read_records
 from clpo_trl._text import printable
 from clpo_trl.methods._rewriting.records import ACCEPTED
@@ -20,7 +21,7 @@ SHOWN_REWRITES = 4
 
 
 class Progress(TrainerCallback):
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(self, args: CLPOConfig, state: Any, control: Any, **kwargs: Any) -> None:
         steps = args._steps_per_rollout
         # In a log file a bar is only noise, and `disable=None` leaves it out there.
         hidden = True if args.disable_tqdm or not state.is_world_process_zero else None
@@ -47,7 +48,7 @@ class Progress(TrainerCallback):
 class TimeLeft:
     """From the mean time of the rollouts so far, their saves included, and of the validations."""
 
-    def __init__(self, args: Any, state: Any) -> None:
+    def __init__(self, args: CLPOConfig, state: Any) -> None:
         self._args, self._state = args, state
         self._last = time.monotonic()
         self._seconds: dict[str, dict[int, float]] = {"rollout": defaultdict(float), "validation": defaultdict(float)}

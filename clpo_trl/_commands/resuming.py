@@ -8,10 +8,10 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from clpo_trl._commands.functions import method_of
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.problems import Problems
 from clpo_trl._compat.members import refresh_last_rates
+from clpo_trl._config import CLPOConfig
 from clpo_trl._runs import folder
 from clpo_trl._runs.settings import as_json, of_config, of_model, of_validation
 
@@ -30,7 +30,7 @@ def command_settings(options: Options, problems: Problems) -> dict[str, Any]:
     """All that the command was given, as JSON holds it. Call it before the trainer has completed the config."""
     derived = {
         "problems": f"{len(problems.train)} ({_digest(problems)})",
-        "traces": _traces_digest(problems) if "trace" in method_of(options)[1].columns else None,
+        "traces": _traces_digest(problems) if "trace" in options.needs.columns else None,
         "dataset_as_is": problems.as_is,
     }
     given = asdict(options.run) | asdict(options.data) | asdict(options.model)
@@ -56,7 +56,9 @@ def _traces_digest(problems: Problems) -> str:
 class NewSettings(TrainerCallback):
     """The Trainer takes the learning rate and the intervals from the checkpoint, whatever the command says."""
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, lr_scheduler: Any = None, **kwargs: Any) -> None:
+    def on_train_begin(
+        self, args: CLPOConfig, state: Any, control: Any, lr_scheduler: Any = None, **kwargs: Any
+    ) -> None:
         state.compute_steps(args, state.max_steps)
         schedule = getattr(lr_scheduler, "scheduler", lr_scheduler)
         if not hasattr(schedule, "lr_lambdas") or set(schedule.base_lrs) == {args.learning_rate}:

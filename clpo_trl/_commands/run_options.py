@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from clpo_trl._grading import math_reward
-from clpo_trl._typed import as_word, built, option
+from clpo_trl._options import as_word, built, option
 
 VERIFIER_NAMES = ("math_reward", "clpo_trl.math_reward", "clpo_trl:math_reward", as_word(math_reward))
 # The names that `trl grpo` knows.

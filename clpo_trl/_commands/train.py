@@ -10,7 +10,6 @@ import transformers
 from accelerate import PartialState
 from trl import get_peft_config, get_quantization_config
 
-from clpo_trl._commands.functions import method_of, trainer_functions
 from clpo_trl._commands.options import Options, parse_options
 from clpo_trl._commands.plan import Plan
 from clpo_trl._commands.preflight import machine_faults, preflight, teacher_faults
@@ -79,7 +78,7 @@ def _prepare(options: Options, held: ExitStack) -> tuple[Path | None, Problems, 
         raise InputError(faults[0])
     held.enter_context(locked(config.output_dir))
     checkpoint = starting_point(options, checked.problems, launched=True)
-    print(checked.problems.summary, Plan(config, checked.problems, method_of(options)[1]).summary(), sep="\n")
+    print(checked.problems.summary, Plan(config, checked.problems, options.needs).summary(), sep="\n")
     if config.push_to_hub and is_in_reach():  # now, so that a fault shows before the model loads
         repository.require_ours(config, repository.create(config), repository.run_ids(config, checkpoint))
     elif config.push_to_hub:
@@ -118,7 +117,6 @@ def build_trainer(options: Options, problems: Problems, engine_length: int, reci
     narrow = not quantization and loads_in_bf16(model.model_name_or_path, config, model.use_peft)
     if narrow:
         config.model_init_kwargs["dtype"] = "bfloat16"
-    functions = trainer_functions(options)
     validation = {name: as_dataset(rows) for name, rows in problems.validation.items()}
 
     trainer = CLPOTrainer(
@@ -130,7 +128,7 @@ def build_trainer(options: Options, problems: Problems, engine_length: int, reci
         quantization_config=quantization,
         callbacks=[NewSettings(), Progress()],
         recipe=recipe,
-        **functions,
+        **options.functions,
     )
     if narrow and not trainer.is_fsdp_enabled:  # on a CPU, accelerate runs DDP for an FSDP config
         for loaded in filter(None, (trainer.model, trainer.ref_model)):

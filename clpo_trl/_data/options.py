@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from clpo_trl._options import option
 from clpo_trl._prompts import DEFAULT_INSTRUCTION
 
 
@@ -10,31 +11,27 @@ class _Unset(int):
     """A default that can be told from the same number given by the user."""
 
 
-def _option(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
-
-
 @dataclass
 class DataOptions:
-    dataset_name: str | None = _option(None, "A Hub id, a folder, or a Parquet, JSONL, JSON, CSV or TSV file.")
-    dataset_config: str | None = _option(None, "The configuration of a data set, or the subfolder of a folder.")
-    dataset_train_split: str = _option("train", "The split to train on, or all.")
-    dataset_encoding: str = _option("utf-8", "The encoding of text files that have no byte-order mark, such as cp1252.")
-    problem_column: str | None = _option(
+    dataset_name: str | None = option(None, "A Hub id, a folder, or a Parquet, JSONL, JSON, CSV or TSV file.")
+    dataset_config: str | None = option(None, "The configuration of a data set, or the subfolder of a folder.")
+    dataset_train_split: str = option("train", "The split to train on, or all.")
+    dataset_encoding: str = option("utf-8", "The encoding of text files that have no byte-order mark, such as cp1252.")
+    problem_column: str | None = option(
         None, "The column with the problem, if it is not recognised. Dotted paths work."
     )
-    solution_column: str | None = _option(
+    solution_column: str | None = option(
         None, "The column with the gold answer, if it is not recognised: reward_model.ground_truth, say."
     )
-    trace_column: str | None = _option(
+    trace_column: str | None = option(
         None, "The column with an expert's solution for LUFFY, as a text or a chat. By default it is `trace`."
     )
-    instruction: str = _option(DEFAULT_INSTRUCTION, "Put after each problem, following a blank line. '' for none.")
-    system_prompt: str | None = _option(None, "A system message for every prompt.")
-    max_prompt_length: int = _option(
+    instruction: str = option(DEFAULT_INSTRUCTION, "Put after each problem, following a blank line. '' for none.")
+    system_prompt: str | None = option(None, "A system message for every prompt.")
+    max_prompt_length: int = option(
         _Unset(2048), "Problems whose prompt has more tokens are dropped. Rows taken as they are have no default limit."
     )
-    dataset_as_is: bool | None = _option(
+    dataset_as_is: bool | None = option(
         None,
         "Train on each row's own `prompt` and columns, with no cleaning. By default, if the rows have a `prompt`, "
         "math_reward is not used, and no option asks for another prompt or gold.",
@@ -45,12 +42,12 @@ class DataOptions:
         default_factory=list,
         metadata={"help": "A mixture, in place of dataset_name. Each part is a path, or a mapping as TRL takes it."},
     )
-    test_split_size: float | None = _option(None, "The share of a mixture that becomes its test split.")
-    dataset_test_split: str = _option(
+    test_split_size: float | None = option(None, "The share of a mixture that becomes its test split.")
+    dataset_test_split: str = option(
         "test", "The split to validate on, if eval_strategy is set and validation_size not."
     )
-    dataset_streaming: bool = _option(False, "Read only as much of dataset_name as max_steps needs.")
-    streaming: bool = _option(False, "Read only as much of a mixture as max_steps needs.")
+    dataset_streaming: bool = option(False, "Read only as much of dataset_name as max_steps needs.")
+    streaming: bool = option(False, "Read only as much of a mixture as max_steps needs.")
 
     @property
     def streamed(self) -> bool:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field, JsonValue
 
 from clpo_trl._errors import InputError
+from clpo_trl._options import kinds_of, option, typed_options
 from clpo_trl._prompts import DEFAULT_INSTRUCTION
 from clpo_trl._runs.model_settings import ModelSettings
-from clpo_trl._typed import kinds_of, option, typed_options
 
 DEFAULT_LENGTH = 8192
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from huggingface_hub import ModelCard, ModelCardData
 
+from clpo_trl._config import CLPOConfig
 from clpo_trl._data.hub import is_hub_id
 from clpo_trl._prompts import PLAIN_ENDING, make_prompt, plain_text
 from clpo_trl._runs.model_settings import ModelSettings
@@ -34,7 +35,7 @@ def model_card(
     base_model: str,
     is_adapter: bool,
     tags: Sequence[str],
-    args: Any,
+    args: CLPOConfig,
     settings: ModelSettings,
     steps: int,
     validation: Mapping[str, Any] | None,
@@ -49,7 +50,7 @@ def model_card(
         model_name=name,
         tags=sorted({"generated_from_trainer", *tags}),
     )
-    rows = {"rollouts": steps // args._steps_per_rollout, "updates": steps}
+    rows: dict[str, Any] = {"rollouts": steps // args._steps_per_rollout, "updates": steps}
     rows |= _shown_settings(args)
     rows |= {package: version(package) for package in ("clpo-trl", "trl", "transformers", "torch")}
     base = _link(base_id, "") if base_id else _code(os.path.basename(base_model))
@@ -70,7 +71,7 @@ def model_card(
     return ModelCard("\n\n".join(sections) + "\n")
 
 
-def _shown_settings(args: Any) -> dict[str, Any]:
+def _shown_settings(args: CLPOConfig) -> dict[str, Any]:
     """The main ones, and the options that the run has set. Of texts only a word is shown, since a card is published."""
     settings, defaults = of_config(args), own_defaults() | {"epsilon": type(args).epsilon}
     chosen = {

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import transformers.trainer
 from huggingface_hub.errors import HfHubHTTPError
 
+from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
 from clpo_trl._files import replacing, require_known_version
 from clpo_trl._runs.checkpoints import read_manifest
@@ -33,12 +34,16 @@ class Refused(InputError):
     """The repository is not one that this run may write to."""
 
 
-def repository_name(args: Any) -> str:
+def repository_name(args: CLPOConfig) -> str:
     return str(args.hub_model_id or Path(args.output_dir).absolute().name)
 
 
 def create(
-    args: Any, token: str | None = None, private: bool | None = None, name: str | None = None, kind: str | None = None
+    args: CLPOConfig,
+    token: str | None = None,
+    private: bool | None = None,
+    name: str | None = None,
+    kind: str | None = None,
 ) -> str:
     """The full name of a repository, by default the run's, which is made if it does not exist."""
     name, api = name or repository_name(args), transformers.trainer.hf_api()
@@ -59,7 +64,9 @@ def create(
     return name
 
 
-def require_ours(args: Any, name: str, ids: list[str], token: str | None = None, revision: str | None = None) -> None:
+def require_ours(
+    args: CLPOConfig, name: str, ids: list[str], token: str | None = None, revision: str | None = None
+) -> None:
     """Refuse a repository that holds a model, unless one of these runs pushed it."""
     where = {"token": token or args.hub_token, "revision": revision or args.hub_revision}
     try:
@@ -93,7 +100,7 @@ def _look_up(name: str, **options: Any) -> Any:
         return None
 
 
-def run_ids(args: Any, checkpoint: Path | None = None) -> list[str]:
+def run_ids(args: CLPOConfig, checkpoint: Path | None = None) -> list[str]:
     """The id of the run in `output_dir`, and then those of the runs that it goes on from. The folder keeps them."""
     path, stored = Path(args.output_dir, _IDS), _stored_ids(Path(args.output_dir))
     ids = list(dict.fromkeys([*(stored or [uuid.uuid4().hex]), *(_ids_of(checkpoint) if checkpoint else ())]))
@@ -124,7 +131,7 @@ def _ids_of(checkpoint: Path) -> list[str]:
     return [*filter(None, [downloaded]), *_stored_ids(checkpoint.parent)]
 
 
-def push_command(args: Any, name: str | None = None) -> str:
+def push_command(args: CLPOConfig, name: str | None = None) -> str:
     words = ["hf", "upload", name or repository_name(args), str(Path(args.output_dir, OUTBOX)), "."]
     words += ["--revision", args.hub_revision] if args.hub_revision else []
     return shlex.join(words + ["--private"] * (args.hub_private_repo is not False))

@@ -22,6 +22,7 @@ from transformers.trainer_jit_checkpoint import JITCheckpointCallback
 from trl import GRPOTrainer
 
 from clpo_trl._compat.members import Upstream, shared_store
+from clpo_trl._config import CLPOConfig
 from clpo_trl._data.copies import marks_of
 from clpo_trl._files import GB, free_bytes, locked, writing
 from clpo_trl._processes.calls import GivenUp, exit_despite_stragglers
@@ -172,7 +173,7 @@ class Checkpointer(TrainerCallback):
         if args.push_to_hub:
             self._publisher.push_checkpoint(checkpoint)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
+    def on_train_begin(self, args: CLPOConfig, state: Any, control: Any, model: Any = None, **kwargs: Any) -> None:
         if self._recorder.resumed_from:
             checkpoint, before = self._recorder.resumed_from
             if doubt := best.take_up(state, checkpoint, before, self._recorder.compared):
@@ -255,7 +256,7 @@ def _thin_out(place: Path, limit: int, keep: set[str]) -> None:
         shutil.rmtree(path, ignore_errors=True)
 
 
-def _room_needed(args: Any, state: Any, model: Any, sharded: bool) -> int:
+def _room_needed(args: CLPOConfig, state: Any, model: Any, sharded: bool) -> int:
     """Bytes at the fullest moment, for fp32 weights and AdamW's two moments."""
     weights = 4 * sum(getattr(p, "ds_numel", p.numel()) for p in model.parameters() if p.requires_grad)
     # FSDP and DeepSpeed also save the weights in a format of their own.

@@ -93,11 +93,11 @@ def before_reference_loads(policy: Any, args: CLPOConfig, accelerator: Accelerat
         kwargs.pop("dtype", None)  # TRL then gives the reference the policy's
 
 
-def launched_with_fsdp2(args: Any) -> bool:
+def launched_with_fsdp2(args: CLPOConfig) -> bool:
     return os.environ.get("ACCELERATE_USE_FSDP") == "true" and os.environ.get("FSDP_VERSION") == "2" and not args.fsdp
 
 
-def loads_in_bf16(model: str, args: Any, lora: bool) -> bool:
+def loads_in_bf16(model: str, args: CLPOConfig, lora: bool) -> bool:
     """Whether this launch can load in bf16 what is to be trained in fp32, which halves the host's peak memory."""
     kwargs = args.model_init_kwargs
     plain = not kwargs.keys() & {"quantization_config", "variant", "use_safetensors", "gguf_file"}

@@ -11,6 +11,7 @@ from accelerate import Accelerator
 from accelerate.utils import is_peft_model
 from trl import GRPOConfig, GRPOTrainer
 
+from clpo_trl._config import CLPOConfig
 from clpo_trl._training.kernels import models_in
 
 _NARROW = (torch.bfloat16, torch.float16)
@@ -20,12 +21,12 @@ def is_16_bits(dtype: Any) -> bool:
     return str(dtype).removeprefix("torch.") in ("bfloat16", "float16")
 
 
-def asks_for_16_bits(args: Any, dtype: Any) -> bool:
+def asks_for_16_bits(args: CLPOConfig, dtype: Any) -> bool:
     """Never with `fp16`, whose scaler takes only fp32 gradients."""
     return is_16_bits(dtype) and not args.fp16
 
 
-def may_load_in_bf16(args: Any, lora: bool) -> bool:
+def may_load_in_bf16(args: CLPOConfig, lora: bool) -> bool:
     """Whether FSDP2 would train a bf16 checkpoint to the same weights from bf16 as from fp32.
 
     In mixed precision it upcasts what is trained, and computes all else in bf16. But LoRA may be merged into its

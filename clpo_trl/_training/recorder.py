@@ -16,6 +16,7 @@ from trl import GRPOTrainer
 from trl.trainer.utils import get_callable_name, get_config_model_id
 
 from clpo_trl._compat.members import Upstream
+from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
 from clpo_trl._processes.ranks import on_main
 from clpo_trl._runs.log import HOLDOUT, RunLog
@@ -137,11 +138,11 @@ class Recorder(TrainerCallback):
     def validated(self, name: str, problems: int, scores: dict[str, float]) -> None:
         self._write("validation", name=name, problems=problems, metrics=scores)
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_begin(self, args: CLPOConfig, state: Any, control: Any, **kwargs: Any) -> None:
         self._open, self._log, self._skipped = None, RunLog(args.output_dir), 0
         on_main(partial(self._start, self._log, args, state))
 
-    def _start(self, log: RunLog, args: Any, state: Any) -> None:
+    def _start(self, log: RunLog, args: CLPOConfig, state: Any) -> None:
         trainer, step, rollouts_done = self._trainer, state.global_step, state.global_step // args._steps_per_rollout
         settings = logged_settings(args, self.recipe.settings if self.recipe else {})
         header = {
@@ -161,11 +162,11 @@ class Recorder(TrainerCallback):
             header["resumes"] = [*(one for one in log.header().get("resumes", ()) if one["step"] < step), resume]
         log.start(header, step, rollouts_done, self.validates_again)
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_step_end(self, args: CLPOConfig, state: Any, control: Any, **kwargs: Any) -> None:
         if state.global_step % args._steps_per_rollout == 0 or control.should_training_stop:
             self._close_rollout()
 
-    def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+    def on_train_end(self, args: CLPOConfig, state: Any, control: Any, **kwargs: Any) -> None:
         self._close_rollout()
         self._write("end", final_step=best.final_step(args, state))
         if state.is_world_process_zero:

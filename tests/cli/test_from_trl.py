@@ -15,7 +15,6 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from trl.scripts import grpo
 
 from clpo_trl._commands.command_line import read_flags
-from clpo_trl._commands.functions import trainer_functions
 from clpo_trl._commands.launch_flags import split_options
 from clpo_trl._commands.options import parse_options
 from clpo_trl._errors import InputError
@@ -161,11 +160,11 @@ def parse(path):
 def test_neither_a_format_nor_a_reward_model_decides_accuracy(recipe):
     names = ["think_format_reward", "get_soft_overlong_punishment", "reasoning_accuracy_reward", "accuracy_reward"]
     options = parse(recipe(reward_model_name_or_path="judge", reward_funcs=names))
-    rewards = trainer_functions(options)["reward_funcs"]
+    rewards = options.functions["reward_funcs"]
     assert rewards[0] == "judge" and rewards[2](completion_ids=[[1] * 1152]) == [-0.5]
     assert reward_name(rewards[verifiers(rewards, None)[0]]) == "reasoning_accuracy_reward"
     options = parse(recipe(reward_funcs=["trl.rewards.think_format_reward", "accuracy_reward"]))
-    rewards = trainer_functions(options)["reward_funcs"]
+    rewards = options.functions["reward_funcs"]
     assert reward_name(rewards[verifiers(rewards, options.config.accuracy_reward_func)[0]]) == "accuracy_reward"
 
 

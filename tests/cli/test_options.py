@@ -9,11 +9,10 @@ import yaml
 
 from clpo_trl import math_reward
 from clpo_trl._commands.command_line import read_flags
-from clpo_trl._commands.functions import trainer_functions
 from clpo_trl._commands.options import KINDS, parse_options
 from clpo_trl._commands.recipes import BUNDLED
 from clpo_trl._errors import InputError
-from clpo_trl._typed import typed, typed_options
+from clpo_trl._options import typed, typed_options
 from tests.cli import TEACHER, clpo
 from tests.released import describe
 
@@ -85,7 +84,7 @@ def test_dapo_differs_only_in_the_method():
         "max_refills": 9,
         "output_dir": "runs/Qwen3-8B-DAPO",
     }
-    _, penalty = trainer_functions(baseline)["reward_funcs"]
+    _, penalty = baseline.functions["reward_funcs"]
     assert penalty(completion_ids=[[1] * length for length in (6144, 7168, 8192)]) == [0, -0.5, -1]
 
 
@@ -152,7 +151,7 @@ def test_a_probe_takes_its_limit_from_a_recipe_and_leaves_the_held_out_problems_
 
 def test_math_reward_as_a_function_is_the_verifier_with_its_options():
     options = parse_options("check", "", {"config": "demo/clpo", "reward_funcs": [math_reward]}, dry_run=True)
-    (reward,) = trainer_functions(options)["reward_funcs"]
+    (reward,) = options.functions["reward_funcs"]
     assert options.run.uses_verifier and reward(completions=["I make it 4"], solution=["4"]) == [1]
 
 
