@@ -13,6 +13,7 @@ from clpo_trl import InputError
 from clpo_trl._evaluation.loading import load_model
 from clpo_trl._evaluation.options import EngineOptions
 from clpo_trl._runs.models import find_model
+from tests.cli import clpo, small_run
 from tests.families import WRAPPERS, adapted, edit_tensors, one_short, renamed, save_family
 from tests.scripted import scripted_trainer
 from tests.tiny import save_tiny_model, tiny_tokenizer
@@ -166,3 +167,18 @@ def test_a_logit_cap_holds_in_the_policy_and_the_reference(tmp_path):
     folder = save_family(tmp_path / "model", "RecurrentGemmaForCausalLM", logits_soft_cap=0.1, **shape)
     trainer, own = short(folder, tmp_path / "run"), as_evaluated(folder)
     assert same(log_probs(trainer.model, fused=True), own) and same(log_probs(trainer.ref_model, fused=True), own)
+
+
+@pytest.mark.parametrize("name", WRAPPERS)
+def test_the_commands_take_an_adapter_of_a_wrapper(name, tmp_path, capsys):
+    base = getattr(transformers, name).from_pretrained(save_family(tmp_path / "base", name))
+    came = adapted(base, target_modules=r".*language_model.*q_proj")
+    came.save_pretrained(adapter := tmp_path / "adapter")
+    for command in ("check", "probe", "train"):
+        words = small_run(adapter, tmp_path / command, max_steps=1, limit=4 if command == "probe" else None)
+        code, _, err = clpo(capsys, command, *words)
+        assert not code, err
+    config = json.loads((tmp_path / "train" / "adapter_config.json").read_text())
+    assert config["base_model_name_or_path"] == str(tmp_path / "base")
+    assert same(as_evaluated(tmp_path / "train" / "ref"), log_probs(came))
+    assert not torch.equal(as_evaluated(tmp_path / "train"), as_evaluated(adapter))

@@ -124,6 +124,7 @@ def test_the_defaults_are_the_papers_and_otherwise_trls(tmp_path):
     ours = {field.name: field.default for field in dataclasses.fields(CLPOConfig)}
     assert {name: ours[name] for name in stock if ours[name] != stock[name]} == {
         "beta": 0.001,
+        "disable_dropout": True,
         "use_bias_correction_kl": False,
         "vllm_importance_sampling_mode": "token_truncate",
         "save_steps": None,
