@@ -122,7 +122,7 @@ class CLPOTrainer(Hooks):
 
         with (
             from_disk(),
-            loading_models(self, model, origin, args, bool(adapter)),
+            loading_models(self, model, origin, args, adapter),
             starting_engine(model, args, adapter),
         ):
             super().__init__(

@@ -42,7 +42,8 @@ def keep_starting_adapter(model: PeftModel) -> None:
     config = model.peft_config["default"]
     starts_at_zero = getattr(config, "init_lora_weights", True) in (True, "gaussian")
     # A head with trainable tokens shows them in its `weight` also while they are turned off.
-    if "ref" not in model.peft_config and (not starts_at_zero or getattr(config, "trainable_token_indices", None)):
+    shows_tokens = isinstance(model.get_output_embeddings(), TrainableTokensWrapper)
+    if "ref" not in model.peft_config and (not starts_at_zero or shows_tokens):
         _add_blank(model, "ref", config)
     weights = dict(model.named_parameters())
     for name, weight in weights.items():  # TRL's own copy misses a name that ends with the adapter's

@@ -19,17 +19,23 @@ from trl.trainer.utils import create_model_from_path
 
 from clpo_trl._compat.loading import keep_starting_adapter, loading_with
 from clpo_trl._config import CLPOConfig
+from clpo_trl._errors import InputError
 from clpo_trl._runs.source import Source, load_whole
 from clpo_trl._training.kernels import switch_kernels
 from clpo_trl._training.precision import asks_for_16_bits, is_16_bits, keeping_precision, may_load_in_bf16, widen
 
 
 @contextmanager
-def loading_models(trainer: GRPOTrainer, model: Any, source: Source, args: CLPOConfig, lora: bool) -> Iterator[None]:
+def loading_models(trainer: GRPOTrainer, model: Any, source: Source, args: CLPOConfig, adapter: Any) -> Iterator[None]:
     """The block in which `GRPOTrainer.__init__` loads the policy, the reward models and the reference.
 
     It loads them by a copy of `model_init_kwargs`, so that the run's settings stay as the user gave them.
     """
+    sharded = args.fsdp or launched_with_fsdp2(args) or is_deepspeed_zero3_enabled()
+    if sharded and getattr(adapter, "trainable_token_indices", None):
+        config = source.config() if isinstance(model, str) else model.config
+        if getattr(config, "tie_word_embeddings", False):
+            raise InputError("FSDP and ZeRO-3 cannot shard trainable_token_indices on tied embeddings. Use DDP.")
     given = args.model_init_kwargs
     kwargs = dict(given or {})
     dtype, kernels = kwargs.get("dtype"), bool(kwargs.get("use_kernels", kwargs.get("kernel_config")))
@@ -49,7 +55,7 @@ def loading_models(trainer: GRPOTrainer, model: Any, source: Source, args: CLPOC
     with ExitStack() as stack:
         stack.callback(setattr, args, "model_init_kwargs", given)
         if isinstance(model, str):
-            if not lora and not asks_for_16_bits(args, dtype) and "float32" not in str(dtype):
+            if adapter is None and not asks_for_16_bits(args, dtype) and "float32" not in str(dtype):
                 kwargs.pop("dtype", None)  # TRL then loads the policy in fp32
         else:
             logger = logging.getLogger(GRPOTrainer.__module__)

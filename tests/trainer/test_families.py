@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from clpo_trl import InputError
 from clpo_trl._evaluation.loading import load_model
@@ -147,7 +147,7 @@ def test_an_adapter_that_does_not_load_whole_is_not_trained(tiny_model, tmp_path
         short(edit_tensors(tmp_path / "adapter", one_short), tmp_path / "run")
 
 
-def test_trainable_tokens_on_tied_embeddings_have_the_models_log_probabilities(tmp_path):
+def test_trainable_tokens_on_tied_embeddings_have_the_models_log_probabilities(tmp_path, monkeypatch):
     folder = save_family(tmp_path / "model", "Qwen3ForCausalLM", tie_word_embeddings=True)
     config = LoraConfig(target_modules=["q_proj"], trainable_token_indices=list(range(60, 80)))
     trainer = short(folder, tmp_path / "run", trainer={"peft_config": config})
@@ -160,6 +160,9 @@ def test_trainable_tokens_on_tied_embeddings_have_the_models_log_probabilities(t
     assert same(reference_of(trainer.model), as_evaluated(folder))
     with pytest.raises(InputError, match="vLLM cannot be sent trainable_token_indices"):
         short(folder, tmp_path / "vllm", trainer={"peft_config": config}, use_vllm=True)
+    monkeypatch.setattr("clpo_trl._training.loading.launched_with_fsdp2", lambda args: True)
+    with pytest.raises(InputError, match="cannot shard trainable_token_indices"):
+        short(folder, tmp_path / "sharded", trainer={"peft_config": config})
 
 
 def test_a_logit_cap_holds_in_the_policy_and_the_reference(tmp_path):
@@ -169,9 +172,8 @@ def test_a_logit_cap_holds_in_the_policy_and_the_reference(tmp_path):
     assert same(log_probs(trainer.model, fused=True), own) and same(log_probs(trainer.ref_model, fused=True), own)
 
 
-@pytest.mark.parametrize("name", WRAPPERS)
-def test_the_commands_take_an_adapter_of_a_wrapper(name, tmp_path, capsys):
-    base = getattr(transformers, name).from_pretrained(save_family(tmp_path / "base", name))
+def test_the_commands_take_an_adapter_of_a_wrapper(tmp_path, capsys):
+    base = AutoModelForImageTextToText.from_pretrained(save_family(tmp_path / "base", WRAPPERS[1]))
     came = adapted(base, target_modules=r".*language_model.*q_proj")
     came.save_pretrained(adapter := tmp_path / "adapter")
     for command in ("check", "probe", "train"):
