@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
+from functools import partial
 from typing import Any
 
 from peft import LoraConfig, PeftModel
 from peft.utils import TrainableTokensWrapper
 from torch import nn
+from torch.distributed.fsdp import FSDPModule
+from torch.distributed.tensor import DTensor
 from trl.trainer import grpo_trainer
 from trl.trainer.utils import add_fused_lm_head, disable_dropout_in_model
 
@@ -59,3 +62,11 @@ def _add_fused_head(model: Any, **options: Any) -> None:
     if isinstance(head := model.get_output_embeddings(), TrainableTokensWrapper):
         vars(head)["bias"] = head.original_module.bias  # not as a further parameter
     add_fused_lm_head(model, **options)
+    model.base_model.register_forward_hook(partial(_enter_head, model))
+
+
+def _enter_head(model: Any, backbone: nn.Module, inputs: Any, output: Any) -> None:
+    """FSDP2 averages a gradient only in a unit that has run. In a wrapper, the head is a unit, and is never called."""
+    head = model.get_output_embeddings()
+    if isinstance(head, FSDPModule) and isinstance(head.weight, DTensor) and head.weight.requires_grad:
+        head(output[0][:, :0])

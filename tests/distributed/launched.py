@@ -5,12 +5,14 @@ Starting processes is slow, so one launch trains several scenarios in turn. Each
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM, TrainerCallback
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, TrainerCallback
 
+from tests.families import WRAPPERS, save_family
 from tests.rig import dist_cpu_shim
 from tests.scripted import MIXED, move_off_reference, scripted_trainer, verdict
 
@@ -21,6 +23,7 @@ SIX = dict(list(MIXED.items())[:6])
 SCENARIOS = {
     "full": (SIX | {f"x{question}": rewrite and f"x{rewrite}" for question, rewrite in list(MIXED.items())[2:]}, {}),
     "lora": (SIX, {"lora": True}),
+    "wrapper": (SIX, {"beta": 0.0, "activation_checkpointing": True}),
     "two_updates": (
         SIX | {f"y{question}": rewrite and f"y{rewrite}" for question, rewrite in SIX.items()},
         {"problems": 12, "updates": 2},
@@ -67,6 +70,16 @@ class AfterEachStep(TrainerCallback):
     def on_step_end(self, args, state, control, lr_scheduler=None, **kwargs):
         self.weights.append(whole_weights(self.trainer))
         self.schedule.append(lr_scheduler.last_epoch)
+
+
+def model_of(name, folder):
+    """A wrapper has parts that get no gradient, and FSDP2 gives its head a unit of its own."""
+    if name != "wrapper":
+        return start_model(folder, "lora" in SCENARIOS[name][1])
+    with tempfile.TemporaryDirectory() as saved:
+        model = AutoModelForImageTextToText.from_pretrained(save_family(saved, WRAPPERS[1]))
+    model.config.name_or_path = folder  # for its tokenizer
+    return model
 
 
 def train(name, model, out):
@@ -146,7 +159,7 @@ def main():
     dist_cpu_shim.apply()
     model_folder, out, *names = sys.argv[1:]
     # All at once: after the first ZeRO-3 config, a model would be loaded in shards.
-    models = {name: start_model(model_folder, "lora" in SCENARIOS[name][1]) for name in names if name in SCENARIOS}
+    models = {name: model_of(name, model_folder) for name in names if name in SCENARIOS}
     failure = None
     for name in names:
         if name in SCENARIOS:

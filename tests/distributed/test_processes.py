@@ -7,7 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tests.distributed.launched import SCENARIOS, start_model
+from tests.distributed.launched import SCENARIOS, model_of, start_model
 from tests.oracle import expected_groups, sources, train_by_hand
 from tests.rig import accelerate, free_port, requires_deepspeed, run, started
 from tests.scripted import completion_text, relative_error, weights
@@ -42,7 +42,7 @@ def launched(request, tiny_model, tmp_path_factory):
 
 
 def start(model, name):
-    return weights(start_model(model, lora=SCENARIOS[name][1].get("lora", False)))
+    return weights(model_of(name, model))
 
 
 def test_one_process_is_equation_2(tiny_model, alone):
