@@ -117,7 +117,7 @@ class CLPOTrainer(Hooks):
             self.method.prepare(args, next(iter(train_dataset)), dry_run=False)
         with (
             _from_disk(source, origin.base.name, *functions),
-            loading_models(self, model, origin, args, bool(adapter)),
+            loading_models(self, model, origin, args, adapter),
             starting_engine(model, args, adapter),
         ):
             super().__init__(

@@ -20,6 +20,7 @@ from clpo_trl._commands.options import parse_options
 from clpo_trl._errors import InputError
 from clpo_trl._runs.log import read_records
 from clpo_trl._sampling.verdicts import reward_name, verifiers
+from tests import our_seeds
 from tests.cli import SAVING, clpo
 from tests.rig import ROOT
 
@@ -65,7 +66,7 @@ def assert_same_update(model, one, other):
 
 @pytest.mark.slow
 def test_the_two_commands_give_the_same_update(recipe, tiny_model, tmp_path):
-    path, scripts = recipe(max_steps=1), Path(sys.executable).parent
+    path, scripts = recipe(max_steps=1, reward_funcs=["tests.our_seeds.coin_by_column"]), Path(sys.executable).parent
     subprocess.run([scripts / "trl", "grpo", "--config", path, "--output_dir", tmp_path / "trl"], check=True, cwd=ROOT)
     subprocess.run([scripts / "clpo", "train", "--config", path, *AS_TRL], check=True, cwd=ROOT)
     assert_same_update(tiny_model, tmp_path / "run", tmp_path / "trl")
@@ -80,10 +81,11 @@ def reward_model(tiny_model, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["folder", "mixture", "stream", "reward model"])
-def test_each_kind_of_recipe_gives_trls_update(recipe, tiny_model, tmp_path, capsys, request, kind):
+def test_each_kind_of_recipe_gives_trls_update(recipe, tiny_model, tmp_path, capsys, request, monkeypatch, kind):
+    monkeypatch.setattr("trl.GRPOTrainer._generate_single_turn", our_seeds.generate)
     parts = [{"path": str(tmp_path / "data"), "split": split, "fraction": 0.5} for split in ("train", "test")]
     path = recipe(
-        max_steps=1,  # TRL then shuffles its batch with the generator that also samples, and we do not
+        max_steps=1,
         **{
             "folder": lambda: {"ignore_bias_buffers": True},
             "mixture": lambda: {"datasets": parts, "dataset_name": None},

@@ -1,6 +1,7 @@
 """Each method's demo recipe through the command, with real sampling and a reward of the user's."""
 
 import json
+import re
 
 import pytest
 
@@ -29,7 +30,8 @@ def history(folder):
 @pytest.mark.parametrize("name", RUNS)
 def test_it_resumes_exactly_and_shows_in_the_report(capsys, terse_model, tmp_path, name):
     def train(folder, **changes):
-        options = {"rewrite_func": None, "max_steps": 3, "critique_max_completion_length": 8, "learning_rate": 1e-2}
+        options = {"rewrite_func": None, "max_steps": 3, "learning_rate": 1e-2}
+        options |= {"critique_max_completion_length": 8} if re.search("refinement|citl|critique", name) else {}
         options |= {"max_completion_length": 72 if name == "luffy" else 8}
         options |= SAVING | RUNS[name] | (teacher if name == "critique-ft" else {}) | changes
         code, out, err = clpo(capsys, "train", *small_run(terse_model, tmp_path / folder, **options))
@@ -79,7 +81,7 @@ def test_a_probe_takes_the_recipe_of_any_method(capsys, terse_model, tmp_path, r
 
 def test_check_warns_of_traces_that_would_be_left_out(capsys, tiny_model, tmp_path):
     for limit, warns in ((20, True), (80, False)):
-        words = small_run(tiny_model, tmp_path, config="demo/luffy", max_completion_length=limit)
+        words = small_run(tiny_model, tmp_path, config="demo/luffy", rewrite_func=None, max_completion_length=limit)
         code, out, err = clpo(capsys, "check", *words)
         assert code == 0 and "64 of them have a trace" in out and ("100% of the traces are longer" in err) == warns
 
@@ -99,7 +101,9 @@ def test_a_recipe_that_needs_a_teacher_says_so_first(capsys, tmp_path, recipe):
 
 def test_a_resume_notices_other_traces(capsys, terse_model, tmp_path):
     data = tmp_path / "data.jsonl"
-    words = small_run(terse_model, tmp_path / "run", config="demo/luffy", dataset_name=data, max_steps=1, **SAVING)
+    words = small_run(
+        terse_model, tmp_path / "run", config="demo/luffy", rewrite_func=None, dataset_name=data, max_steps=1, **SAVING
+    )
     for trace, expected in (("A", 0), ("B", 2)):
         data.write_text(
             "\n".join(json.dumps({"problem": f"{n}+1?", "answer": n + 1, "trace": trace}) for n in range(4))

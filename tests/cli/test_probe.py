@@ -20,7 +20,8 @@ def probe(capsys, tiny_model, tmp_path):
 
 
 def test_a_probe_counts_what_it_sampled_and_writes_no_weights(probe, tmp_path):
-    code, output, _ = probe(num_generations=2, push_to_hub=True, restructure="none", log_rewrite_completions=True)
+    options = {"generation_kwargs": '{"min_new_tokens": 3}', "log_rewrite_completions": True}
+    code, output, _ = probe(num_generations=2, push_to_hub=True, restructure="none", **options)
     assert code == 0 and [path.name for path in (tmp_path / "probe").iterdir()] == ["probe.json"]
     stored = json.loads((tmp_path / "probe" / "probe.json").read_text())
     found, rewrites = stored["findings"], stored["rewrites"]

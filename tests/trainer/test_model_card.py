@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import pytest
 
@@ -12,6 +11,7 @@ from clpo_trl._runs.folder import changed_settings
 from clpo_trl._runs.model_card import model_card
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.public_files import public_settings
+from tests.methods.test_own import Again
 
 TEACHER = {"teacher_model": "ft:acme/secret", "teacher_base_url": "http://teacher.internal/v1"}
 
@@ -39,14 +39,15 @@ def test_the_card_adds_the_options_that_the_run_has_set_and_no_other(tmp_path, o
     assert usual["method"] == "clpo" and usual.keys().isdisjoint(["epsilon", "replay", "critic", "rewrite_show_answer"])
 
 
-def test_the_card_names_a_users_method_and_gives_away_none_of_its_texts(tmp_path, monkeypatch):
-    @dataclass
-    class WithOptions(CLPOConfig):
-        method_options: Any = None
+@dataclass
+class Hints(Again):
+    cut: bool = False
+    api_key: str = ""
 
-    monkeypatch.setattr("clpo_trl._config.CLPOConfig", WithOptions)
-    args = WithOptions(str(tmp_path))
-    args.method, args.method_options = "__main__.Hints", {"share": 0.25, "cut": True, "api_key": "hunter2"}
+
+def test_the_card_names_a_users_method_and_gives_away_none_of_its_texts(tmp_path):
+    options = {"share": 0.25, "cut": True, "api_key": "hunter2"}
+    args = CLPOConfig(str(tmp_path), method=f"{__name__}.Hints", method_options=options)
     rows = rows_of(card := card_of(args))
     assert (rows["method"], rows["method_options.share"], rows["method_options.cut"]) == (args.method, "0.25", "True")
     assert "hunter2" not in card

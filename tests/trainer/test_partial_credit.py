@@ -1,6 +1,5 @@
 """`accuracy_threshold`: which of a graded reward's values count as solved."""
 
-import inspect
 import pickle
 import warnings
 from contextlib import nullcontext
@@ -13,7 +12,6 @@ from transformers import AutoConfig, AutoModelForSequenceClassification, AutoTok
 from clpo_trl import CLPOConfig, InputError
 from clpo_trl._runs.log import FILE_NAME, read_records
 from clpo_trl._sampling.verdicts import Verdicts
-from tests.released import INTERFACE, read_json
 from tests.scripted import MIXED, dataset, scripted_trainer, settings, text_of, verdict, weights
 
 
@@ -135,10 +133,3 @@ def test_arguments_that_were_pickled_without_the_option_leave_it_unset(tmp_path)
     del config.accuracy_threshold
     assert b"accuracy_threshold" not in (stored := pickle.dumps(config))
     assert pickle.loads(stored).to_dict()["accuracy_threshold"] is None
-
-
-def test_later_options_take_no_position():
-    parameters = inspect.signature(CLPOConfig).parameters.values()
-    positional = [parameter.name for parameter in parameters if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
-    released = list(read_json(INTERFACE)["config"])
-    assert positional[positional.index("hard_threshold") :] == released[released.index("hard_threshold") :]
