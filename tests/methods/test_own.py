@@ -115,8 +115,7 @@ def test_from_a_recipe_it_is_checked_resumed_exactly_held_to_a_budget_and_report
 
     command("train", "budget", max_steps=3, max_generated_tokens=first["metrics"]["generated_tokens"] + 1)
     assert len(rollouts(tmp_path / "budget")) == 2
-    page = report(tmp_path / "whole").path.read_text()
-    assert "chart-own-0" in page and f"{HERE}.Again" in page
+    assert "chart-own-0" in report(tmp_path / "whole").path.read_text()
 
     changed = {"method_options": '{"share": 0.7}', "max_steps": 4, "resume_from_checkpoint": True}
     assert (

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.parametrize("shown", [{}, {"rewrite_show_answer": True}
 
 
 def test_the_policy(shown, tiny_model, tmp_path):
-    trainer, asked = scripted_trainer(tiny_model, tmp_path, trainer={"rewrite_func": None}, **shown), []
+    functions = {"rewrite_func": None, "rewrite_checks": lambda: False}
+    trainer, asked = scripted_trainer(tiny_model, tmp_path, trainer=functions, **shown), []
     completions, decode = trainer.completions, trainer._tokenizer.decode
     trainer.completions = lambda ids, places: asked.extend(map(decode, ids)) or completions(ids, places)
     trainer.roll_out(PROBLEMS)
