@@ -98,12 +98,15 @@ class _Rows:
 
     def draw(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         """Leaves each row only the token that it has drawn."""
-        cumulative = scores.softmax(-1).cumsum(-1, dtype=torch.float64)
+        chances = scores.softmax(-1).cpu() if scores.is_mps else scores.softmax(-1)  # Apple's GPUs have no float64
+        cumulative = chances.cumsum(-1, dtype=torch.float64)
         shares = [
             [its.random() * bool(one.temperature)] for its, one in zip(self._generators, self._batch, strict=True)
         ]
         tokens = torch.searchsorted(cumulative, cumulative.new_tensor(shares) * cumulative[:, -1:], right=True)
-        return torch.full_like(scores, -math.inf).scatter(1, tokens.clamp(max=scores.size(-1) - 1), 0.0)
+        return torch.full_like(scores, -math.inf).scatter(
+            1, tokens.clamp(max=scores.size(-1) - 1).to(scores.device), 0.0
+        )
 
     def have_ended(self, input_ids: torch.Tensor, scores: Any, **kwargs: Any) -> torch.Tensor:
         written = input_ids[:, self._width :]

@@ -83,7 +83,7 @@ def require_options(kind: type[Method], given: Mapping[str, Any]) -> None:
 def typed(kind: type[Method], options: Mapping[str, Any]) -> dict[str, Any]:
     """As the fields' annotations say. YAML reads `1e-3` as text."""
     require_options(kind, options)
-    hints, values = get_type_hints(kind), {}
+    hints, values = get_type_hints(kind) if options else {}, {}
     for key, value in options.items():
         try:
             values[key] = TypeAdapter(list[hints[key]], config={"arbitrary_types_allowed": True}).validate_python(  # type: ignore[valid-type]

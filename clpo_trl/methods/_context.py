@@ -14,6 +14,9 @@ from clpo_trl.methods._records import Difficulty, Group, Lot, Objective, Reply, 
 
 T = TypeVar("T")
 
+_OF_A_REWRITE = {"question", "solution", "difficulty", "accuracy", "rewrite", "verdict", "rewrite_accuracy", "trained"}
+"""What the report reads of each entry of `rewrites`."""
+
 
 class Order(NamedTuple):
     """For `n` samples of one prompt. None is the run's own value."""
@@ -207,7 +210,9 @@ class Context:
 
     def record(self, kind: str, **fields: Any) -> None:
         """Add an entry to the list `kind` of this rollout's line in the run log."""
-        if kind in ("type", "rollout", "step", "metrics"):
+        if kind in ("type", "rollout", "step", "metrics") or (
+            kind == "rewrites" and not fields.keys() >= _OF_A_REWRITE
+        ):
             raise InputError(f"The run log has a key {kind!r} of its own. Give ctx.record another.")
         self._notes.records[kind].append(fields)
 

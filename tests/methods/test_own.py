@@ -219,6 +219,10 @@ async def _takes_our_name(self, problem, ctx):
     return []
 
 
+async def _takes_our_key(self, problem, ctx):
+    ctx.record("rewrites", text="Another wording")
+
+
 async def _asks_no_teacher(self, problem, ctx):
     await ctx.write("Hello", by="teacher")
 
@@ -235,6 +239,7 @@ async def _keeps_a_function(self, problem, ctx):
         (_forgets_to_return, "must return a list of what ctx.reinforced"),
         (_awaits_asyncio, "can await only the calls of its ctx"),
         (_takes_our_name, "logs 'accuracy' itself"),
+        (_takes_our_key, "key 'rewrites' of its own"),
         (_asks_no_teacher, "needs a teacher"),
         (_keeps_a_function, "state_dict of Mine cannot be saved"),
     ],
