@@ -16,8 +16,8 @@ _HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}
 _VISION = {"hidden_size": 16, "intermediate_size": 16}
 
 
-def save_family(folder, name, **options):
-    """`name` is the model's class. A wrapper gets a processor's files, and only those hold its chat template."""
+def family(name, **options):
+    """A model of the class with this name, and for a wrapper its processor's settings."""
     tokenizer, kind = tiny_tokenizer(), getattr(transformers, name)
     tokens = {"vocab_size": len(tokenizer), "eos_token_id": tokenizer.eos_token_id, "pad_token_id": None}
     text, processor = _TEXT | _HEADS | tokens | options, None
@@ -33,7 +33,13 @@ def save_family(folder, name, **options):
     parts = {key: value for key, value in parts.items() if value is not None}
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        kind(kind.config_class(**parts)).save_pretrained(folder)
+        return kind(kind.config_class(**parts)), processor
+
+
+def save_family(folder, name, **options):
+    """A wrapper gets a processor's files, and only those hold its chat template."""
+    (model, processor), tokenizer = family(name, **options), tiny_tokenizer()
+    model.save_pretrained(folder)
     if processor:
         Path(folder, "preprocessor_config.json").write_text(json.dumps(processor))
         Path(folder, "chat_template.json").write_text(json.dumps({"chat_template": tokenizer.chat_template}))

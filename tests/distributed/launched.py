@@ -5,14 +5,13 @@ Starting processes is slow, so one launch trains several scenarios in turn. Each
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, TrainerCallback
+from transformers import AutoModelForCausalLM, TrainerCallback
 
-from tests.families import WRAPPERS, save_family
+from tests.families import WRAPPERS, family
 from tests.rig import dist_cpu_shim
 from tests.scripted import MIXED, move_off_reference, scripted_trainer, verdict
 
@@ -76,8 +75,7 @@ def model_of(name, folder):
     """A wrapper has parts that get no gradient, and FSDP2 gives its head a unit of its own."""
     if name != "wrapper":
         return start_model(folder, "lora" in SCENARIOS[name][1])
-    with tempfile.TemporaryDirectory() as saved:
-        model = AutoModelForImageTextToText.from_pretrained(save_family(saved, WRAPPERS[1]))
+    model, _ = family(WRAPPERS[1])
     model.config.name_or_path = folder  # for its tokenizer
     return model
 
