@@ -18,7 +18,7 @@ from benchmarks.real_model.prefixes import share_prefixes
 from clpo_trl import CLPOTrainer, load_problems, math_reward
 from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.preflight import preflight
-from clpo_trl._commands.train import build_trainer
+from clpo_trl._commands.train import build_trainer, recipe_of
 from clpo_trl._files import replacing
 from clpo_trl._runs.log import FILE_NAME, read_records
 from clpo_trl._statistics import pass_at_k
@@ -86,8 +86,8 @@ class Bench:
         given |= METHODS[run.method or "grpo"] | LONG_RUN | AS_PUBLISHED
         options = parse_options("train", "", given)
         checked = preflight(options)
-        trainer = build_trainer(options, checked.problems, checked.engine_length)
-        engine.install(trainer.model, _packed(trainer))
+        trainer = build_trainer(options, checked.problems, checked.engine_length, recipe_of(options, checked.problems))
+        engine.install(trainer, _packed(trainer))
         for model in (trainer.model, trainer.ref_model):
             share_prefixes(model)
         passes._PASS_COST["cpu"] = 10**6  # padding is now free, so a split would only part the rows of a group

@@ -66,9 +66,13 @@ def test_a_tensor_parallel_vllm_and_transformers_agree_on_an_adapter(coarse_base
     rows = [{"problem": text, "answer": 4} for text in ("Halve 8.", "Two and three make", "Triple seven!")]
     data, adapter = write_rows("rows.jsonl", rows), save_adapter(coarse_base, tmp_path / "adapter")
     usual = (*GREEDY, "--no-chat", "--instruction", "")
+    whole = completions(run_eval(*usual, "--model", adapter, benchmarks=[data], folder="whole"))
+    stop = next(letter for text in whole.values() for letter in text[2:-2] if letter.isascii() and letter.isalnum())
+    usual += ("--stop_strings", stop)
     engine = ("--backend", "vllm", "--dtype", "float16", "--tensor_parallel_size", "2")
     run(command(adapter, data, tmp_path / "vllm", *usual, *engine), tmp_path / "log", **NO_GPU)
     found = completions(tmp_path / "vllm")
+    assert found == {key: "".join(text.partition(stop)[:2]) for key, text in whole.items()} != whole
     assert found == completions(run_eval(*usual, "--model", adapter, benchmarks=[data]))
     assert found != completions(run_eval(*usual, "--model", coarse_base, benchmarks=[data], folder="base"))
     assert len(set(found.values())) == 3, "a completion of another prompt would not show"
