@@ -39,7 +39,7 @@ def with_vllm(job: Job, requests: list[Request]) -> Iterator[Numbered]:
     llm = LLM(
         model=str(job.model.weights),
         tokenizer=job.tokenizer.name_or_path,
-        skip_tokenizer_init=not any(request.stop_strings for request in requests),
+        language_model_only=True,  # of a model that also reads images
         dtype=job.engine.dtype,
         max_model_len=max(len(request.prompt_ids) + request.max_tokens for request in requests),
         tensor_parallel_size=job.engine.tensor_parallel_size,
