@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import torch
 from accelerate.utils import parse_flag_from_env
+from pydantic_core import PydanticSerializationError, to_jsonable_python
 from transformers.utils import is_torch_xla_available
 from trl import GRPOConfig
 
@@ -140,25 +141,26 @@ class CLPOConfig(_WithMethodKeys):
         for name, value in _choice.typed(kind, dict(self.method_options or {})).items():  # type: ignore[arg-type]
             if options.setdefault(name, value) != value:
                 raise InputError(f"{name} is set twice, once in method_options. Remove one.")
-        options |= {name: value for name, value in functions.items() if value}
+        functions = {name: value for name, value in functions.items() if value}
         if isinstance(self.method, str):
-            return _choice.built(kind, options)
-        _choice.require_options(kind, options)
-        changed = {name: value for name, value in options.items() if getattr(self.method, name) != value}
-        return replace(self.method, **changed) if changed else self.method
+            return _choice.built(kind, options | functions)
+        _choice.require_options(kind, options | functions)
+        if twice := [name for name, value in options.items() if getattr(self.method, name) != value]:
+            raise InputError(f"{twice[0]} is set twice, once in the {kind.__name__} that is the method. Remove one.")
+        return replace(self.method, **functions) if functions else self.method
 
     def _settle_method(self) -> Needs:
-        """However a built-in method was given, its options end in their own keys, so that equal runs look equal."""
+        """However they were given, the options that have keys of their own end in those, so equal runs look equal."""
         if not isinstance(self.method_options, dict | None):
             raise InputError(f"method_options must be a mapping, not {self.method_options!r}.")
         method = self._new_method()
         name, keys = _choice.name_of(type(method)), _choice.options_of(type(method))
+        for key in _choice.flat_keys(type(method)):
+            setattr(self, key, getattr(method, key))
         if name in _choice.built_in():
-            for key in _choice.flat_keys(type(method)):
-                setattr(self, key, getattr(method, key))
-            if others := {*(self.method_options or ())} - {*_METHOD_KEYS}:
-                raise InputError(f"{min(others)} is an argument of the trainer, and not one of method_options.")
-            self.method_options = None
+            if others := [key for key in keys if key not in _METHOD_KEYS and getattr(method, key)]:
+                raise InputError(f"Give {others[0]} to the trainer, and not to the method.")
+            self.method, self.method_options = name, None
         elif method is self.method:
             keys = [key for key in keys if key not in method.state_dict()]
             self._given_options = json.loads(json.dumps({key: getattr(method, key) for key in keys}, default=_named))
@@ -227,11 +229,10 @@ def _named(value: Any) -> Any:
     """Not its `repr`, which may differ from one start to the next."""
     if isinstance(value, set | frozenset):
         return sorted(map(str, value))
-    return (
-        str(value)
-        if hasattr(value, "__fspath__")
-        else import_path(value if hasattr(value, "__qualname__") else type(value))
-    )
+    try:
+        return to_jsonable_python(value)
+    except PydanticSerializationError:
+        return import_path(value if hasattr(value, "__qualname__") else type(value))
 
 
 def _has_accelerator() -> bool:

@@ -26,7 +26,7 @@ class HintFromSolution(Method):
             return [ctx.reinforced(original)]
         hint = " ".join(words[: int(self.share * len(words))])
         hinted = await ctx.solve(with_question(problem, f"{question_of(problem)}\n\nHint: {hint}"), name="hinted")
-        ctx.metric("hinted_accuracy", hinted.accuracy or 0)
+        ctx.metric("hinted_accuracy", hinted.accuracy)
         return [ctx.reinforced(hinted)]
 
     def needs(self, args):

@@ -20,6 +20,7 @@ from clpo_trl._data import DataOptions
 from clpo_trl._errors import InputError
 from clpo_trl._options import built, kinds_of, typed_options
 from clpo_trl.methods import Method, Needs
+from clpo_trl.methods._choice import flat_keys, kind_of, options_of
 
 _PARTS = (RunOptions, DataOptions, ModelConfig, CLPOConfig)
 _MAPPINGS = (
@@ -93,6 +94,10 @@ def parse_options(
     earlier = earlier_run(*map(asked.get, ("output_dir", "resume_from_checkpoint", "overwrite_output_dir")))
     earlier = earlier._replace(defaults={key: old for key, old in earlier.defaults.items() if key not in asked})
     values = merged([earlier.defaults, asked, _validation(asked), fixed or {}])
+    if isinstance(method := values.get("method", CLPOConfig.method), str):
+        # The config takes a key at its default for unset, and a class that extends a built-in one may have another.
+        given = {key: values.pop(key) for key in options_of(kind_of(method)) if key in flat_keys() and key in values}
+        values["method_options"] = given | values.get("method_options", {}) or None
     try:
         config = _planned_config(values) if dry_run else built(CLPOConfig, values)
         data, model = built(DataOptions, values), built(ModelConfig, values)

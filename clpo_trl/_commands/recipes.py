@@ -10,7 +10,7 @@ import yaml
 from clpo_trl._errors import InputError
 from clpo_trl._files import open_text, reading
 from clpo_trl._yaml import read_yaml
-from clpo_trl.methods._choice import idle_keys, kind_of, options_of
+from clpo_trl.methods._choice import flat_keys, idle_keys
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 BUNDLED = _PACKAGE / "_recipes" if (_PACKAGE / "_recipes").is_dir() else _PACKAGE.parent / "recipes"
@@ -27,16 +27,19 @@ Layer = dict[str, Any]
 def merged(layers: Iterable[Layer]) -> Layer:
     """Each layer's options, over those of the layers before it.
 
-    One that names another method keeps only those of the earlier method's options that the new one takes too.
+    One that names another method keeps only those of the earlier method's options that the new one takes too. An
+    instance has all of its own.
     """
     options: Layer = {}
     for layer in layers:
         if (method := layer.get("method", DEFAULT)) not in (DEFAULT, options.get("method")):
-            idle, taken = idle_keys(method), options_of(kind_of(method))
-            options = {key: value for key, value in options.items() if key not in idle}
-            if isinstance(earlier := options.get("method_options"), dict) and "method" in options:
-                options["method_options"] = {key: value for key, value in earlier.items() if key in taken} or DEFAULT
+            dropped = idle_keys(method) if isinstance(method, str) else idle_keys(method) | flat_keys().keys()
+            dropped |= {"method_options"} if "method" in options else set()
+            options = {key: value for key, value in options.items() if key not in dropped}
         options |= layer
+        if isinstance(own := layer.get("method_options"), dict):  # so that an option has one name in all layers
+            options |= {key: value for key, value in own.items() if key in flat_keys()}
+            options["method_options"] = {key: value for key, value in own.items() if key not in flat_keys()} or DEFAULT
     return {key: value for key, value in options.items() if value is not DEFAULT}
 
 

@@ -74,7 +74,8 @@ def math_reward(
         solution: One gold for each completion: a string, a number or a boolean.
         lenient: Grade the last number of a completion that declares no answer (`Answer: 42`, `\boxed{42}`).
         **kwargs: What TRL passes to every reward function. `completion_truncated`, one flag for each completion,
-            marks those that were cut off, which score -1. `log_metric` receives the shares `verifier/timeout`,
+            marks those that were cut off, which score -1. So does one whose `completion_reply` is None, since it never
+            stopped thinking. `log_metric` receives the shares `verifier/timeout`,
             `verifier/error` and `verifier/unanswered`.
 
     Returns:
@@ -89,6 +90,8 @@ def math_reward(
             f"math_reward got {len(completions)} completions: `solution`, and `completion_truncated` if given, "
             "must be lists with one entry for each."
         )
+    if len(replies := kwargs.get("completion_reply") or ()) == len(completions):
+        completions = [None if reply is None else its for its, reply in zip(completions, replies, strict=True)]
     outcomes = [
         grade(_reply_text(completion), gold, lenient=lenient, truncated=bool(cut_off)).outcome
         for completion, gold, cut_off in zip(completions, golds, truncated, strict=True)

@@ -5,6 +5,7 @@ read only when the user names such a method.
 """
 
 import pickle
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ from clpo_trl.methods._choice import built_in
 
 FILE_NAME = "method.pkl"
 VERSION = 1
+_at_first: dict[int, bytes] = {}
+"""By the id of each method that has run."""
 
 
 def frozen(method: Method) -> bytes:
@@ -31,6 +34,14 @@ def restore(method: Method, state: bytes) -> None:
     require_known_version(stored, VERSION, FILE_NAME)
     if stored["method"] == type(method).__qualname__:  # a resume may be told to go on with another
         method.load_state_dict(stored["state"])
+
+
+def rewind(method: Method) -> None:
+    """Each run begins with the state that the first found, or one seed would learn from the one before."""
+    if id(method) in _at_first:
+        return restore(method, _at_first[id(method)])
+    _at_first[id(method)] = frozen(method)
+    weakref.finalize(method, _at_first.pop, id(method))
 
 
 def save(method: Method, checkpoint: Path) -> dict[str, Any]:

@@ -19,7 +19,10 @@ _FILLED_IN = "model_init_kwargs vllm_max_model_length pad_to_multiple_of fsdp fs
 
 def former_defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Those with which the command began this run, and which have changed since."""
-    defaults = {key: old for key, old in _FORMER_DEFAULTS.items() if settings.get(key, old) == old}
+    predates = "method_options" not in settings  # a later run lacks only the options that its method does not take
+    defaults = {
+        key: old for key, old in _FORMER_DEFAULTS.items() if settings.get(key, old if predates else None) == old
+    }
     return defaults if "dataset_as_is" in settings else defaults | {"dataset_as_is": False}
 
 

@@ -16,6 +16,8 @@ from clpo_trl._prompts import render
 from clpo_trl._sampling.engine import has_stop_string
 
 _OPEN, _CLOSE = "<think>", "</think>"
+_OPENED = re.compile(r"<think>\Z|^\s*<think>(?!.*</think>)", re.MULTILINE | re.DOTALL)
+"""Inside a line, the tag may only be spoken of, as by an instruction."""
 _THOUGHT, _REPLY = "A thought", "A reply"
 _ASKED = [{"role": "user", "content": "A question"}]
 _ANSWER = {"role": "assistant", "content": _REPLY}
@@ -30,11 +32,14 @@ class Reader:
 
         opening = self._rendered(_ASKED, add_generation_prompt=True)
         head, _, tail = self._rendered([*_ASKED, _ANSWER]).partition(_REPLY)
-        self._pairs = self._pair_in_template(opening) + _pairs_among(self._added)
+        tags = [f"<{slash}{name}>" for name in re.findall(r"<([\w:]+)>", opening) for slash in ("", "/")]
+        self._pairs = self._pair_in_template(opening) + _pairs_among([*self._added, *tags])
         """The marks that open and close its thinking."""
         header = head.removeprefix(opening).strip() if head.startswith(opening) and self._pairs else ""
         self._header = "" if _CLOSE in self._with_tags(header) else header
         """What a model that writes in channels puts before a reply, if it has not thought."""
+        self._cue = re.split("</?think>", self._with_tags(opening.partition("A question")[2]))[0].strip()
+        """What hands the turn to the model."""
 
         # Some templates end a turn only as they open the next one.
         tail = tail or self._rendered([*_ASKED, _ANSWER, *_ASKED]).partition(_REPLY)[2].partition("A question")[0]
@@ -57,7 +62,7 @@ class Reader:
         text = self._with_tags(text)
         for token in self._of_marks:
             text = text.replace(token, "")
-        return f"{_OPEN}\n{text}" if self._ending(prompt_ids).endswith(_OPEN) else str(text)
+        return f"{_OPEN}\n{text}" if _OPENED.search(self._begun(prompt_ids)) else str(text)
 
     def is_cut_off(self, token_ids: Sequence[int], stop_strings: Sequence[str]) -> bool:
         """One that ends on its last allowed token was not."""
@@ -66,10 +71,10 @@ class Reader:
 
     def as_turn(self, prompt_ids: Sequence[int], text: str) -> list[int]:
         """Someone else's text as the model would go on from this prompt, with its own marks and its end token."""
-        ending, thinks = self._ending(prompt_ids), _OPEN in text or _CLOSE in text
-        if ending.endswith(_CLOSE):
+        begun, thinks = self._begun(prompt_ids), _OPEN in text or _CLOSE in text
+        if begun.endswith(_CLOSE):
             text = (strip_thinking(text) or "").lstrip()
-        elif ending.endswith(_OPEN) and text.strip():
+        elif _OPENED.search(begun) and text.strip():
             text = re.sub(rf"\A\s*{_OPEN}\s*", "", text) if thinks else f"\n{_CLOSE}\n\n{text}"
         elif not thinks:
             text = self._header + text
@@ -78,8 +83,10 @@ class Reader:
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
         return [*takewhile(lambda token: token not in self.end_tokens, ids), *self.end_tokens[:1]]
 
-    def _ending(self, prompt_ids: Sequence[int]) -> str:
-        return self._with_tags(self.tokenizer.decode(prompt_ids[-64:])).rstrip()
+    def _begun(self, prompt_ids: Sequence[int]) -> str:
+        """What the prompt holds of the model's own turn. All of it, if it has no template."""
+        text = self._with_tags(self.tokenizer.decode(prompt_ids))
+        return (text.rpartition(self._cue)[2] if self._cue else text).rstrip()
 
     def _with_tags(self, text: str) -> str:
         for opener, closer in self._pairs:
@@ -111,9 +118,9 @@ class Reader:
 
 
 def _pairs_among(tokens: Iterable[str]) -> list[tuple[str, str]]:
-    """Added tokens that are named for thinking, and differ only in that one closes. A template may never show them."""
+    """Marks that are named for thinking, and differ only in that one closes. A template may never show them."""
     by_name: dict[str, dict[bool, str]] = {}
     for token in tokens:
-        if re.search("think|channel", name := re.sub(r"start|begin|end|[\W_]", "", token.lower())):
+        if re.search("think|thought|reason|channel", name := re.sub(r"start|begin|end|[\W_]", "", token.lower())):
             by_name.setdefault(name, {})[bool(re.search(r"/|end|^<\w+\|>$", token.lower()))] = token
     return [(pair[False], pair[True]) for pair in by_name.values() if len(pair) == 2]

@@ -42,8 +42,13 @@ class RewardScorer:
         trainer = self._trainer
         pairs = [(problem, sample) for problem, its in zip(problems, samples, strict=True) for sample in its]
         mine = equal_share(pairs)
-        # Copies, since a reward function may change what it is given.
-        rows = [deepcopy(dict(problem)) | {"completion_truncated": sample.truncated} for problem, sample in mine]
+        blank = dict.fromkeys(column for problem in problems for column in problem)  # a method may add problems
+        rows = [  # copies, since a reward function may change what it is given
+            blank
+            | deepcopy(dict(problem))
+            | {"completion_truncated": sample.truncated, "completion_reply": sample.reply}
+            for problem, sample in mine
+        ]
         replies = [self._reply(problem, sample) for problem, sample in mine]
         matrix = self._call(rows, replies, [_whole(sample) for _, sample in mine])[: len(pairs)]
 

@@ -21,13 +21,10 @@ class RunState(TrainerCallback):
 
     def __init__(self, method: Method, verdicts: Verdicts) -> None:
         self.method, self.verdicts = method, verdicts
-        self._at_first: bytes | None = None
 
     def reset(self) -> None:
-        """Each call of `train()` begins with the method as the first found it."""
-        if self._at_first is not None:
-            method_state.restore(self.method, self._at_first)
-        self.generated, self.replay, self._at_first = 0, Replay(), method_state.frozen(self.method)
+        method_state.rewind(self.method)
+        self.generated, self.replay = 0, Replay()
 
     def ends_with(self, args: CLPOConfig, state: Any, tokens: int) -> bool:
         """Whether the rollout in hand, which has generated these, is the last."""

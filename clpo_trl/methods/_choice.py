@@ -29,9 +29,11 @@ def built_in() -> dict[str, type[Method]]:
     }
 
 
-def flat_keys(*kinds: type[Method]) -> dict[str, Field[Any]]:
-    """The options that are also keys of the config: of these built-in methods, or of all."""
-    return {its.name: its for kind in kinds or built_in().values() for its in fields(kind) if its.metadata}
+def flat_keys(kind: type[Method] | None = None) -> dict[str, Field[Any]]:
+    """The options that are also keys of the config: all, or those that this method has from a class of ours."""
+    ours = {base for its in built_in().values() for base in its.__mro__ if issubclass(base, Method)}
+    bases = sorted((base for base in ours if kind is None or issubclass(kind, base)), key=import_path)
+    return {its.name: its for base in bases for its in fields(base) if its.metadata}
 
 
 def kind_of(method: Any) -> type[Method]:

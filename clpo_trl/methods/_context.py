@@ -117,6 +117,11 @@ class Context:
             raise InputError(f"ctx.solve needs n of 1 or more, not {n}.")
         is_original, self._has_solved = name == "solve" and not self._has_solved, self._has_solved or name == "solve"
         begun = self.tokenizer.encode(prefix, add_special_tokens=False) if isinstance(prefix, str) else prefix
+        if isinstance(prompt, str) and not isinstance(problem["prompt"], str):
+            prompt = [
+                *(its for its in problem["prompt"] if its["role"] == "system"),
+                {"role": "user", "content": prompt},
+            ]
         order = Order(self.encode(prompt or problem["prompt"]), n or self.args.num_generations, self._next_seed())
         samples = await self._sampled("solve", name, order._replace(prefix_ids=list(map(int, begun))))
         group: Group = await Job("score", name, (problem, samples, is_original))
@@ -200,9 +205,10 @@ class Context:
         rows = tuple(Row(sample, 1.0, kl_scale, Objective.CROSS_ENTROPY, difficulty) for sample in right)
         return Lot(group, rows, difficulty, group.problem["prompt"] != self._problem["prompt"])
 
-    def metric(self, name: str, value: float) -> None:
-        """Log the mean of a rollout's values."""
-        self._notes.values[name].append(float(value))
+    def metric(self, name: str, value: float | None) -> None:
+        """Log the mean of a rollout's values. None, as for the accuracy of a group that was not scored, is left out."""
+        if value is not None:
+            self._notes.values[name].append(float(value))
 
     def count(self, name: str, value: int = 1) -> None:
         """Log their sum."""

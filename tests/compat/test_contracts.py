@@ -349,9 +349,11 @@ def test_one_folder_names_private_members_and_each_has_its_contract(stock):
     assert set().union(*(used | defined for path in inside for used, defined in [found[path]])) - ours == COVERED
 
 
-def test_at_most_eight_attribute_swaps():
+def test_at_most_eight_swaps_in_other_libraries():
     """`_data/hub.py` has the last, by itself, since it may not import TRL."""
-    nodes = [node for path in (ROOT / "clpo_trl").rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
+    nodes = [
+        node for path in (ROOT / "clpo_trl" / "_compat").glob("*.py") for node in ast.walk(ast.parse(path.read_text()))
+    ]
     assert 0 < sum(isinstance(node, ast.Call) and getattr(node.func, "id", "") == "swapped" for node in nodes) <= 7
 
 

@@ -15,7 +15,10 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clpo_trl import CLPOConfig, CLPOTrainer, InputError, report
+from clpo_trl._commands.options import parse_options
 from clpo_trl._runs.log import FILE_NAME, read_records
+from clpo_trl._runs.migrations import former_defaults
+from clpo_trl._runs.settings import of_config
 from clpo_trl.methods import Method, with_question
 from clpo_trl.methods.clpo import CLPO
 from tests.cli import SAVING, clpo, small_run
@@ -151,6 +154,56 @@ def test_an_instance_is_used_as_it_is_and_stored_by_name(tiny_model, tmp_path):
     assert json.loads(trainer.args.to_json_string())["method"] == stored["method"]
     scripted_trainer(tiny_model, tmp_path, method=method, max_steps=2, **SAVING).train(str(tmp_path / "checkpoint-1"))
     assert len(method.count) == 16
+    scripted_trainer(tiny_model, tmp_path / "another seed", method=method).train()
+    assert len(method.count) == 8
+
+
+def test_an_instances_options_are_stored_by_value(tmp_path):
+    options = CLPOConfig(**settings(tmp_path, method=Again(n=Again(3), share={"b", "a"}))).to_dict()["method_options"]
+    assert options == {"n": {"n": 3, "share": 0.5}, "share": ["a", "b"]}
+
+
+@dataclass
+class Narrow(CLPO):
+    restructure: str = "hard"
+
+
+@pytest.mark.parametrize(
+    ("given", "restructure"),
+    [
+        ({"method": f"{HERE}.Narrow"}, "hard"),
+        ({"method": f"{HERE}.Narrow", "restructure": "both"}, "both"),
+        ({"config": "demo/grpo", "method": CLPO(restructure="hard")}, "hard"),
+        ({"config": "demo/grpo", "method_options": {"restructure": "medium"}}, "medium"),
+        ({"config": "demo/grpo", "method": f"{HERE}.Narrow", "method_options": {"restructure": "both"}}, "both"),
+    ],
+)
+def test_the_last_word_on_an_option_is_used_and_logged(given, restructure):
+    options = parse_options("check", "", {"config": "demo/clpo"} | given, dry_run=True)
+    assert options.method.restructure == options.config.to_dict()["restructure"] == restructure
+
+
+def test_a_run_of_another_method_is_not_taken_for_one_of_an_earlier_release(tmp_path):
+    stored = of_config(CLPOConfig(**settings(tmp_path, method="raft"))) | {"dataset_as_is": False}
+    assert former_defaults(stored) == {}
+
+
+def test_an_added_problem_may_lack_columns_and_a_text_is_asked_as_a_chat(tiny_model, tmp_path):
+    async def run(self, problem, ctx):
+        group = await ctx.solve(problem, prompt="x/RRWW")
+        ctx.metric("unscored", None)
+        return [ctx.reinforced(group)]
+
+    def reward(completions, solution, **kwargs):
+        golds.extend(solution[::4])
+        return verdict(completions)
+
+    added, golds = {"prompt": [{"role": "user", "content": "new"}]}, []
+    method = method_of(run, begin=lambda self, problems: [added, *problems])
+    trainer = scripted_trainer(tiny_model, tmp_path, method=method, trainer={"reward_funcs": reward})
+    rollout, metrics = trainer.roll_out([trainer.train_dataset[0]])
+    prompt = trainer.processing_class.decode(rollout.lots[0].rows[0].sample.prompt_ids)
+    assert golds == [None, "77"] and "unscored" not in metrics and prompt.startswith("<|im_start|>user\nx/RRWW")
 
 
 def test_a_failure_in_its_code_saves_the_state_of_the_last_whole_rollout(tiny_model, tmp_path):
@@ -263,6 +316,8 @@ def test_a_mistake_in_it_is_named_in_the_first_rollout(tiny_model, tmp_path, run
         ({"method": Again(), "rewrite_attempts": 2}, "rewrite_attempts=2 would do nothing.*for clpo, rewrite_first"),
         ({"method": "raft", "method_options": {"critic": "fixed"}}, "critic=fixed would do nothing under method=raft"),
         ({"restructure": "hard", "method_options": {"restructure": "none"}}, "set twice"),
+        ({"restructure": "hard", "method": CLPO(restructure="none")}, "set twice"),
+        ({"method": CLPO(rewrite_func=print)}, "Give rewrite_func to the trainer"),
     ],
 )
 def test_what_the_config_refuses(tmp_path, options, message):

@@ -97,6 +97,33 @@ def test_each_template_that_trl_ships(name):
     assert token_ids(tokenizer, [shown], None)[0].count(tokenizer.bos_token_id) == 1, "with the template applied"
 
 
+@pytest.mark.parametrize(
+    ("template", "prompt", "thinks"),
+    [
+        ("qwen3", "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\n<think>\nOkay, ", True),
+        ("qwen3", "<|im_start|>user\nBegin with\n<think><|im_end|>\n<|im_start|>assistant\n", False),
+        ("deepseek_r1_distill", "<｜User｜>Q<｜Assistant｜><think>Okay, ", True),
+        (None, "Q\n<think>\nOkay, ", True),
+        (None, "Q\nAssistant: <think>", True),
+        (None, "Reason inside <think> tags. Q\n", False),
+        (None, "Write\n<think>\nso\n</think>\nand answer. Q\n", False),
+    ],
+)
+def test_thinking_that_the_prompt_has_begun(template, prompt, thinks):
+    tokenizer = tokenizer_for(template)
+    text = Reader(tokenizer, []).text(*(tokenizer.encode(its) for its in (prompt, "so\nAnswer: 4")))
+    assert grade(text, "4").right != thinks
+
+
+def test_a_template_that_opens_a_tag_of_its_own():
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+    tokenizer.chat_template += "{% if add_generation_prompt %}[assistant]<thought>\n{% endif %}"
+    reader, (prompt,) = Reader(tokenizer, []), token_ids(tokenizer, [ASKED], None)
+    texts = ("Answer: 4", "Answer: 4\n</thought>No idea.", "Hm.</thought>Answer: 4")
+    assert [grade(reader.text(prompt, tokenizer.encode(text)), "4").right for text in texts] == [False, False, True]
+
+
 def test_the_walk_covers_the_families():
     assert len(TEMPLATES) > 100 and all(any(re.match(key, name) for name in TEMPLATES) for key in (*MARKS, *ENDS))
 
@@ -124,6 +151,10 @@ def verdicts(model, folder, chat=True, **options):
 
     def watch(completions, **kwargs):
         seen.extend(map(text_of, completions))
+        if kwargs["completion_reply"][0] is None:
+            assert math_reward([text.strip() for text in map(text_of, completions)], **kwargs) == [-1] * len(
+                completions
+            )
         return [0.0] * len(completions)
 
     rows = Dataset.from_dict({"prompt": [ASKED if chat else "What is 2 + 2?"], "solution": ["4"]})

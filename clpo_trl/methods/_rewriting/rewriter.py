@@ -140,8 +140,7 @@ class Rewriting(Method):
             ctx.metric("rewrites/leak_rate", draft.rejection == "leak")
             outvoted = not draft.rejection and group is not None and is_outvoted(group)
             ctx.metric("rewrites/drift_rate", draft.rejection in _DRIFT or outvoted)
-        if group and group.accuracy is not None:
-            ctx.metric("rewrites/accuracy", group.accuracy)
+        ctx.metric("rewrites/accuracy", group.accuracy if group else None)
         completions = [
             {"text": c.sample.text, "correct": c.correct, "reward": c.reward, "truncated": c.sample.truncated}
             for c in (group.completions if group and self.log_rewrite_completions else ())
