@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,6 +10,7 @@ from transformers import HfArgumentParser
 from trl import ModelConfig
 
 from clpo_trl._commands.earlier import Earlier, earlier_run
+from clpo_trl._commands.functions import trainer_functions
 from clpo_trl._commands.launch_flags import LAUNCH_KEYS
 from clpo_trl._commands.recipes import DEFAULT, Layer, merged, read_layers
 from clpo_trl._commands.run_options import RunOptions
@@ -16,7 +18,9 @@ from clpo_trl._commands.validation_sets import metric_of_a_set, set_names
 from clpo_trl._config import CLPOConfig
 from clpo_trl._data import DataOptions
 from clpo_trl._errors import InputError
-from clpo_trl._typed import built, kinds_of, typed_options
+from clpo_trl._options import built, kinds_of, typed_options
+from clpo_trl.methods import Method, Needs
+from clpo_trl.methods._choice import flat_keys, kind_of, options_of
 
 _PARTS = (RunOptions, DataOptions, ModelConfig, CLPOConfig)
 _MAPPINGS = (
@@ -46,6 +50,18 @@ class Options:
     """With only the defaults that it has changed."""
     limit: int
     """How many problems a probe takes."""
+
+    @cached_property
+    def functions(self) -> dict[str, Any]:
+        return trainer_functions(self.run, self.config.max_completion_length)
+
+    @cached_property
+    def method(self) -> Method:
+        return self.config._new_method(**{name: self.functions[name] for name in ("rewrite_func", "rewrite_checks")})
+
+    @cached_property
+    def needs(self) -> Needs:
+        return self.method.needs(self.config)
 
     @property
     def asked_dtype(self) -> Any:
@@ -78,6 +94,10 @@ def parse_options(
     earlier = earlier_run(*map(asked.get, ("output_dir", "resume_from_checkpoint", "overwrite_output_dir")))
     earlier = earlier._replace(defaults={key: old for key, old in earlier.defaults.items() if key not in asked})
     values = merged([earlier.defaults, asked, _validation(asked), fixed or {}])
+    if isinstance(method := values.get("method", CLPOConfig.method), str):
+        # The config takes a key at its default for unset, and a class that extends a built-in one may have another.
+        given = {key: values.pop(key) for key in options_of(kind_of(method)) if key in flat_keys() and key in values}
+        values["method_options"] = given | values.get("method_options", {}) or None
     try:
         config = _planned_config(values) if dry_run else built(CLPOConfig, values)
         data, model = built(DataOptions, values), built(ModelConfig, values)

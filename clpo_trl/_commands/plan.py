@@ -165,7 +165,7 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
     engines, gpus, generation = _engines(options, model)
 
     problems, needs = config._problems_per_rollout, plan.needs
-    kept = RIGHT if needs.imitates else MIXED if config.filter_groups else 1
+    kept = needs.kept or (RIGHT if needs.imitates else MIXED if config.filter_groups else 1)
     draws = min(1 + config.max_refills, math.ceil(1 / (kept * needs.groups)))
 
     def of(its: Round) -> _Lengths:

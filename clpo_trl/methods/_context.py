@@ -14,6 +14,9 @@ from clpo_trl.methods._records import Difficulty, Group, Lot, Objective, Reply, 
 
 T = TypeVar("T")
 
+_OF_A_REWRITE = {"question", "solution", "difficulty", "accuracy", "rewrite", "verdict", "rewrite_accuracy", "trained"}
+"""What the report reads of each entry of `rewrites`."""
+
 
 class Order(NamedTuple):
     """For `n` samples of one prompt. None is the run's own value."""
@@ -114,6 +117,11 @@ class Context:
             raise InputError(f"ctx.solve needs n of 1 or more, not {n}.")
         is_original, self._has_solved = name == "solve" and not self._has_solved, self._has_solved or name == "solve"
         begun = self.tokenizer.encode(prefix, add_special_tokens=False) if isinstance(prefix, str) else prefix
+        if isinstance(prompt, str) and not isinstance(problem["prompt"], str):
+            prompt = [
+                *(its for its in problem["prompt"] if its["role"] == "system"),
+                {"role": "user", "content": prompt},
+            ]
         order = Order(self.encode(prompt or problem["prompt"]), n or self.args.num_generations, self._next_seed())
         samples = await self._sampled("solve", name, order._replace(prefix_ids=list(map(int, begun))))
         group: Group = await Job("score", name, (problem, samples, is_original))
@@ -197,9 +205,10 @@ class Context:
         rows = tuple(Row(sample, 1.0, kl_scale, Objective.CROSS_ENTROPY, difficulty) for sample in right)
         return Lot(group, rows, difficulty, group.problem["prompt"] != self._problem["prompt"])
 
-    def metric(self, name: str, value: float) -> None:
-        """Log the mean of a rollout's values."""
-        self._notes.values[name].append(float(value))
+    def metric(self, name: str, value: float | None) -> None:
+        """Log the mean of a rollout's values. None, as for the accuracy of a group that was not scored, is left out."""
+        if value is not None:
+            self._notes.values[name].append(float(value))
 
     def count(self, name: str, value: int = 1) -> None:
         """Log their sum."""
@@ -207,7 +216,9 @@ class Context:
 
     def record(self, kind: str, **fields: Any) -> None:
         """Add an entry to the list `kind` of this rollout's line in the run log."""
-        if kind in ("type", "rollout", "step", "metrics"):
+        if kind in ("type", "rollout", "step", "metrics") or (
+            kind == "rewrites" and not fields.keys() >= _OF_A_REWRITE
+        ):
             raise InputError(f"The run log has a key {kind!r} of its own. Give ctx.record another.")
         self._notes.records[kind].append(fields)
 

@@ -35,6 +35,8 @@ class Needs:
     """Of the policy, by name. If none is given, a prompt gets room to grow by one completion."""
     groups: float = 1
     """How many there usually are for a problem, before any is dropped."""
+    kept: float | None = None
+    """The share of their rows that is usually trained on, if neither the filter nor being right decides that."""
     longest_row: int | None = None
     """The tokens beyond its problem, if a row is no solution."""
     teacher: str | None = None

@@ -44,6 +44,7 @@ class CritiqueFT(Criticising):
         read = self.round_of(_REVIEW, usual=0, most=0, max_tokens=limit, quoted=limit)  # but never written
         return Needs(
             rounds={"solve": Round(), "critique": read},
+            kept=1,
             longest_row=2 * limit,
             teacher="method=critique_ft",
             imitates=True,

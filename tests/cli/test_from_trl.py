@@ -15,12 +15,12 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 from trl.scripts import grpo
 
 from clpo_trl._commands.command_line import read_flags
-from clpo_trl._commands.functions import trainer_functions
 from clpo_trl._commands.launch_flags import split_options
 from clpo_trl._commands.options import parse_options
 from clpo_trl._errors import InputError
 from clpo_trl._runs.log import read_records
 from clpo_trl._sampling.verdicts import reward_name, verifiers
+from tests import our_seeds
 from tests.cli import SAVING, clpo
 from tests.rig import ROOT
 
@@ -66,7 +66,7 @@ def assert_same_update(model, one, other):
 
 @pytest.mark.slow
 def test_the_two_commands_give_the_same_update(recipe, tiny_model, tmp_path):
-    path, scripts = recipe(max_steps=1), Path(sys.executable).parent
+    path, scripts = recipe(max_steps=1, reward_funcs=["tests.our_seeds.coin_by_column"]), Path(sys.executable).parent
     subprocess.run([scripts / "trl", "grpo", "--config", path, "--output_dir", tmp_path / "trl"], check=True, cwd=ROOT)
     subprocess.run([scripts / "clpo", "train", "--config", path, *AS_TRL], check=True, cwd=ROOT)
     assert_same_update(tiny_model, tmp_path / "run", tmp_path / "trl")
@@ -81,10 +81,11 @@ def reward_model(tiny_model, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["folder", "mixture", "stream", "reward model"])
-def test_each_kind_of_recipe_gives_trls_update(recipe, tiny_model, tmp_path, capsys, request, kind):
+def test_each_kind_of_recipe_gives_trls_update(recipe, tiny_model, tmp_path, capsys, request, monkeypatch, kind):
+    monkeypatch.setattr("trl.GRPOTrainer._generate_single_turn", our_seeds.generate)
     parts = [{"path": str(tmp_path / "data"), "split": split, "fraction": 0.5} for split in ("train", "test")]
     path = recipe(
-        max_steps=1,  # TRL then shuffles its batch with the generator that also samples, and we do not
+        max_steps=1,
         **{
             "folder": lambda: {"ignore_bias_buffers": True},
             "mixture": lambda: {"datasets": parts, "dataset_name": None},
@@ -161,11 +162,11 @@ def parse(path):
 def test_neither_a_format_nor_a_reward_model_decides_accuracy(recipe):
     names = ["think_format_reward", "get_soft_overlong_punishment", "reasoning_accuracy_reward", "accuracy_reward"]
     options = parse(recipe(reward_model_name_or_path="judge", reward_funcs=names))
-    rewards = trainer_functions(options)["reward_funcs"]
+    rewards = options.functions["reward_funcs"]
     assert rewards[0] == "judge" and rewards[2](completion_ids=[[1] * 1152]) == [-0.5]
     assert reward_name(rewards[verifiers(rewards, None)[0]]) == "reasoning_accuracy_reward"
     options = parse(recipe(reward_funcs=["trl.rewards.think_format_reward", "accuracy_reward"]))
-    rewards = trainer_functions(options)["reward_funcs"]
+    rewards = options.functions["reward_funcs"]
     assert reward_name(rewards[verifiers(rewards, options.config.accuracy_reward_func)[0]]) == "accuracy_reward"
 
 

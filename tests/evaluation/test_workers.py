@@ -86,7 +86,7 @@ def test_a_busy_worker_and_its_children_die_with_a_killed_parent(tmp_path):
 from clpo_trl._evaluation.sampling.workers import generate_in_workers
 from tests.evaluation.fake_engines import stall_with_a_child
 for reply in generate_in_workers(stall_with_a_child, None, [None, None], [None]):
-    print(*reply.tokens, flush=True)
+    print(*reply[1], flush=True)
 """
     log = tmp_path / "log"
     with started([sys.executable, "-c", code], log) as process:

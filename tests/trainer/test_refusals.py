@@ -123,6 +123,7 @@ def test_the_defaults_are_the_papers_and_otherwise_trls(tmp_path):
     ours = {field.name: field.default for field in dataclasses.fields(CLPOConfig)}
     assert {name: ours[name] for name in stock if ours[name] != stock[name]} == {
         "beta": 0.001,
+        "disable_dropout": True,
         "use_bias_correction_kl": False,
         "vllm_importance_sampling_mode": "token_truncate",
         "save_steps": None,
@@ -142,4 +143,4 @@ def test_without_a_gpu_it_uses_the_cpu_unasked(tmp_path, monkeypatch):
 
 def test_the_trainer_takes_grpo_trainers_arguments_in_their_order():
     stock, ours = (list(inspect.signature(kind).parameters) for kind in (GRPOTrainer, CLPOTrainer))
-    assert ours == [*stock, "rewrite_func", "rewrite_checks"]
+    assert ours == [*stock, "rewrite_func", "rewrite_checks", "recipe"]

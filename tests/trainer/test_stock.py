@@ -11,8 +11,8 @@ from trl import GRPOConfig, GRPOTrainer
 
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._compat.members import swapped
-from clpo_trl._sampling.engine import seed_of
 from clpo_trl._training.passes import deal_updates
+from tests import our_seeds
 from tests.scripted import (
     MIXED,
     FixedSampling,
@@ -81,14 +81,7 @@ def test_with_the_method_off_it_is_stock_grpo(tiny_model, tmp_path, options):
 
 @pytest.mark.parametrize("chat", [True, False])
 def test_changing_two_class_names_samples_and_trains_the_same(tiny_model, tmp_path, chat, monkeypatch):
-    """TRL has one generator for a batch. Here it draws from its own probabilities with our number for each sample."""
-    generators = [random.Random(seed_of(42, f"rollout/0/{story}/1") + k) for story in range(1, 5) for k in range(4)]
-
-    def draw(probabilities, num_samples):
-        shares = torch.tensor([[generator.random()] for generator in generators], dtype=torch.float64)
-        return (probabilities.double().cumsum(-1) <= shares).sum(-1, keepdim=True)
-
-    monkeypatch.setattr(torch, "multinomial", draw)
+    monkeypatch.setattr(GRPOTrainer, "_generate_single_turn", our_seeds.generate)
 
     def parity(completion_ids, **kwargs):
         return [float(sum(ids) % 2) for ids in completion_ids]
