@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import torch
 from accelerate.utils import parse_flag_from_env
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic import TypeAdapter
 from transformers.utils import is_torch_xla_available
 from trl import GRPOConfig
 
@@ -230,8 +230,8 @@ def _named(value: Any) -> Any:
     if isinstance(value, set | frozenset):
         return sorted(map(str, value))
     try:
-        return to_jsonable_python(value)
-    except PydanticSerializationError:
+        return TypeAdapter(Any).dump_python(value, mode="json")
+    except ValueError:
         return import_path(value if hasattr(value, "__qualname__") else type(value))
 
 

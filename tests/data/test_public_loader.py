@@ -48,7 +48,7 @@ def test_the_longest_prompt_is_found_wherever_it_stands(write, tiny_model):
 
     sizes = [50, *[1] * 600, 40, 100, 1]  # of three bytes, and so three tokens, each
     path = write([{"prompt": "数" * size} for size in sizes])
-    flags = {"model_name_or_path": tiny_model, "dataset_name": path, "reward_funcs": "my.reward"}
+    flags = {"model_name_or_path": tiny_model, "dataset_name": path, "reward_funcs": "tests.rewards.coin"}
     for limit, longest, kept in ((300, 300, 604), (299, 150, 603), (149, 120, 602)):
         options = parse_options("check", "", flags | {"max_prompt_length": limit}, dry_run=True)
         problems = prepare_problems(options, tiny_tokenizer(), report_overlap=False)
