@@ -82,7 +82,7 @@ class RewardScorer:
     def _reply(self, problem: Problem, sample: Sample) -> Any:
         """The completion as TRL gives it to a reward function. Our verifier also finds the reader's text on it."""
         tokenizer, ids = self._upstream.tokenizer, _whole(sample)
-        message = {"role": "assistant", "content": tokenizer.decode(ids, skip_special_tokens=True)}
+        message = {"role": "assistant", "content": tokenizer.decode(np.array(ids, np.int32), skip_special_tokens=True)}
         is_chat = not isinstance(problem["prompt"], str)
         if is_chat and (getattr(tokenizer, "response_template", None) or getattr(tokenizer, "response_schema", None)):
             prompt_ids = sample.prompt_ids[: len(sample.prompt_ids) - len(sample.prefix_ids)]
