@@ -27,9 +27,9 @@ from clpo_trl._data.hub import is_in_reach
 from clpo_trl._errors import InputError
 from clpo_trl._runs.repository import repository_name
 from clpo_trl._runs.source import Source
+from clpo_trl._sampling.engine import model_max_length
 from clpo_trl._sampling.room import room_for
 from clpo_trl._sampling.teacher import Teacher
-from clpo_trl._sampling.transformers_engine import model_max_length
 from clpo_trl._sampling.verdicts import verifiers
 from clpo_trl._training.arguments import require_columns
 from clpo_trl._training.loading import launched_with_fsdp2

@@ -12,8 +12,8 @@ from clpo_trl._compat.members import Upstream
 from clpo_trl._config import CLPOConfig
 from clpo_trl._processes.ranks import on_main, slowly_on_main
 from clpo_trl._processes.sharding import reshard
-from clpo_trl._sampling.engine import Engine, Output, Request
-from clpo_trl._sampling.transformers_engine import TransformersEngine, model_max_length
+from clpo_trl._sampling.engine import Engine, Output, Request, model_max_length
+from clpo_trl._sampling.transformers_engine import TransformersEngine
 from clpo_trl._sampling.vllm_engines import ColocatedEngine, ServerEngine
 
 _FILTERS = ("top_p", "top_k", "min_p", "repetition_penalty")

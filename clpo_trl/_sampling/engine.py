@@ -1,6 +1,7 @@
 """The one interface through which training, validation, the probe and evaluation sample."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -31,6 +32,11 @@ class Output(NamedTuple):
 class Engine(Protocol):
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Output]]:
         """Each request's place and its output, as they end. An output does not depend on the other requests."""
+
+
+def model_max_length(model_config: Any) -> float:
+    """Of a prompt and its completion together."""
+    return getattr(model_config.get_text_config(), "max_position_embeddings", None) or math.inf
 
 
 def seed_of(*key: object) -> int:

@@ -10,12 +10,7 @@ import torch
 from transformers import GenerationConfig
 
 from clpo_trl._compat.generation import decoding_by
-from clpo_trl._sampling.engine import Output, Request, has_stop_string
-
-
-def model_max_length(model_config: Any) -> float:
-    """Of a prompt and its completion together."""
-    return getattr(model_config.get_text_config(), "max_position_embeddings", None) or math.inf
+from clpo_trl._sampling.engine import Output, Request, has_stop_string, model_max_length
 
 
 class TransformersEngine:

@@ -34,12 +34,12 @@ class RunState(TrainerCallback):
     def is_over(self, args: CLPOConfig, state: Any) -> bool:
         return bool(state.global_step >= state.max_steps or self._is_spent(args, state))
 
-    def on_train_begin(self, args: CLPOConfig, state: Any, control: Any, **kwargs: CLPOConfig) -> None:
+    def on_train_begin(self, args: CLPOConfig, state: Any, control: Any, **kwargs: Any) -> None:
         # The sampler does not know its epoch, so after a resume it would replay the order of the first.
         for _ in range(int(state.epoch or 0) if self.order is not None else 0):
             next(iter(self.order))  # draws that epoch's permutation
 
-    def on_step_end(self, args: CLPOConfig, state: Any, control: Any, **kwargs: CLPOConfig) -> None:
+    def on_step_end(self, args: CLPOConfig, state: Any, control: Any, **kwargs: Any) -> None:
         if self._is_spent(args, state):  # end as at max_steps, and log the last rollout
             control.should_training_stop = True
             control.should_log |= args.logging_strategy == "steps"

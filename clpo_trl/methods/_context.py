@@ -37,7 +37,6 @@ class Policy(Protocol):
 
     def encode(self, prompt: Prompt, is_solution: bool = True) -> list[int]: ...
     def as_sample(self, prompt_ids: Sequence[int], text: str, max_tokens: int | None) -> Sample | str: ...
-    def sample(self, orders: Sequence[Order]) -> list[list[Sample]]: ...
 
 
 @dataclass(eq=False)
@@ -97,7 +96,7 @@ class Context:
         """The run's `CLPOConfig` and `TrainerState`."""
         self.tokenizer, self.max_length = policy.tokenizer, policy.max_length
         self.encode, self.as_sample = policy.encode, policy.as_sample
-        self._problem, self._policy, self._seed, self._notes = problem, policy, seed, notes
+        self._problem, self._seed, self._notes = problem, seed, notes
         self._orders, self._has_solved = 0, False
 
     async def solve(

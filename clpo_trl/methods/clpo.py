@@ -97,7 +97,7 @@ class CLPO(Rewriting):
             raise InputError(
                 "train_rewriter needs rewrites by the policy: rewriter=policy, no rewrite_func, and some rewriting."
             )
-        if self.train_rewriter and "{answer}" in f"{self.simplify_template} {self.diversify_template}":
+        if self.train_rewriter and self.template_holds_answer:
             raise InputError("A template contains {answer}, which a trained rewriter would learn to leak. Remove it.")
 
 

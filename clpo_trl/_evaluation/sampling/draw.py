@@ -19,7 +19,7 @@ from clpo_trl._evaluation.sampling.workers import Job, Numbered, generate_in_wor
 from clpo_trl._prompts import for_model, make_prompt, token_ids
 from clpo_trl._runs.models import ModelFiles
 from clpo_trl._runs.source import Source
-from clpo_trl._sampling.engine import Output, Request
+from clpo_trl._sampling.engine import Output, Request, model_max_length
 from clpo_trl._sampling.reader import Reader
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Codec:
             raise InputError(f"{folder} has no chat template. Add --no-chat to give it the problems as plain text.")
         self._settings = settings
         self.is_base_model = not self.tokenizer.chat_template
-        self.context: int | None = getattr(config.get_text_config(), "max_position_embeddings", None)
+        self.context = model_max_length(config)
         configs = [config, config.get_text_config()]
         if holder := model.holding("generation_config.json"):
             configs.insert(0, SimpleNamespace(**json.loads((holder / "generation_config.json").read_bytes())))
@@ -64,7 +64,7 @@ def draw(
     asked = []
     for sample in wanted:
         tokens, seed = prompts[sample.problem], sample_seed(settings.seed, sample.problem_id, sample.sample)
-        room = limit if codec.context is None else min(limit, codec.context - len(tokens))
+        room = int(min(limit, codec.context - len(tokens)))
         asked.append(
             (sample, Request(tokens, room, settings.temperature, seed, reader.end_tokens, reader.stop_strings))
         )

@@ -61,7 +61,7 @@ class Rewriting(Method):
         require_positive(self, "rewrite_temperature", "rewrite_max_completion_length", "rewrite_attempts")
         require_positive(self, "entailment_threshold", at_most=1)
         if self.rewrite_show_answer is None:
-            self.rewrite_show_answer = "{answer}" in f"{self.simplify_template} {self.diversify_template}"
+            self.rewrite_show_answer = self.template_holds_answer
         for name in ("simplify_template", "diversify_template"):
             if (template := getattr(self, name)) is not None and "{question}" not in template:
                 raise InputError(f"{name} must contain {{question}}, where the problem goes.")
@@ -78,6 +78,10 @@ class Rewriting(Method):
     def rewrites(self) -> bool:
         """Whether it does so under these options."""
         return True
+
+    @property
+    def template_holds_answer(self) -> bool:
+        return "{answer}" in f"{self.simplify_template} {self.diversify_template}"
 
     @property
     def shows_answer(self) -> bool:
