@@ -6,7 +6,10 @@ from itertools import chain
 from typing import NamedTuple
 
 from clpo_trl._grading.normalisation import normalise
-from clpo_trl._grading.wording import HEDGE
+from clpo_trl._grading.structures import read_collection
+from clpo_trl._grading.wording import HEDGE, WITHDRAWAL
+
+OR = " <OR> "  # Between the accepted spellings of a gold.
 
 # `A.`, `A)`, `A:`, `A -`, `(A)` or `[A]`, perhaps after a bullet or "Option", or as AMC sets it: `$\textbf{(A)}`.
 _LABEL = (
@@ -16,12 +19,21 @@ _LABEL = (
 _LABELLED = re.compile(r"\(?([A-Za-z])(?: ?[).:）．、]\s*(.*))?", re.DOTALL)
 MENTIONED_OPTION = re.compile(r"\(([A-Ja-j])\)|(?<![\w.])([A-J])(?=[.):]|\s*\Z)")
 _OPTION = re.compile(
-    r"(?:(?i:option|choice) |选项?)?(?:[(\[] ?([A-Ja-j]) ?[)\]](.*)|([A-Ja-j])(?:[.):](.*)| (\(.*\)))?)",
+    r"(?:(?i:option|choice) |选项?)?"
+    r"(?:[(\[] ?([A-Ja-j]) ?[)\]](.*)|([A-Ja-j])(?:(?: ?[.):]| - (?=[A-Za-z]{3}))(.*)| \((.*)\))?)",
 )
-_SMALL_LETTER_ALGEBRA = re.compile(r"\([a-j]\)[^ .:,]|[a-j](?::[^ ]| \()")
-_ANOTHER_OPTION = re.compile(r"(?<![\w)])\(?[A-Ja-j]\)|^\W*+(?:and )?[A-J]\b(?! [a-z])|\b(?:wrong|incorrect)\b")
-_LEADING_LETTER = re.compile(r"\( ?[A-J] ?\)(?![(^]| ?(?:=|\\cdot))|\([a-e]\) |[A-J](?:\)|[.:] (?!.*=))")
-_TRAILING_LETTER = re.compile(r"(.*[\d}]) \( ?([A-E]) ?\)")
+_ALGEBRA = re.compile(r"\([a-j]\)[^ .:,]|[a-j](?::[^ ]| \()|[A-Z] ?: ?[A-Z][A-Z: ]*+=")
+_ANOTHER_OPTION = re.compile(
+    r"(?<![\w)])\(?[A-Ja-j]\)|\b[A-J][.:] |\b(?:wrong|incorrect)\b"
+    rf"|^(?!Both)(?:.*(?:[,;和]|\b(?:and|also|is)|{HEDGE.pattern}))?\W*+[A-HJ]\b(?!-| (?!and|or|is)[a-z])"
+)
+_LEADING_LETTER = re.compile(
+    r"(?:(?i:option|choice) |选项?)?"
+    r"(?:[(\[] ?[A-J] ?[)\]](?![(^]| ?(?:=|\\cdot))|\(?[a-j][.)] |[A-J](?: ?[.)]|: (?!.*=)| [-(]))"
+)
+_TRAILING_LETTER = re.compile(r"(.*(?:[\d}%°]|[A-Za-z]{2})) \( ?(?:(?i:option|choice) )?([A-J]) ?\)")
+_GOLD_OF_A_LOADER = re.compile(r"\(([A-J])\) (?!(?:or|and) \(?[A-J]\b|.*[,;] ?\([B-J]\) (?!and|or))(.+)", re.DOTALL)
+_RUN_OF_LETTERS = re.compile(r"(?:[A-J] ?){2,}|(?:\([A-J]\) ?){2,}")
 
 
 class Option(NamedTuple):
@@ -32,20 +44,36 @@ class Option(NamedTuple):
 def read_option(text: str) -> Option | None:
     """One multiple-choice letter, with or without brackets or the option's text. `(a)(b+1)` and `a:b` are algebra."""
     option = _OPTION.fullmatch(text)
-    if not option or _SMALL_LETTER_ALGEBRA.match(text):
+    if not option or _ALGEBRA.match(text):
         return None
-    rest = option[2] or option[4] or option[5] or ""
-    if HEDGE.search(rest) or _ANOTHER_OPTION.search(rest):
+    rest = (option[2] or option[4] or option[5] or "").lstrip(".: ")
+    if (
+        _ANOTHER_OPTION.search(rest)
+        or WITHDRAWAL.search(rest)
+        or HEDGE.match(rest.lstrip(",( ").removeprefix("Either"))
+    ):
         return None
     return Option((option[1] or option[3]).upper(), rest.strip())
 
 
-def read_labelled_value(text: str) -> Option | None:
+def read_labelled_value(text: str, *, in_gold: bool = False) -> Option | None:
     """An option that is given by its letter and its value, in either order: `(C) 25`, `C. 25` or `25 (C)`."""
+    if in_gold and (labelled := _GOLD_OF_A_LOADER.fullmatch(text)):
+        return Option(labelled[1], labelled[2])  # Its words are the option's own, and no hedge.
     if trailing := _TRAILING_LETTER.fullmatch(text):
         text = f"({trailing[2]}) {trailing[1]}"
     option = read_option(text) if _LEADING_LETTER.match(text) else None
-    return Option(option.letter, value) if option and (value := option.text.lstrip(".: ")) else None
+    return option if option and option.text else None
+
+
+def read_letters(text: str) -> list[Option] | None:
+    """Several options that are all chosen. A run such as `BD` is in the alphabet's order, unlike the word `BAD`."""
+    text = re.sub(r"^(?:(?i:both|options|choices) |选项?)++", "", text)
+    members = re.findall("[A-J]", text)
+    if not (_RUN_OF_LETTERS.fullmatch(text) and members == sorted(set(members))):
+        members = read_collection(re.sub("[&与]", ",", text))
+    options = sorted(filter(None, map(read_option, members)))
+    return options if len(options) == len(members) > 1 and not HEDGE.search(text) else None
 
 
 def split_label(text: str) -> Option | None:

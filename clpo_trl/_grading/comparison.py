@@ -1,8 +1,7 @@
 """Compare an answer with a gold. Structure, units and plain numbers are settled here, and algebra in the worker.
 
 An answer denotes one value, which is chosen without looking at the gold. A rule that tries a second reading when the
-first fails lets one completion win for two golds, and nesting multiplies that. The percent sign does have two readings,
-so one of them is fixed for the whole comparison.
+first fails lets one completion win for two golds, and nesting multiplies that.
 """
 
 import re
@@ -12,7 +11,7 @@ from fractions import Fraction
 from typing import NamedTuple, TypeVar
 
 from clpo_trl._grading import deadline, worker
-from clpo_trl._grading.choices import read_labelled_value, read_option
+from clpo_trl._grading.choices import OR, read_labelled_value, read_letters, read_option
 from clpo_trl._grading.colons import match_proportions, match_times
 from clpo_trl._grading.declarations import LONGEST_ANSWER
 from clpo_trl._grading.equations import (
@@ -26,7 +25,7 @@ from clpo_trl._grading.equations import (
 )
 from clpo_trl._grading.intervals import Interval, connectives_conflict, read_region
 from clpo_trl._grading.normalisation import normalise, squeeze
-from clpo_trl._grading.numerals import Number, is_integer, numbers_match, read_number, ungroup, without_e_notation
+from clpo_trl._grading.numerals import is_integer, numbers_match, read_number, ungroup, without_e_notation
 from clpo_trl._grading.sentences import drop_tail
 from clpo_trl._grading.structures import (
     INEQUALITY,
@@ -38,8 +37,8 @@ from clpo_trl._grading.structures import (
     read_sequence,
     split_outside_brackets,
 )
-from clpo_trl._grading.units import PERCENT, Quantity, mentions_percent, split_unit, units_agree, without_any_unit
-from clpo_trl._grading.wording import match_truth, match_words
+from clpo_trl._grading.units import PERCENT, Quantity, split_unit, units_agree, without_any_unit
+from clpo_trl._grading.wording import count_words, match_truth, match_words
 
 # Deeper than any real answer, and far from the recursion limit.
 _DEEPEST = 12
@@ -52,15 +51,13 @@ Tolerance = Callable[[Fraction, Fraction], bool]
 
 _MEMBERSHIP = re.compile(r"^(?:[a-zA-Z]|\([a-z](?:, ?[a-z])++\)) ?\\in(?![a-z]) ?")
 _GOLD_OPTION = re.compile(r"\( ?[A-Ja-j] ?\)|[A-J]")
-_LABELLED_VALUE = re.compile(r"\([A-E]\) ?(?=-?\d|\\(?!cdot))")
-_RATIO_OF_NAMES = re.compile(r"[A-Z] ?: ?[A-Z][A-Z: ]*+=")
+_UNORDERED = re.compile(r"\bor\b|或|^\\?\{")
 _ABOUT = re.compile(r"^(?:\\approx|approximately|about|exactly|=) ?")
 _ROUGHLY = re.compile(r"^(?:\\sim(?:eq)?|~|roughly) ?")
 _CAN_BE_HUGE = re.compile(r"[!^]|\\binom")
 
 
 class _Scope(NamedTuple):
-    hundredths: bool  # Against a bare number, whether 35% is 0.35 rather than 35.
     close: Tolerance | None
     depth: int = 0
 
@@ -70,14 +67,36 @@ def compare(answer: str, gold: str, close: Tolerance | None = None) -> bool:
 
     If the gold is one real number, an answer that is `close` to it matches too, whatever its unit.
     """
-    close = close if close and real_value(normalise(gold)) is not None else None
-    answer = without_any_unit(answer) if close else answer
-    answer, gold = normalise(answer), normalise(gold)
-    readings = (False, True) if mentions_percent(answer) or mentions_percent(gold) else (False,)
-    if len(answer) <= LONGEST_ANSWER and not match_words(answer, gold[:LONGEST_ANSWER]):
-        answer = drop_tail(answer)
     with worker.one_deadline():
-        return bool(answer and gold) and any(_match(answer, gold, _Scope(reading, close)) for reading in readings)
+        return answer == gold or any(_match_whole(answer, spelling, close) for spelling in gold.split(OR))
+
+
+def _match_whole(answer: str, gold: str, close: Tolerance | None) -> bool:
+    """A whole answer such as "(C) 42" names one option twice, and the gold may name it in either way."""
+    close = close if close and real_value(normalise(gold)) is not None else None
+    answer, gold = normalise(without_any_unit(answer) if close else answer), normalise(gold)
+    if answer == gold or len(answer) > LONGEST_ANSWER:
+        return bool(answer) and _match(answer, gold, _Scope(close))
+    letters = read_letters(gold) if len(gold) <= LONGEST_ANSWER and not re.search(r";|\d|\b[a-j]\b", gold) else None
+    if letters and not any(option.text for option in letters):
+        chosen = [option.letter for option in read_letters(answer) or ()]
+        return chosen == [option.letter for option in letters] or answer.upper() == gold
+    given = read_labelled_value(answer)
+    if wanted := read_labelled_value(gold[: 2 * LONGEST_ANSWER], in_gold=True):
+        gold = normalise(wanted.text)
+        if own := re.fullmatch(rf"\(?{wanted.letter}(?:[).:,]++| -(?= )|(?= \w)) ?(.+)", answer):
+            return _match_value(answer, gold, close) if answer == gold else _match_value(own[1], gold, close)
+        given = given or read_option(answer)
+        if given and (answer != gold or not (given.text or answer.islower())):
+            return given.letter == wanted.letter and (not given.text or _match_value(given.text, gold, close))
+    elif given:
+        return _match_value(given.letter if _GOLD_OPTION.fullmatch(gold) else given.text, gold, close)
+    return _match_value(answer, gold, close)
+
+
+def _match_value(answer: str, gold: str, close: Tolerance | None) -> bool:
+    answer = normalise(answer)
+    return bool(match_words(answer, gold[:LONGEST_ANSWER])) or _match(drop_tail(answer), gold, _Scope(close))
 
 
 def real_value(text: str) -> Fraction | None:
@@ -105,6 +124,8 @@ def _match(answer: str, gold: str, scope: _Scope) -> bool:
     if (verdict := _match_options(answer, gold, scope)) is not None:
         return verdict
     if (verdict := match_truth(answer, gold)) is not None:
+        return verdict
+    if (verdict := _match_parts(answer, gold, scope)) is not None:
         return verdict
     if (verdict := _match_regions(answer, gold, scope)) is not None:
         return verdict
@@ -134,22 +155,28 @@ def _match_as_numbers(answer: str, gold: str) -> bool:
 
 
 def _match_options(answer: str, gold: str, scope: _Scope) -> bool | None:
-    """A whole answer such as "(C) 42" names one option twice, and the gold may name it in either way."""
     given, wanted = read_option(answer), read_option(gold)
-    if scope.depth == 1 and (labelled := read_labelled_value(gold)):
-        given = read_labelled_value(answer) or given
-        if given is None:
-            return _match(answer, labelled.text, scope)
-        return given.letter == labelled.letter and (not given.text or _match(given.text, labelled.text, scope))
-    if _RATIO_OF_NAMES.match(answer):
-        given = None
-    if given and not wanted and scope.depth == 1 and _LABELLED_VALUE.match(answer):
-        return _match(given.text, gold, scope)
     if not (given and given.text) and not _GOLD_OPTION.fullmatch(gold):
         return None
     if not given or not wanted or given.letter != wanted.letter:
         return False
     return not wanted.text or _match(given.text, wanted.text, scope)
+
+
+def _match_parts(answer: str, gold: str, scope: _Scope) -> bool | None:
+    """A gold's semicolons part blanks or questions, whose order counts."""
+    given, wanted = split_outside_brackets(answer, ";"), split_outside_brackets(gold, ";")
+    if len(wanted) == 1 or read_solutions(gold):
+        return None
+    if len(given) == 1:
+        named = read_solutions(answer)
+        given, wanted = (
+            named.rows[0] if named and len(named.rows) == 1 else read_collection(answer),
+            read_collection(gold),
+        )
+        if _UNORDERED.search(answer):
+            return False
+    return _in_order(given, wanted, scope)
 
 
 def _match_regions(answer: str, gold: str, scope: _Scope) -> bool | None:
@@ -193,7 +220,9 @@ def _match_collections(answer: str, gold: str, scope: _Scope) -> bool | None:
     given, wanted = read_collection(answer), read_collection(gold)
     if given == [answer] and wanted == [gold]:
         return None
-    unordered = " or " in answer or answer.startswith(r"\{")
+    unordered = _UNORDERED.search(answer)
+    if " or " in answer and " or " not in gold and count_words(gold) and not re.search(r"\d", gold):
+        return False  # "Or" lists the roots of an equation. Between words it is a hedge.
     if len(wanted) == 1 and len(given) > 1:
         if sequence := read_sequence(gold):
             # "x = 1, y = 2" is a tuple. A bare "1, 2" is not, because the gold may be an interval.
@@ -242,7 +271,8 @@ def _match_equations(answer: str, gold: str, scope: _Scope) -> bool | None:
             return False
     # "12 = 15" and "3 + 9 = 15" state nothing.
     numbers = [side for side in given.sides[:-1] if must_equal_the_value(side, given.value)]
-    return all(_match(side, wanted.value, scope) for side in (given.value, *numbers))
+    holds = (_match(side, given.value, scope) or _match(given.value, side, scope) for side in numbers)
+    return _match(given.value, wanted.value, scope) and all(holds)
 
 
 def _match_matrices(answer: str, gold: str, scope: _Scope) -> bool | None:
@@ -309,10 +339,11 @@ def _match_quantities(answer: str, gold: str, scope: _Scope) -> bool:
         return False
     if scope.close and _is_close(given, wanted, scope.close):
         return True
-    if PERCENT in (given.unit, wanted.unit) and given.unit != wanted.unit:
-        percentage, other = (given, wanted) if given.unit == PERCENT else (wanted, given)
-        if (verdict := _match_percentage(percentage, other, scope)) is not None:
-            return verdict
+    number = read_number(given.value)
+    if PERCENT in (given.unit, wanted.unit) and given.unit != wanted.unit and number and -1 < number < 1:
+        # A percent sign is a unit, which may be left out. Only a bare number below 1 is a share: 0.35 is 35%.
+        percent = real_value(wanted.value) if wanted.unit == PERCENT else None
+        return percent is not None and numbers_match(number, percent / 100)
     return _match_values(given.value, wanted.value)
 
 
@@ -322,24 +353,6 @@ def _is_close(given: Quantity, wanted: Quantity, close: Tolerance) -> bool:
     if value is None or target is None:
         return False
     return close(value, target) or (given.unit == PERCENT and not is_integer(target) and close(value / 100, target))
-
-
-def _match_percentage(percentage: Quantity, other: Quantity, scope: _Scope) -> bool | None:
-    """35% is 35 in one reading and 0.35 in the other, but 3500% is never 35, nor 0.35% 0.35."""
-    percent, number = read_number(percentage.value), read_number(other.value)
-    if percent is None or number is None:
-        return False if scope.hundredths else None
-    if scope.hundredths:
-        return (not is_integer(number) or number in (0, 1)) and numbers_match(_hundredth(percent), number)
-    return numbers_match(percent, number) and (number == 0 or not -1 < number < 1)
-
-
-def _hundredth(number: Number) -> Number:
-    if not isinstance(number, Decimal):
-        return number / 100
-    # Dividing would round to the precision of the decimal context.
-    sign, digits, exponent = number.as_tuple()
-    return Decimal((sign, digits, int(exponent) - 2))
 
 
 def _match_values(answer: str, gold: str) -> bool:

@@ -108,10 +108,13 @@ _CLAUSE_END = re.compile(r"[,.;:\n，。；]|\b(?:so|then|thus|hence|therefore)\
 _BLANK = re.compile(r"(?:[\s}]|[*_]++(?=\s|\Z))*+")
 _BLOCKS = {"\\[": "\\]", "$$": "$$", "\\begin{": "\\end{", "```": "```"}
 _VALUE_END = re.compile(
-    r"(?<!\.)(?<!\b(?:Mr|Ms|Dr))(?<!\bMrs)\.[*$]{0,3} (?=[^\d\\])| #++ *+\Z"
-    r"|[。；]|</answer>|<\||</s>| [—–-] (?=[a-zA-Z]{4})"
-    r"|[,;，]? ?\(?(?:\b(?:because|since|which|i\.e\.|as (?:shown|required|desired|expected))(?![a-z])|因为)"
+    r"(?<!\.)(?<!\b(?:Mr|Ms|Dr))(?<!\bMrs)(?<![.)] [A-Z])\.[*$]{0,3} (?=[^\d\\])| #++ *+\Z"
+    r"|。|[；，](?:解析|理由)|</answer>|<\||</s>| [—–-] (?=[a-zA-Z]{4})"
+    r"|[,;，；]? ?\(?(?:\b(?:because|since|which|i\.e\.|as (?:shown|required|desired|expected))(?![a-z])|因为)"
     r"|(?<=[\d$)}]),? \(?(?:and )?not \$?-?\d"
+)
+_OPTION_LABEL = re.compile(
+    r"[\s*_$]*+(?:(?i:option|choice) )?(?:\(?[A-Ja-j](?:[*)]*+[.):：]| [—–-])|[A-J](?= \())[*$]*+ ?"
 )
 _REMARK = re.compile(r" \((?=[a-z]{2,}+[ )])[^()]*+\)[.*$ ]*+\Z|, the [a-z ]++\.?\Z")
 _ECHO = re.compile(r"(?: \([a-z ,]++\))?,? where ")
@@ -143,7 +146,7 @@ def find_declarations(text: str) -> list[Declaration]:
         if _opens_work(text, value_start, limit, below):
             continue
         value, length = _read_value(text[value_start:end])
-        if form is Form.PHRASE and not could_be_value(value):
+        if form is Form.PHRASE and not (could_be_value(value) or _OPTION_LABEL.match(value)):
             continue
         if form is Form.LINE and below:
             form = Form.HEADING
@@ -230,11 +233,13 @@ def _line_end(text: str, start: int, limit: int) -> int:
 
 def _read_value(line: str) -> tuple[str, int]:
     """The value that a line states, and how much of the line it takes up."""
-    if stop := _VALUE_END.search(line, 0, LONGEST_ANSWER):
+    label = _OPTION_LABEL.match(line)  # What follows a letter is the option's own text, which must be right too.
+    if stop := _VALUE_END.search(line, label.end() if label else 0, LONGEST_ANSWER):
         line = line[: stop.start()] + ("$" if "$" in stop[0] else "")
     value = line.strip(DECORATION).removesuffix("</answer>")
-    if len(value) <= LONGEST_ANSWER:
-        value = _without_echo(_without_stray_braces(value).rstrip())
+    value = _without_stray_braces(value).rstrip() if len(value) <= LONGEST_ANSWER else value
+    if len(value) <= LONGEST_ANSWER and not label:
+        value = _without_echo(value)
         remark = _REMARK.search(value)
         if remark and count_words(remark[0]) and not HEDGE.search(remark[0]) and not QUALIFIER.search(remark[0]):
             value = value[: remark.start()]

@@ -3,12 +3,14 @@
 import re
 
 from clpo_trl._grading import deadline
+from clpo_trl._grading.choices import OR, read_option
 from clpo_trl._grading.declarations import Declaration, Form, find_declarations
 from clpo_trl._grading.normalisation import normalise
 from clpo_trl._grading.wording import CORRECTION, HEDGE, WITHDRAWAL, count_words
 
 # How far from a declaration a hedge or a denial is looked for, in characters.
 _REACH = 200
+_ONE_WORD = "\ue000"
 
 _THINKING_TAG = re.compile(r"<(/?)think(?:ing)?>")
 _SENTENCE_END = re.compile(r"[.!?]\s|[。！？]|\n\n")
@@ -21,8 +23,8 @@ _DENIED = re.compile(
     r"(?:\bnot|n't|\bnever|不是|不等于|\\neq?|≠|\bexceeds|\bis (?:between|(?:greater|less|more|larger|smaller) than))"
     rf"(?: be| equal(?: to)?)?{_OPENING}\Z"
 )
-_LISTED_BEFORE = re.compile(r"[:,] ?(-?\d++), ?(?:\$|\\\()?\Z")
-_LISTED_AFTER = re.compile(r"(?:\$|\\\))?, ?\$?(-?\d++)\$?(?:[,.\n]|\Z)")
+_LISTED_BEFORE = re.compile(r"[:,] ?(-?\d++|[A-J]), ?(?:\$|\\\()?\Z")
+_LISTED_AFTER = re.compile(r"(?:\$|\\\))?, ?\$?(-?\d++|[A-J])\$?(?:[,.\n]|\Z)")
 _NEXT_ITEM = re.compile(r"[^\n]*+\n *+(?:[-*•] |(?:Case|Option) \w++)[^\n]*+")
 _OFFERED_BEFORE = re.compile(
     r"(?:^|[\s$(是为])(-?\d[\d./]{0,20}+)(?:\$|\\\))?,? ?(?:\\text\{ ?)?(?:or|或者?)(?: maybe| perhaps| possibly)?"
@@ -30,7 +32,7 @@ _OFFERED_BEFORE = re.compile(
 )
 _CANDIDATE = re.compile(r"\\[dt]?frac\{\d++\}\{\d++\}|-?\d++(?:[.,/]\d++)*+|(?<![\w'])[A-H](?![\w']| [a-z])")
 _ANOTHER_METHOD = re.compile(r"\b(?:we|use|using|check|verify|note|method|approach)\b")
-_BARE_LINE = re.compile(r"[ *$]*+\n(?:[-*•] )?[ *$]*+(-?\d[\d./]*+)[ *$]*+(?:\n|\Z)")
+_BARE_LINE = re.compile(r"[ *$]*+\n(?:[-*•] )?[ *$]*+(-?\d[\d./]*+|[A-J])[ *$]*+(?:\n|\Z)")
 _NEW_SUBJECT = re.compile(r"\n\W*+(?:Explanation|Check|Note|Reason(?:ing)?|Verification)\W++\d")
 _PLACEHOLDER = re.compile(r"[<\[]?(?:your )?(?:final )?(?:answer|number|value)[>\]]?|[NX]\b", re.IGNORECASE)
 _REMARK_START = re.compile(r" ?\((?!not )[a-z]{2}|[,;:]? (?:- )?(?:where|with|without|as|in|is the)\b")
@@ -52,15 +54,27 @@ _NUMBER = re.compile(
 )
 
 
-def extract_answer(text: str, *, lenient: bool = False) -> str | None:
+def extract_answer(text: str, *, lenient: bool = False, gold: str = "") -> str | None:
     """The answer that the reply stands by, as written, or None.
 
     Candidates that the reply does not choose between come back joined by "or" or "and". They then match only a gold
-    that lists them all. With `lenient`, a reply that declares nothing answers with its last number.
+    that lists them all. With `lenient`, a reply that declares nothing answers with its last number. Where the reply
+    writes out a `gold` that would be cut short, such as a sentence, that is read as one word.
     """
     reply = strip_thinking(text)
     if reply is None:
         return None
+    lower = "" if gold.isdigit() or _ONE_WORD in reply else reply.lower()
+    for spelling in sorted({gold, *gold.split(OR)}, key=lambda its: (-len(its), its)):
+        words = re.sub(r"\A\([A-J]\) ", "", spelling).rstrip(".。")
+        if words and words.lower() in lower and _read(f"Answer: {words}", False) != words:
+            answer = _read(re.sub(re.escape(words), _ONE_WORD, reply, flags=re.IGNORECASE), False)
+            if answer and _ONE_WORD in answer:
+                return answer.replace(_ONE_WORD, words)
+    return _read(reply, lenient)
+
+
+def _read(reply: str, lenient: bool) -> str | None:
     declarations = _drop_asides(reply, find_declarations(reply))
     # Only as a last resort, since a letter often follows the value that was asked for.
     if not declarations and _NAMED_OPTION.search(reply):
@@ -151,6 +165,8 @@ def _only_comments(earlier: str, last: str) -> bool:
     if max(len(earlier), len(last)) > _REACH or HEDGE.search(earlier):
         return False
     earlier, last = _spelling(earlier), normalise(last)
+    if (option := read_option(earlier)) and read_option(last) == (option.letter, ""):
+        return True
     placeholder = _PLACEHOLDER.match(earlier)
     if not placeholder and not earlier.startswith(last):
         return False

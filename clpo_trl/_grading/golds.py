@@ -7,6 +7,7 @@ from fractions import Fraction
 from numbers import Integral, Real
 
 from clpo_trl._errors import InputError
+from clpo_trl._grading.choices import OR
 from clpo_trl._grading.declarations import LONGEST_ANSWER
 from clpo_trl._grading.normalisation import normalise
 from clpo_trl._grading.numerals import read_number
@@ -21,6 +22,7 @@ _GSM8K_ENDING = re.compile(r"(?:(?:^|\s)####|#### )[ \t]*+([^\n#]++)$")
 _NO_VALUE = re.compile(r"nan|n/a|null|<na>|not[ _]?found|proof|\?++|-|#(?:N/A|NAME\?|[A-Z/0]+!)|#+", re.IGNORECASE)
 _PROSE_WORD = re.compile(r"(?<![\\A-Za-z])[A-Za-z]{2,}")
 _LABELLED_NUMBER = re.compile(r"([-+]?[\d.][\d.,/: ]{0,100}+)[(（]([^()（）]{1,60}+)[)）]\.?")
+_LETTERED = re.compile(r"\([A-J]\) ")
 _FLOAT_DIGITS = 15
 # A gold with more prose than this is a worked solution, which no answer could match.
 _MOST_GOLD_WORDS = 20
@@ -34,7 +36,9 @@ def gold_text(value: object, *, strict: bool = False) -> str:
     `strict` is for files, which can be corrected before a run. It also refuses what is more often a slip than a gold.
     """
     if isinstance(value, str):
-        return _from_text(value, strict)
+        # Of several spellings, one that is no gold is passed over.
+        spellings = [usable_gold(spelling) for spelling in value.split(OR)] if OR in value else []
+        return OR.join(dict.fromkeys(filter(None, spellings))) or _from_text(value.partition(OR)[0], strict)
     if isinstance(value, bool):
         return str(value)
     if isinstance(value, Integral):
@@ -61,17 +65,23 @@ def usable_gold(value: object) -> str | None:
         text = gold_text(value)
     except InputError:
         return None
-    plain = normalise(text)
-    if len(plain) > LONGEST_ANSWER:
-        return None if read_number(plain) is None else text
-    return text if plain and count_words(plain) <= _MOST_GOLD_WORDS else None
+    return text if OR in text or _can_be_matched(text) else None
 
 
 def gold_key(gold: str) -> Fraction | str:
     """Equal for golds that are one number, or one text. No algebra: a doubt only costs a dropped problem."""
+    if OR in gold:
+        return OR.join(sorted({str(gold_key(spelling)) for spelling in gold.split(OR)}))
     text = re.sub(r"\\[dt]frac", r"\\frac", problem_key(gold.strip("$")))
     text = _FRACTION.sub(r"\1\2/\3", _ungrouped_number(text))
     return Fraction(text) if _RATIONAL.fullmatch(text) else text
+
+
+def _can_be_matched(text: str) -> bool:
+    plain = normalise(text[:3] if _LETTERED.match(text) else text)
+    if len(plain) > LONGEST_ANSWER:
+        return read_number(plain) is not None
+    return bool(plain) and count_words(plain) <= _MOST_GOLD_WORDS
 
 
 def _from_float(value: float, strict: bool) -> str:
@@ -99,7 +109,7 @@ def _from_text(raw: str, strict: bool) -> str:
         text = _ungrouped_number(labelled[1].strip())
         if unit := known_unit(labelled[2].strip()):
             return f"{_plain_number(text) if _NUMBER.fullmatch(text) else text} {unit}"
-    elif strict and _is_worked(text):
+    elif strict and not _LETTERED.match(text) and _is_worked(text):
         raise InputError(
             f"the answer {excerpt(text)} reads as a worked solution with no \\boxed{{}} or '#### n'. "
             "Put its final answer in \\boxed{}, or choose the column of answers with --solution_column."

@@ -39,7 +39,7 @@ def grade(text: str, gold: object, *, lenient: bool = False, truncated: bool = F
     answer = None
     try:
         with one_deadline():
-            answer = None if truncated else extract_answer(text, lenient=lenient)
+            answer = None if truncated else extract_answer(text, lenient=lenient, gold=wanted)
             if answer is None:
                 return Grade(Outcome.UNANSWERED)
             return Grade(Outcome.RIGHT if compare(answer, wanted) else Outcome.WRONG, answer)

@@ -116,7 +116,7 @@ def without_any_unit(answer: str) -> str:
     if not start:
         return answer
     unit = normalise(answer[start.end() :])
-    changes_value = re.search(r"[\d=+<>]|\\pi|^[ei]\b", _EXPONENT.sub("", unit)) or mentions_percent(unit)
+    changes_value = re.search(r"[\d=+<>%]|\\pi|^[ei]\b|(?i:per ?cent|pct)", _EXPONENT.sub("", unit))
     return answer if changes_value or HEDGE.search(unit) or QUALIFIER.search(unit) else answer[: start.start()]
 
 
@@ -142,11 +142,6 @@ def could_convert(first: str, second: str) -> bool:
     """Whether one amount could have different numbers in these units. No length is a mass."""
     measures = {_MEASURE_OF.get(first), _MEASURE_OF.get(second)}
     return not units_agree(first, second) and (None in measures or len(measures) == 1)
-
-
-def mentions_percent(text: str) -> bool:
-    lower = text.lower()
-    return any(spelling in lower for spelling in (PERCENT, "per cent", *_SPELLINGS[PERCENT].split()))
 
 
 def units_agree(first: str, second: str) -> bool:

@@ -9,7 +9,7 @@ from clpo_trl._grading.normalisation import squeeze
 
 
 def _any_of(english: str, other: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<![a-z\\])(?:{english})(?![a-z])|{other}", re.IGNORECASE)
+    return re.compile(rf"(?i:(?<![a-z\\])(?:{english})(?![a-z])|{other})")
 
 
 # Offers another candidate.

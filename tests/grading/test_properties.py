@@ -98,19 +98,11 @@ def fill(template, rng, depth):
 
 def values_won(text, lenient):
     won = {value for gold, value in GOLDS.items() if grade(text, gold, lenient=lenient).right}
-    if "(A) " in text and len(won) > 1:  # "(A) 2" names one option by its letter and by its value
-        won -= {"A"}
+    for label, letter in {"(A) ": "A", "B. ": "B"}.items():
+        if label in text and len(won) > 1:  # "(A) 2" names one option by its letter and by its value
+            won -= {letter}
     # "x = 2, y = 3" has no brackets to say whether its order counts.
     return won - {frozenset(value) for value in won if isinstance(value, tuple)}
-
-
-def in_points(value):
-    return value.removeprefix("0.0") if isinstance(value, str) else frozenset(map(in_points, value))
-
-
-def is_one_value(won, text):
-    """A percent sign allows two readings of the same figures, however many signs there are."""
-    return len(won) <= 1 or ("%" in text and len(won) == 2 and len(set(map(in_points, won))) == 1)
 
 
 @pytest.mark.parametrize("lenient", [False, True])
@@ -118,7 +110,7 @@ def test_no_completion_wins_for_two_golds_that_differ(lenient):
     rng = random.Random(lenient)
     texts = [fill(rng.choice(REPLIES), rng, depth=rng.randint(1, 3)) for _ in range(300)]
     wins = {text: values_won(text, lenient) for text in texts}
-    assert {text: won for text, won in wins.items() if not is_one_value(won, text)} == {}
+    assert {text: won for text, won in wins.items() if len(won) > 1} == {}
     assert sum(map(bool, wins.values())) > len(wins) / 5, "a grader that rejects everything proves nothing"
 
 
@@ -147,7 +139,10 @@ def test_no_completion_wins_for_two_golds_that_differ(lenient):
         (r"\{1, 2, 3\}", ["3, 2, 1"], ["(1, 2, 3)"]),
         ("x = 2, y = 3", ["(2, 3)"], ["(3, 2)", "[2, 3]", "[2, 3)"]),
         ("1 + 2 m", ["3", "3m"], ["2m+1"]),
-        ("(35%, 20%)", ["(35, 20)", "(0.35, 0.2)"], ["(35, 0.2)", "(0.35, 20)"]),
+        ("(35%, 20%)", ["(35, 20)"], ["(0.35, 0.2)", "(35, 0.2)", "(0.35, 20)"]),
+        ("100%", ["100", "100%"], ["1", "1%"]),
+        ("1", ["1", "1%"], ["100%"]),
+        ("0.35", ["0.35", "35%"], ["35", "0.35%"]),
         ("(3500%)%", ["35"], ["3500", "0.35"]),
     ],
 )
