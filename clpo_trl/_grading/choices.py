@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain
 from typing import NamedTuple
 
 from clpo_trl._grading.normalisation import normalise
@@ -22,17 +21,16 @@ _OPTION = re.compile(
     r"(?:(?i:option|choice) |选项?)?"
     r"(?:[(\[] ?([A-Ja-j]) ?[)\]](.*)|([A-Ja-j])(?:(?: ?[.):]| - (?=[A-Za-z]{3}))(.*)| \((.*)\))?)",
 )
-_ALGEBRA = re.compile(r"\([a-j]\)[^ .:,]|[a-j](?::[^ ]| \()|[A-Z] ?: ?[A-Z][A-Z: ]*+=")
+_NO_OPTION = re.compile(
+    r"\([a-j]\)[^ .:,]|[a-j](?::[^ ]| \(| -)|\(\w\)(?:[(^]| ?(?:=|\\cdot))|[A-Z] ?: ?[A-Z][A-Z: ]*+=|\w\.[A-Za-z]\."
+)
 _ANOTHER_OPTION = re.compile(
-    r"(?<![\w)])\(?[A-Ja-j]\)|\b[A-J][.:] |\b(?:wrong|incorrect)\b"
-    rf"|^(?!Both)(?:.*(?:[,;和]|\b(?:and|also|is)|{HEDGE.pattern}))?\W*+[A-HJ]\b(?!-| (?!and|or|is)[a-z])"
+    rf"(?<![\w)])\(?[A-Ja-j]\)|\b[A-J][.:] |\b(?:wrong|incorrect)\b|^\W*+(?!Either){HEDGE.pattern}"
+    rf"|^(?!Both)(?:.*(?:[,;和]|\b(?:and|also|is|s|[Aa]ctually) |{HEDGE.pattern}))?"
+    r"\W*+[A-HJ]\b(?!-| (?!and|or|is)[a-z])"
 )
-_LEADING_LETTER = re.compile(
-    r"(?:(?i:option|choice) |选项?)?"
-    r"(?:[(\[] ?[A-J] ?[)\]](?![(^]| ?(?:=|\\cdot))|\(?[a-j][.)] |[A-J](?: ?[.)]|: (?!.*=)| [-(]))"
-)
-_TRAILING_LETTER = re.compile(r"(.*(?:[\d}%°]|[A-Za-z]{2})) \( ?(?:(?i:option|choice) )?([A-J]) ?\)")
-_GOLD_OF_A_LOADER = re.compile(r"\(([A-J])\) (?!(?:or|and) \(?[A-J]\b|.*[,;] ?\([B-J]\) (?!and|or))(.+)", re.DOTALL)
+_TRAILING_LETTER = re.compile(r"(?![A-Za-z]{3})(.*[\d}%°]) \( ?(?:(?i:option|choice) )?([A-J]) ?\)")
+_LABELLED_GOLD = re.compile(r"\(([A-J])\) (?!(?:or|and) \(?[A-J]\b|.*[,;] ?\([B-J]\) (?!and|or))(.+)", re.DOTALL)
 _RUN_OF_LETTERS = re.compile(r"(?:[A-J] ?){2,}|(?:\([A-J]\) ?){2,}")
 
 
@@ -43,26 +41,20 @@ class Option(NamedTuple):
 
 def read_option(text: str) -> Option | None:
     """One multiple-choice letter, with or without brackets or the option's text. `(a)(b+1)` and `a:b` are algebra."""
+    if trailing := _TRAILING_LETTER.fullmatch(text):
+        text = f"({trailing[2]}) {trailing[1]}"
     option = _OPTION.fullmatch(text)
-    if not option or _ALGEBRA.match(text):
+    if not option or _NO_OPTION.match(text):
         return None
     rest = (option[2] or option[4] or option[5] or "").lstrip(".: ")
-    if (
-        _ANOTHER_OPTION.search(rest)
-        or WITHDRAWAL.search(rest)
-        or HEDGE.match(rest.lstrip(",( ").removeprefix("Either"))
-    ):
+    if _ANOTHER_OPTION.search(rest) or WITHDRAWAL.search(rest):
         return None
     return Option((option[1] or option[3]).upper(), rest.strip())
 
 
-def read_labelled_value(text: str, *, in_gold: bool = False) -> Option | None:
-    """An option that is given by its letter and its value, in either order: `(C) 25`, `C. 25` or `25 (C)`."""
-    if in_gold and (labelled := _GOLD_OF_A_LOADER.fullmatch(text)):
-        return Option(labelled[1], labelled[2])  # Its words are the option's own, and no hedge.
-    if trailing := _TRAILING_LETTER.fullmatch(text):
-        text = f"({trailing[2]}) {trailing[1]}"
-    option = read_option(text) if _LEADING_LETTER.match(text) else None
+def read_labelled_gold(text: str) -> Option | None:
+    """A gold of a letter and a value. In `(C) Either A or B` the words are the option's own, and no hedge."""
+    option = Option(*found.groups()) if (found := _LABELLED_GOLD.fullmatch(text)) else read_option(text)
     return option if option and option.text else None
 
 
@@ -92,10 +84,10 @@ def without_option_text(answer: str, problem: str) -> str:
 def right_option(options: dict[str, str], gold: str | None) -> str | None:
     """The key of the option that the gold names, by its label or by its text."""
     plain = normalise(gold or "")
-    option = read_option(plain)
+    option = read_labelled_gold(plain) or read_option(plain)
     name = (option.letter if option else plain).casefold()
-    by_label = (key for key in options if key.casefold() == name or key == gold)
-    return next(chain(by_label, (key for key, text in options.items() if gold and text == gold)), None)
+    keys = [key for key in options if key.casefold() == name or key == gold]
+    return next(iter(keys or [key for key, text in options.items() if gold and text == gold]), None)
 
 
 def option_lists(text: str, keys: str) -> Iterator[tuple[str, dict[str, str]]]:

@@ -49,6 +49,6 @@ def within(cpu_seconds: float, wall_seconds: float) -> Iterator[Budget]:
 
 
 def check() -> None:
-    """Raise `DeadlineExceeded` if the clock is running and the time is up. For loops whose length a reply decides."""
+    """Raise `DeadlineExceeded` if the clock is running and the time is up."""
     if budget := _current.get():
         budget.check()

@@ -1,16 +1,14 @@
 """Find every place where a reply declares an answer: boxes, `Answer:` and `####` lines, and "the answer is" phrases."""
 
 import re
-from bisect import bisect_left
 from enum import Enum, auto
 from typing import NamedTuple
 
-from clpo_trl._grading import deadline
-from clpo_trl._grading.sentences import DECORATION, could_be_value, drop_lead_in
+from clpo_trl._grading.sentences import DECORATION, MATHS, could_be_value, drop_lead_in
 from clpo_trl._grading.wording import CORRECTION, HEDGE, QUALIFIER, SUPPOSITION, count_words
 
 _COMMAND = r"\\(?:boxed|fbox|framebox)"
-_BOX = re.compile(rf"{_COMMAND}(?:\s*+\{{| ++(?P<braceless>[^\s${{}}]++))")
+_BOX = re.compile(rf"{_COMMAND}(?:\s*+\{{| ++(?P<braceless>[^\s${{}}]*[^\s${{}}.,]))")
 _BRACE = re.compile(rf"{_COMMAND}\s*+\{{|\\.|\{{|\}}")
 
 
@@ -22,51 +20,28 @@ class Box(NamedTuple):
 
 def find_boxes(text: str) -> list[Box]:
     r"""The outermost boxes, in order and in one pass. An empty one only echoes a prompt's "put it in \boxed{}"."""
-    boxes: list[Box] = []
+    closed: list[tuple[int, int, slice]] = []
+    stack: list[re.Match[str]] = []
     position = 0
-    while opening := _BOX.search(text, position):
-        deadline.check()
-        if opening["braceless"]:
-            boxes.append(Box(opening.start(), opening.end(), opening["braceless"].rstrip(".,")))
-            position = opening.end()
-        else:
-            found, position = _follow_braces(text, opening)
-            boxes += found
-    return [box for box in boxes if box.content != ""]
+    while token := (_BRACE if stack else _BOX).search(text, position):
+        position = token.end()
+        if token.lastgroup == "braceless":
+            closed.append((token.start(), position, slice(*token.span("braceless"))))
+        elif token[0] == "{" or len(token[0]) > 2:
+            stack.append(token)
+        elif token[0] == "}" and (opened := stack.pop())[0] != "{":
+            while closed and closed[-1][0] > opened.start():
+                closed.pop()
+            closed.append((opened.start(), position, slice(opened.end(), token.start())))
+    boxes = [Box(start, end, content) for start, end, inside in closed if (content := text[inside].strip())]
+    cut_off = [Box(opened.start(), len(text), None) for opened in stack if opened[0] != "{"][-1:]
+    return boxes + [box for box in cut_off if not closed or box.start > closed[-1][0]]
 
 
 def last_boxed(text: str) -> str | None:
     """The content of the last box, or None if there is none or it never closes."""
     boxes = find_boxes(text)
     return boxes[-1].content if boxes else None
-
-
-def _follow_braces(text: str, opening: re.Match[str]) -> tuple[list[Box], int]:
-    """The box that `opening` starts and where it ends; if it never closes, the boxes that follow it."""
-    stack = [opening]
-    inner: list[tuple[re.Match[str], int]] = []
-    last_opened = opening
-    for token in _BRACE.finditer(text, opening.end()):
-        if token[0] == "{":
-            stack.append(token)
-        elif len(token[0]) > 2:
-            stack.append(token)
-            last_opened = token
-        elif token[0] == "}":
-            opened = stack.pop()
-            if opened[0] == "{":
-                continue
-            while inner and inner[-1][0].start() > opened.start():
-                inner.pop()
-            inner.append((opened, token.start()))
-            if not stack:
-                break
-    boxes = [Box(opened.start(), close + 1, text[opened.end() : close].strip()) for opened, close in inner]
-    if not stack:
-        return boxes, boxes[-1].end
-    if last_opened in stack:
-        boxes.append(Box(last_opened.start(), len(text), None))
-    return boxes, len(text)
 
 
 # Longer than any answer but a plain number, which needs none of the sentence rules.
@@ -95,7 +70,7 @@ _LINK = re.compile(
     r"|(?:应该|应|就)?[是为])[*_} ]{0,6}?(?:[:：]|(?![*_} ]{0,6}[:：])))"
 )
 _LINE_START = re.compile(r"(?:\A|\n|[.!。] |\\(?:text|math|mbox)[a-z]{0,6}\{)[\W\d_]*+\Z")
-_FINAL = re.compile(r"(?:final|correct(?:ed)?|revised|最终|最后|正确)的?[ *_]{0,3}\Z", re.IGNORECASE)
+FINAL = re.compile(r"(?i:final|correct(?:ed)?|revised|最终|最后|正确)的?[ *_]{0,3}")
 _DISOWNED = re.compile(r"(?:wrong|incorrect|mistaken|错误的?)[ *_]{0,3}\Z", re.IGNORECASE)
 _OPENS_WORK = re.compile(r"\W{0,4}+(?:let|suppose|consider|see|first,|we first|step \d++)(?!\w)", re.IGNORECASE)
 _FIRST_ITEM = re.compile(r"1[.)] [*_]{0,2}[A-Za-z]")
@@ -104,7 +79,7 @@ _HEADING_START = re.compile(r"(?:\A|\n)[\W\d_]*+(?:final |最终)?\Z", re.IGNORE
 _LABEL_IN_BOX = re.compile(
     r"\A(?:\\text(?:bf)?\{)?(?:the )?(?:final )?(?:answer|答案)(?:[ }]{0,2}[:：]| is\b:?)[ }]*+", re.IGNORECASE
 )
-_CLAUSE_END = re.compile(r"[,.;:\n，。；]|\b(?:so|then|thus|hence|therefore)\b")
+CLAUSE_END = re.compile(r"[,.;:\n，。；]|\b(?:so|then|thus|hence|therefore)\b")
 _BLANK = re.compile(r"(?:[\s}]|[*_]++(?=\s|\Z))*+")
 _BLOCKS = {"\\[": "\\]", "$$": "$$", "\\begin{": "\\end{", "```": "```"}
 _VALUE_END = re.compile(
@@ -114,32 +89,29 @@ _VALUE_END = re.compile(
     r"|(?<=[\d$)}]),? \(?(?:and )?not \$?-?\d"
 )
 _OPTION_LABEL = re.compile(
-    r"[\s*_$]*+(?:(?i:option|choice) )?(?:\(?[A-Ja-j](?:[*)]*+[.):：]| [—–-])|[A-J](?= \())[*$]*+ ?"
+    r"(?:[\s*_$]|\\text\w*+\{)*+(?:(?i:option|choice) )?(?:\(?[A-Ja-j](?:[*)]*+[.):：]| [—–-])|[A-J](?= \())[*$]*+ ?"
 )
 _REMARK = re.compile(r" \((?=[a-z]{2,}+[ )])[^()]*+\)[.*$ ]*+\Z|, the [a-z ]++\.?\Z")
-_ECHO = re.compile(r"(?: \([a-z ,]++\))?,? where ")
+# `9 (without quotes) where 9 is the answer` is a prompt's instruction with the value filled in.
+_ECHO = re.compile(r"([*$]*+(.{1,80}?)[*$]*+)(?: \([a-z ,]++\))?,? where [*$]*+\2[*$]*+ is .*")
 _HASHES = re.compile(r"####(?<!#####)(?!#)(?P<value>[^\n#]*+)")
-_HASH_VALUE = re.compile(r"[-−+(\[{]*+(?:\.?\d|[$\\√π€£¥])|[a-zA-Z] ?=|(?:\(?[A-J]\)?|(?i:yes|no|true|false))\.?\Z")
+_HASH_VALUE = re.compile(rf"\{{?(?:{MATHS.pattern})|(?:\(?[A-J]\)?|(?i:yes|no|true|false))\.?\Z")
 _NUMBERED_TITLE = re.compile(r"\(?\d[\d.]*+(?:(?<=\.)|[):]| [-–—]) ?[*_]*+[^\W\d]")
 
 
 def find_declarations(text: str) -> list[Declaration]:
     """All declarations, in order and without overlap."""
     boxes = find_boxes(text)
-    starts = [box.start for box in boxes]
     forms = [Form.BOX] * len(boxes)
     markers = _with_hash_lines(text, _find_markers(text))
     found = []
-    for index, (start, value_start, form) in enumerate(markers):
-        deadline.check()
-        following = bisect_left(starts, start)
+    for index, (start, label_end, form) in enumerate(markers):
+        following = sum(box.start < start for box in boxes)
         if following and boxes[following - 1].end > start:
             continue
-        # Reading no further than the next marker keeps thousands of markers linear.
         limit = markers[index + 1][0] if index + 1 < len(markers) else len(text)
-        label_end = value_start
         value_start, end = _value_lines(text, label_end, limit)
-        if following < len(boxes) and starts[following] < end:
+        if following < len(boxes) and boxes[following].start < end:
             forms[following] = Form.LINE if form is Form.LINE else Form.BOX
             continue
         below = "\n" in text[label_end:value_start]
@@ -150,10 +122,10 @@ def find_declarations(text: str) -> list[Declaration]:
             continue
         if form is Form.LINE and below:
             form = Form.HEADING
-        if value.strip("$<") not in ("", "Answer") or limit == len(text):
+        if value.strip("$<") not in ("", "Answer", "The") or limit == len(text):
             found.append(Declaration(start, value_start + length, value or None, form))
     for box, form in zip(boxes, forms, strict=True):
-        found.append(Declaration(box.start, box.end, box.content and _without_label(box.content), form))
+        found.append(Declaration(box.start, box.end, box.content and _LABEL_IN_BOX.sub("", box.content), form))
     return sorted(found, key=lambda declaration: declaration.start)
 
 
@@ -161,7 +133,6 @@ def _find_markers(text: str) -> list[tuple[int, int, Form]]:
     """For each marker: where it starts, where its value starts, and its form."""
     markers = []
     for marker in _MARKER.finditer(text):
-        deadline.check()
         link = _LINK.match(text, marker.end())
         if not link:
             continue
@@ -173,10 +144,10 @@ def _find_markers(text: str) -> list[tuple[int, int, Form]]:
         stray_heading = link["heading"] is not None and not _HEADING_START.search(before)
         if quoted or stray_tag or stray_heading or _DISOWNED.search(before):
             continue
-        final = _FINAL.search(before)
+        final = re.search(rf"{FINAL.pattern}\Z", before)
         label = not link["verb"] and (marker[0][0] != "a" or link["tag"] or _LINE_START.search(before))
         form = Form.LINE if label or (final and not link["verb"]) else Form.PHRASE
-        clause = _CLAUSE_END.split(text[max(0, marker.start() - 60) : marker.start()])[-1]
+        clause = CLAUSE_END.split(text[max(0, marker.start() - 60) : marker.start()])[-1]
         if form is Form.PHRASE and SUPPOSITION.search(clause):
             continue
         markers.append((marker.start() - (len(final[0]) if final else 0), link.end(), form))
@@ -186,12 +157,11 @@ def _find_markers(text: str) -> list[tuple[int, int, Form]]:
 def _with_hash_lines(text: str, markers: list[tuple[int, int, Form]]) -> list[tuple[int, int, Form]]:
     """Add GSM8K's `#### 46`. Unlike a Markdown heading, it holds a value, which nothing below it alters."""
     lines = list(_HASHES.finditer(text))
-    starts = sorted([marker[0] for marker in markers] + [line.start() for line in lines] + [len(text)])
+    starts = [marker[0] for marker in markers] + [line.start() for line in lines] + [len(text)]
     found = []
     for line in lines:
-        deadline.check()
         value = line["value"].strip(DECORATION)
-        limit = starts[bisect_left(starts, line.start("value"))]
+        limit = min(start for start in starts if start >= line.start("value"))
         if limit < line.end() or not _HASH_VALUE.match(value) or _NUMBERED_TITLE.match(value):
             continue
         below = text[line.end() : limit]
@@ -237,9 +207,9 @@ def _read_value(line: str) -> tuple[str, int]:
     if stop := _VALUE_END.search(line, label.end() if label else 0, LONGEST_ANSWER):
         line = line[: stop.start()] + ("$" if "$" in stop[0] else "")
     value = line.strip(DECORATION).removesuffix("</answer>")
-    value = _without_stray_braces(value).rstrip() if len(value) <= LONGEST_ANSWER else value
     if len(value) <= LONGEST_ANSWER and not label:
-        value = _without_echo(value)
+        if (echo := _ECHO.fullmatch(value)) and not HEDGE.search(value) and not CORRECTION.search(value):
+            value = echo[1]
         remark = _REMARK.search(value)
         if remark and count_words(remark[0]) and not HEDGE.search(remark[0]) and not QUALIFIER.search(remark[0]):
             value = value[: remark.start()]
@@ -247,32 +217,3 @@ def _read_value(line: str) -> tuple[str, int]:
     if not value.endswith(".."):
         value = value.rstrip(DECORATION + ".。")
     return value.strip(DECORATION), len(line)
-
-
-def _without_label(content: str) -> str:
-    label = _LABEL_IN_BOX.match(content)
-    return _without_stray_braces(content[label.end() :]).strip() if label else content
-
-
-def _without_echo(value: str) -> str:
-    """`9 (without quotes) where 9 is the answer` is a prompt's instruction with the value filled in."""
-    echo = _ECHO.search(value)
-    if not echo or HEDGE.search(value) or CORRECTION.search(value):
-        return value
-    stated = value[: echo.start()]
-    subject = value[echo.end() :].partition(" is ")[0]
-    return stated if subject.strip(DECORATION + "$") == stated.strip(DECORATION + "$") else value
-
-
-def _without_stray_braces(line: str) -> str:
-    r"""A label inside `\text{...}` leaves that command's closing brace behind its value."""
-    depth = 0
-
-    def keep(token: re.Match[str]) -> str:
-        nonlocal depth
-        if token[0] == "}" and not depth:
-            return " "
-        depth += (token[0] == "{") - (token[0] == "}")
-        return token[0]
-
-    return re.sub(r"\\.|[{}]", keep, line)

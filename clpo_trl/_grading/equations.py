@@ -14,8 +14,9 @@ from clpo_trl._grading.structures import (
     read_sequence,
     split_outside_brackets,
 )
-from clpo_trl._grading.units import could_convert, split_unit
+from clpo_trl._grading.units import conversion, split_unit, units_agree
 from clpo_trl._grading.wording import is_word
+from clpo_trl._text import without_thousands
 
 _SUBSCRIPT = re.compile(r"_ ?(?:\{(?:[^{}]|\{[^{}]*+\})*+\}|\w)")
 _CALL = re.compile(r"(?<![A-Za-z\\])([fghA-Z])(?:'++|\^\{-1\})?\([^()]*+\)")
@@ -24,7 +25,6 @@ _LETTERS = re.compile(r"[A-Za-z]++")
 _SUM = re.compile(r"[^\s{(\[^] ?[-+]")
 # Contests ask for sums such as m + n, a^2 + b^2 and 100a + b.
 _POWER_OR_PLACE = re.compile(r"\^\{\d\}|(?<![\d.])10++ ?(?=[A-Za-z])")
-_PLAIN_SUM = re.compile(r"[a-z](?:\+[a-z])++")
 _RATIO_OR_ANGLE = re.compile(
     r"[a-z](?:[:/][a-z])++|\\frac\{d?[a-z]\}\{d?[a-z]\}|\\(?:sin|cos|tan|cot)\(?\d?[a-z]\)?|\|z\|"
 )
@@ -33,35 +33,49 @@ _VALUE_AT = re.compile(r"[A-Za-z]'*+(?:\^\{-1\})?\((.++)(?<=\))")
 _DRESS = re.compile(r"m?\\(?:angle|measuredangle)|∠|\\overline|\\(?=max|min)|[{}]")
 _SEGMENT = re.compile(r"\|([A-Z]{2})\|")
 _SYSTEM = re.compile(r"\\begin\{cases\}(.*)\\end\{cases\}")
-_ARITHMETIC = re.compile(r"(?:[\d.+\-/^!(){}| ]|\\log_|\\(?:cdot|frac|sqrt|binom|pi|ln)(?![a-z]))++")
+_DOMAIN = (
+    r"(?:\\mathbb|\\?in(?:teger)?|(?:re|natur|ration)al|positive|number|> ?0|\\ge ?[01]|s\b|[RZNQℝ实整数+^_{} ])*+"
+)
+_FOR_ALL = re.compile(
+    r"(?:[Ff]or (?:all|every|any|each)|\\forall|∀|对于?(?:所有|任意)|(?:for|[,(])(?= ?[a-z] ?\\in[\\a-z{ ]*+[Rℝ]))"
+    rf"{_DOMAIN}(?P<name>[a-z])(?:, ?[a-z]\b(?![(_]))*{_DOMAIN}(?:\)?$|[,:])"
+)
+_UNITS_OF_TERMS = re.compile(r"\\\$|[€£¥°]|(?<=[\d}i]) (?:[a-z]{2,}+|[mgsh]\b)(?:[ /][a-z]++)*+(?:\^\{\d\})?")
+_ARITHMETIC = re.compile(r"(?:[\d.+\-/^!(){}|% ]|\\log_|\\(?:cdot|frac|sqrt|binom|pi|ln)(?![a-z]))++")
 
 
-def reports_value(chain: Chain, *, in_gold: bool = False) -> bool:
+def reports_value(chain: Chain) -> bool:
     r"""Whether an equation reports the value of a quantity, such as `|PQ|`, `\sin A` or `m + n`.
 
-    `3x + 4y = 12` does not: it is a condition on its variables, and 12 is only a part of it. An answer may report
-    `x + y` or `x^2`, but a gold that is written so describes a curve.
+    `3x + 4y = 12`, `xy = 12` and `2a = 12` do not: each is a condition on its variables, and 12 is only a part of it.
     """
     left = chain.sides[0]
     has_coefficient = left[:1].isdigit()
-    if in_gold and (_POLAR.search(left) or (has_coefficient and not is_constant(chain.value))):
+    if _POLAR.search(left) or (has_coefficient and not is_constant(chain.value)):
         return False
-    if is_constant(chain.sides[-2]) or (is_name(left) and not (in_gold and re.fullmatch("[xyz]{2,3}", left))):
+    worked_out = is_constant(chain.sides[-2]) or checkable(chain.sides[-2], "")
+    if worked_out or (is_name(left) and not re.fullmatch("[xyz]{2,3}", left)):
         return True
     shape = _COMMAND.sub(" ", _CALL.sub(r"\1", _SUBSCRIPT.sub("'", left)))
     shape = _LETTERS.sub(lambda run: "W" if is_word(run[0]) else run[0], shape)
     coordinates = bool(re.search("[xyz](?!')", shape))
     if not _SUM.search(shape):
-        is_condition = in_gold and (coordinates or has_coefficient)
-        return not is_condition or bool(_RATIO_OR_ANGLE.fullmatch(squeeze(left)))
-    if in_gold and not is_constant(chain.value):
+        return not (coordinates or has_coefficient) or bool(_RATIO_OR_ANGLE.fullmatch(squeeze(left)))
+    if coordinates or not is_constant(chain.value):
         return False
-    if coordinates:
-        return not in_gold and bool(_PLAIN_SUM.fullmatch(squeeze(left)))
     variables = re.findall("[a-z](?!')", shape)
     if len(set(variables)) < len(variables):
         return False
     return not re.search(r"\d", _POWER_OR_PLACE.sub("", shape)) or not _LETTERS.search(shape)
+
+
+def split_quantifier(text: str) -> tuple[str, bool | None]:
+    """A formula without its "for all x", and whether x is an integer. Any other condition narrows it, and stays."""
+    found = _FOR_ALL.search(text[:1000])
+    formula = text.replace(found[0], "").strip(" ,").removesuffix("(") if found else ""
+    if not found or INEQUALITY.search(formula) or not re.search(rf"(?<![A-Za-z\\]){found['name']}", formula):
+        return text, None
+    return formula.strip(), bool(re.search("[ZN整]|integer|natural", found[0]))
 
 
 def is_label(side: str) -> bool:
@@ -76,33 +90,26 @@ def same_operands(first: str, second: str) -> bool:
     return ours == theirs or (sorted(ours) == sorted(theirs) and "^" not in first + second)
 
 
-def must_equal_the_value(side: str, value: str) -> bool:
-    """Whether an earlier side of a chain is a number that can be checked. `2 h = 120 min` is a conversion."""
-    quantity = split_unit(side)
-    to_radians = quantity.unit == "°" and r"\pi" in value
-    if to_radians or quantity.unit.startswith("base") or could_convert(quantity.unit, split_unit(value).unit):
-        return False
-    calculation = _ARITHMETIC.fullmatch(quantity.value) and ".." not in side
-    return bool(calculation) or read_number(quantity.value) is not None
+def checkable(side: str, value: str) -> str | None:
+    """An earlier side of a chain, in the unit of its value. None for a name or a formula, which has no number."""
+    quantity, unit = split_unit(side), split_unit(value).unit or ("rad" if r"\pi" in value and "°" in side else "")
+    if read_number(quantity.value) is not None:
+        return (
+            side if units_agree(quantity.unit, unit) else rf"({quantity.value})\cdot{conversion(quantity.unit, unit)}"
+        )
+    product = re.sub(r"(?<=[\d%]) (?:x|of|times) (?=[\d\\])", r"\\cdot ", without_thousands(side))
+    terms = _UNITS_OF_TERMS.sub(" ", product).strip()
+    return terms if _ARITHMETIC.fullmatch(terms) and ".." not in side else None
 
 
-def same_name(first: str, second: str) -> bool:
-    r"""`|PQ|` is `PQ`, and `m\angle A` is `\angle A`."""
-    if "^" in first + second or r"\frac" in first + second or r"\sqrt" in first + second:
-        return squeeze(first) == squeeze(second)  # Here braces carry meaning.
-    return len({_DRESS.sub("", _SEGMENT.sub(r"\1", squeeze(side))) for side in (first, second)}) == 1
+def name_key(name: str) -> str:
+    r"""`|PQ|` is `PQ`, and `m\angle A` is `\angle A`. In a power, a fraction or a root, braces carry meaning."""
+    return squeeze(name) if re.search(r"\^|\\frac|\\sqrt", name) else _DRESS.sub("", _SEGMENT.sub(r"\1", squeeze(name)))
 
 
 class Solutions(NamedTuple):
-    names: list[str]
+    names: list[str]  # As they are written, but x, y, z and a, b, c in their own order.
     rows: list[list[str]]  # One value for each name.
-
-    @property
-    def are_coordinates(self) -> bool:
-        return set(self.names) <= set("xyz")
-
-    def ordered_as(self, names: list[str]) -> list[list[str]]:
-        return [[row[self.names.index(name)] for name in names] for row in self.rows]
 
 
 def read_solutions(text: str) -> Solutions | None:
@@ -111,39 +118,31 @@ def read_solutions(text: str) -> Solutions | None:
         return None
     if system := _SYSTEM.fullmatch(text):
         text = ", ".join(row.strip(" ,;") for row in system[1].replace("&", "").split("\\\\") if row.strip())
-    members = [split_outside_brackets(member, "=") for member in read_collection(text)]
-    if len(members[0]) != 2 or any(len(sides) > 2 for sides in members):
+    pairs = _assignments([split_outside_brackets(member, "=") for member in read_collection(text)])
+    if not all(len(pair) == 2 and not is_constant(pair[0]) and reports_value(Chain(pair, True)) for pair in pairs):
         return None
-    solutions = _named_together(members) if read_sequence(members[0][0]) else _named_in_turn(members, text)
-    if solutions is None or not all(map(is_name, solutions.names)):
+    names = list(dict.fromkeys(name_key(name) for name, _ in pairs))
+    if set(names) <= set("xyz") or set(names) <= set("abcd"):
+        names.sort()
+    size = max(len(names), 2)
+    rows = [{name_key(name): value for name, value in pairs[at : at + size]} for at in range(0, len(pairs), size)]
+    # In `x = 1 or y = 2` the two do not hold together.
+    if any(len(row) != size for row in rows) or len(re.findall(r"\bor\b|或", text)) >= len(rows):
         return None
-    return solutions if len(set(solutions.names)) == len(solutions.names) > 1 else None
+    return Solutions(names, [[row[name] for name in names] for row in rows])
 
 
 def read_tuples(members: list[str]) -> list[list[str]] | None:
-    """The entries of each member, if all are in round brackets."""
-    rows = [row.items for member in members if (row := read_sequence(member)) and row.brackets == "()"]
+    """The entries of each member, if all are tuples."""
+    rows = [row.items for row in map(read_sequence, members) if row and (row.brackets == "()" or len(row.items) > 2)]
     return rows if len(rows) == len(members) else None
 
 
-def _named_together(members: list[list[str]]) -> Solutions | None:
-    heads = {squeeze(sides[0]) for sides in members if len(sides) == 2}
-    values = [sides[-1] for sides in members]
-    names, rows = read_tuples(list(heads)), read_tuples(read_collection(values[0]) + values[1:])
-    if not names or len(names) > 1 or not rows or any(len(row) != len(names[0]) for row in rows):
-        return None
-    return Solutions(names[0], rows)
-
-
-def _named_in_turn(members: list[list[str]], text: str) -> Solutions | None:
-    if any(len(sides) != 2 for sides in members):
-        return None
-    names = list(dict.fromkeys(squeeze(name) for name, _ in members))
-    if set(names) <= set("xyz"):
-        names.sort()
-    groups = [members[start : start + len(names)] for start in range(0, len(members), len(names))]
-    rows = [{squeeze(name): value for name, value in group} for group in groups]
-    # In `x = 1 or y = 2` the two do not hold together.
-    if any(len(row) != len(names) for row in rows) or len(re.findall(r"\bor\b|或", text)) >= len(rows):
-        return None
-    return Solutions(names, [[row[name] for name in names] for row in rows])
+def _assignments(members: list[list[str]]) -> list[list[str]]:
+    """With `(m, n) = (4, 9), (5, 1)` written out as m = 4, n = 9, m = 5, n = 1."""
+    names = read_sequence(members[0][0])
+    rows = read_tuples([row for sides in members for row in read_collection(sides[-1])])
+    heads = {squeeze("=".join(sides[:-1])) for sides in members} - {""}
+    if not names or not rows or heads != {squeeze(members[0][0])} or {len(row) for row in rows} != {len(names.items)}:
+        return members
+    return [list(pair) for row in rows for pair in zip(names.items, row, strict=True)]

@@ -2,22 +2,29 @@
 
 import re
 
-from clpo_trl._grading import deadline
 from clpo_trl._grading.choices import OR, read_option
-from clpo_trl._grading.declarations import Declaration, Form, find_declarations
+from clpo_trl._grading.declarations import CLAUSE_END, FINAL, Declaration, Form, find_declarations
 from clpo_trl._grading.normalisation import normalise
+from clpo_trl._grading.sentences import leaves_open
 from clpo_trl._grading.wording import CORRECTION, HEDGE, WITHDRAWAL, count_words
 
 # How far from a declaration a hedge or a denial is looked for, in characters.
 _REACH = 200
-_ONE_WORD = "\ue000"
+_KEPT = 16  # Declarations at each end of a flood.
+_ONE_WORD = "\ue000"  # A character for private use.
 
 _THINKING_TAG = re.compile(r"<(/?)think(?:ing)?>")
+_NUMBER = re.compile(
+    r"(?:(?<![\w)])[-−])?\\?\$?"
+    r"(?:\d*+\\[dt]?frac\{-?\d++\}\{\d++\}"
+    r"|(?:\d{1,3}+(?:,\d{3}(?!\d))++|\d++|(?<![\w.])(?=\.\d))"
+    r"(?:\.\d++)?(?:/\d++|[eE][-+]?\d++)?)"
+)
+_DECLARES = re.compile(r"((?:Ans|answer|ANSWER|答|\\boxed|\\fbox|\\framebox|####)\D{0,20})")
 _SENTENCE_END = re.compile(r"[.!?]\s|[。！？]|\n\n")
 _FILLER = re.compile(r"\b(?:and|answer|option|candidate|guess|possibility)\b|[和与及]|答案", re.IGNORECASE)
 _OR_NEXT = re.compile(r"[\W_]*+or\b(?!,? (?:rather|actually|equivalently))", re.IGNORECASE)
 _AND = re.compile(r"\band\b(?! (?:so|then|thus|hence|therefore))")
-_FINAL = re.compile(r"final|correct|revised|最终|最后|正确", re.IGNORECASE)
 _OPENING = r"(?:[\s$*(\[]|\\[(\[,; ]|\\q?quad|\\text\{|\})*+"
 _DENIED = re.compile(
     r"(?:\bnot|n't|\bnever|不是|不等于|\\neq?|≠|\bexceeds|\bis (?:between|(?:greater|less|more|larger|smaller) than))"
@@ -27,31 +34,29 @@ _LISTED_BEFORE = re.compile(r"[:,] ?(-?\d++|[A-J]), ?(?:\$|\\\()?\Z")
 _LISTED_AFTER = re.compile(r"(?:\$|\\\))?, ?\$?(-?\d++|[A-J])\$?(?:[,.\n]|\Z)")
 _NEXT_ITEM = re.compile(r"[^\n]*+\n *+(?:[-*•] |(?:Case|Option) \w++)[^\n]*+")
 _OFFERED_BEFORE = re.compile(
-    r"(?:^|[\s$(是为])(-?\d[\d./]{0,20}+)(?:\$|\\\))?,? ?(?:\\text\{ ?)?(?:or|或者?)(?: maybe| perhaps| possibly)?"
-    rf"{_OPENING}\Z"
+    r"(?:^|[\s$(是为])(-?\d[\d./]{0,20}+|[A-J])(?:\$|\\\))?,? ?(?:\\text\{ ?)?"
+    rf"(?:{HEDGE.pattern}[ 者]?)++{_OPENING}\Z"
 )
-_CANDIDATE = re.compile(r"\\[dt]?frac\{\d++\}\{\d++\}|-?\d++(?:[.,/]\d++)*+|(?<![\w'])[A-H](?![\w']| [a-z])")
+_CANDIDATE = re.compile(rf"{_NUMBER.pattern}|(?<![\w'])[A-H](?![\w']| [a-z])")
 _ANOTHER_METHOD = re.compile(r"\b(?:we|use|using|check|verify|note|method|approach)\b")
 _BARE_LINE = re.compile(r"[ *$]*+\n(?:[-*•] )?[ *$]*+(-?\d[\d./]*+|[A-J])[ *$]*+(?:\n|\Z)")
 _NEW_SUBJECT = re.compile(r"\n\W*+(?:Explanation|Check|Note|Reason(?:ing)?|Verification)\W++\d")
-_PLACEHOLDER = re.compile(r"[<\[]?(?:your )?(?:final )?(?:answer|number|value)[>\]]?|[NX]\b", re.IGNORECASE)
-_REMARK_START = re.compile(r" ?\((?!not )[a-z]{2}|[,;:]? (?:- )?(?:where|with|without|as|in|is the)\b")
+_COMMENT = re.compile(
+    r"(?i:[<\[]?(?:your )?(?:final )?(?:answer|number|value)[>\]]?|[NX])"
+    r"(?:(?: ?\((?!not )[a-z]{2}|[,;:]? (?:- )?(?:where|with|without|as|in|is the)\b).*)?"
+)
 _SECOND_THOUGHT = re.compile(
     r"(?:\A|[\n.!?,;(—-])[\W_]{0,8}+(?:no(?=[,.!:—-])|nope|wait|hmm++|actually|(?:but )?really|oops|sorry|correction"
     r"|on (?:second thought|reflection)s?|make (?:that|it)|(?:it|that) should (?:be|read)|i mean)\b"
     r"(?:[^\d\n=]{0,40}?(?:\b(?:is|be|get|got|that|it|meant?|say)|['’]s))?[ ,:.!$*—-]{0,6}?(?:\\\()?"
     r"(?:(?<=no, )[a-z] ?= ?)?"
-    r"(-?\d++(?:[.,/]\d++)*+|\\[dt]?frac\{\d++\}\{\d++\})(?:[$*]|\\\))*+(?: [a-z]++)?(?:[.!)]|,? not\b| *+(?:\n|\Z))",
+    rf"({_NUMBER.pattern})(?:[$*]|\\\))*+(?: [a-z]++)?(?:[.!)]|,? not\b| *+(?:\n|\Z))",
     re.IGNORECASE,
 )
 _NAMED_OPTION = re.compile(r"(?<=[Cc]orrect )(?:option|choice)(?: is\b|:)|故选")
-_REVERSED_NUMBER = re.compile(r"[0-9][0-9.,/]*+")
-_NUMBER = re.compile(
-    r"(?:(?<![\w)])[-−])?\\?\$?"
-    r"(?:[0-9]*+\\[dt]?frac\{-?[0-9]++\}\{[0-9]++\}"
-    r"|(?:[0-9]{1,3}+(?:,[0-9]{3}(?![0-9]))++|[0-9]++|(?<![\w.])(?=\.[0-9]))"
-    r"(?:\.[0-9]++)?(?:/[0-9]++|[eE][-+]?[0-9]++)?)"
-)
+# Between two numbers, this makes the later a part of a list, a range or a formula.
+_JOINT = re.compile(r"(?:[^\w=:>]|and|to|vs|\\[a-z]++|[和到至])*+")
+_BOUND = re.compile(r"(?:(?<!>)>(?!>)|[<≤≥^√]|!=|\\[lg]eq?|\\sqrt)[\W_]*+\Z")
 
 
 def extract_answer(text: str, *, lenient: bool = False, gold: str = "") -> str | None:
@@ -64,14 +69,25 @@ def extract_answer(text: str, *, lenient: bool = False, gold: str = "") -> str |
     reply = strip_thinking(text)
     if reply is None:
         return None
+    reply = _without_loops(reply)
     lower = "" if gold.isdigit() or _ONE_WORD in reply else reply.lower()
-    for spelling in sorted({gold, *gold.split(OR)}, key=lambda its: (-len(its), its)):
-        words = re.sub(r"\A\([A-J]\) ", "", spelling).rstrip(".。")
+    for spelling in sorted(dict.fromkeys([gold, *gold.split(OR)]), key=len, reverse=True):
+        words = re.sub(r"\A\([A-J]\) |(?<=\w)[.。]\Z", "", spelling)
         if words and words.lower() in lower and _read(f"Answer: {words}", False) != words:
-            answer = _read(re.sub(re.escape(words), _ONE_WORD, reply, flags=re.IGNORECASE), False)
+            answer = _read(re.sub(f"(?im)(?!^Answer: ){re.escape(words)}", _ONE_WORD, reply), False)
             if answer and _ONE_WORD in answer:
                 return answer.replace(_ONE_WORD, words)
     return _read(reply, lenient)
+
+
+def _without_loops(reply: str) -> str:
+    """Of a flood of declarations, keep the last ones, and one copy of the first and last that differ."""
+    opening, *parts = _DECLARES.split(reply)
+    if len(parts) < 8 * _KEPT:
+        return reply
+    pieces = list(map(str.__add__, parts[::2], parts[1::2]))
+    earlier = list(dict.fromkeys(reversed(pieces[:-_KEPT])))[::-1]
+    return "".join([opening, *earlier[:_KEPT], *earlier[_KEPT:][-_KEPT:], *pieces[-_KEPT:]])
 
 
 def _read(reply: str, lenient: bool) -> str | None:
@@ -81,13 +97,14 @@ def _read(reply: str, lenient: bool) -> str | None:
         reply = _NAMED_OPTION.sub("answer is ", reply)
         declarations = find_declarations(reply)
     if not declarations:
-        return last_number(reply) if lenient else None
+        return _last_number(reply) if lenient else None
     last = declarations[-1]
+    lenient = lenient and last.form is not Form.BOX
     if last.value is None:
-        return last_number(reply) if lenient and len(declarations) == 1 and last.form is not Form.BOX else None
+        return _last_number(reply) if lenient and len(declarations) == 1 else None
     # Small models write "Answer:" and only then start to work.
-    if lenient and last.form is not Form.BOX and count_words(last.value[:_REACH]) >= 4:
-        return last_number(reply[last.end :]) or last.value
+    if lenient and count_words(last.value[:_REACH]) >= 4 and _NUMBER.search(reply, last.end):
+        return _last_number(reply[last.end :])
     return _final_answer(reply, declarations)
 
 
@@ -102,25 +119,31 @@ def strip_thinking(text: str) -> str | None:
     return text[tags[-1].end() :] if tags[-1][1] else None
 
 
-def last_number(text: str) -> str | None:
-    """The last integer, decimal or fraction in `text`, with its sign."""
-    digits = _REVERSED_NUMBER.search(text[::-1])
-    if not digits:
+def _last_number(text: str) -> str | None:
+    """The last integer, decimal or fraction, with its sign. It must stand as firmly as a declared answer."""
+    numbers = list(_NUMBER.finditer(text))[-2:]
+    if not numbers:
         return None
-    start, end = len(text) - digits.end(), len(text) - digits.start()
-    # The margins take in a sign, a mantissa or the rest of a \frac.
-    numbers = _NUMBER.findall(text, max(0, start - 60), end + 1)
-    return numbers[-1].replace("\\$", "").replace("$", "")
+    earlier, (start, end) = numbers[0], numbers[-1].span()
+    if earlier[0] != text[start:end] and _JOINT.fullmatch(text, earlier.end(), start):
+        return None
+    lead = _SENTENCE_END.split(text[max(0, start - _REACH) : start])[-1].rpartition("\n")[2]
+    tail = re.split(r"[.!\n。！]", text[end : end + _REACH])[0]
+    worked_out = re.search(r"\d[^=,]*+=[^\w=]*+\Z", lead)  # The words around a sum speak of its parts.
+    if HEDGE.search(f"{lead} {tail}") or _BOUND.search(lead) or re.search("[?？]", tail):
+        return None
+    if not worked_out and leaves_open(CLAUSE_END.split(lead)[-1], tail):
+        return None
+    return _final_answer(text, [Declaration(start, end, re.sub(r"\\?\$", "", text[start:end]), Form.PHRASE)])
 
 
 def _drop_asides(reply: str, declarations: list[Declaration]) -> list[Declaration]:
     """After a box or an answer line, a sentence about the answer is commentary unless it revises or doubts them."""
     kept: list[Declaration] = []
     for declaration in declarations:
-        deadline.check()
         if declaration.form is Form.PHRASE and kept and kept[-1].form is not Form.PHRASE:
             gap = reply[max(kept[-1].end, declaration.start - _REACH) : declaration.start]
-            if not (_FINAL.match(reply, declaration.start) or CORRECTION.search(gap) or HEDGE.search(gap)):
+            if not (FINAL.match(reply, declaration.start) or CORRECTION.search(gap) or HEDGE.search(gap)):
                 continue
         if declaration.form is Form.HEADING and kept and _is_summary(declaration.value or ""):
             continue
@@ -130,7 +153,6 @@ def _drop_asides(reply: str, declarations: list[Declaration]) -> list[Declaratio
 
 def _is_summary(value: str) -> bool:
     """Whether this is a closing sentence from which no value could be read, and which casts no doubt."""
-    value = value[:_REACH]
     return count_words(value) >= 3 and not any(words.search(value) for words in (HEDGE, CORRECTION, WITHDRAWAL))
 
 
@@ -138,7 +160,6 @@ def _final_answer(reply: str, declarations: list[Declaration]) -> str | None:
     first = len(declarations) - 1
     joint = " and "
     while first and (link := _link(reply, declarations[first - 1], declarations[first])):
-        deadline.check()
         joint = link if link == " or " else joint
         first -= 1
     start, end = declarations[first].start, declarations[-1].end
@@ -150,31 +171,18 @@ def _final_answer(reply: str, declarations: list[Declaration]) -> str | None:
     values = [value for value in values[:-1] if not _only_comments(value, values[-1])] + values[-1:]
     if rivals := _rivals(before, after):
         values, joint = values + rivals, " or "
-    if len(values) == 1:
-        return values[0]
-    return joint.join({_spelling(value): value for value in values}.values())
-
-
-def _spelling(value: str) -> str:
-    deadline.check()
-    return normalise(value)
+    return joint.join({normalise(value): value for value in values}.values())
 
 
 def _only_comments(earlier: str, last: str) -> bool:
     """Whether an earlier declaration offers no other candidate: it is the last one, or a placeholder, with a remark."""
-    if max(len(earlier), len(last)) > _REACH or HEDGE.search(earlier):
+    if max(len(earlier), len(last)) > _REACH or HEDGE.search(earlier) or WITHDRAWAL.search(earlier):
         return False
-    earlier, last = _spelling(earlier), normalise(last)
-    if (option := read_option(earlier)) and read_option(last) == (option.letter, ""):
-        return True
-    placeholder = _PLACEHOLDER.match(earlier)
-    if not placeholder and not earlier.startswith(last):
-        return False
-    remark = earlier[placeholder.end() if placeholder else len(last) :]
-    if placeholder and not remark:
-        return True
-    other_numbers = re.search(r"\d", remark.replace(last, "").partition("where")[0])
-    return bool(_REMARK_START.match(remark)) and not other_numbers and not WITHDRAWAL.search(remark)
+    earlier, last = normalise(earlier), normalise(last)
+    if option := read_option(earlier):
+        return read_option(last) == (option.letter, "")
+    remark = _COMMENT.fullmatch("N" + earlier[len(last) :] if earlier.startswith(last) else earlier)
+    return bool(remark) and not re.search(r"\d", earlier.replace(last, "").partition("where")[0])
 
 
 def _withdraws(after: str) -> bool:
@@ -193,7 +201,7 @@ def _link(reply: str, earlier: Declaration, later: Declaration) -> str | None:
         return None
     if _OR_NEXT.match(gap):
         return " or "
-    if CORRECTION.search(gap) or _FINAL.match(reply, later.start):
+    if CORRECTION.search(gap) or FINAL.match(reply, later.start):
         return None
     sentences = [sentence for sentence in _SENTENCE_END.split(gap) if count_words(sentence) or HEDGE.search(sentence)]
     if sentences and (HEDGE.search(sentences[-1]) or sentences[-1].lstrip().startswith("If ")):

@@ -10,11 +10,11 @@ from clpo_trl._errors import InputError
 from clpo_trl._grading.choices import OR
 from clpo_trl._grading.declarations import LONGEST_ANSWER
 from clpo_trl._grading.normalisation import normalise
-from clpo_trl._grading.numerals import read_number
+from clpo_trl._grading.numerals import read_number, ungroup
 from clpo_trl._grading.solutions import boxed_answer
 from clpo_trl._grading.units import is_unit_label, known_unit
 from clpo_trl._grading.wording import count_words
-from clpo_trl._text import excerpt, problem_key, repair_latex, tidy, without_thousands
+from clpo_trl._text import excerpt, problem_key, repair_latex, tidy
 
 _NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,4})?", re.ASCII)
 FULL_WIDTH = str.maketrans("０１２３４５６７８９．－−", "0123456789.--")
@@ -48,7 +48,7 @@ def gold_text(value: object, *, strict: bool = False) -> str:
     if isinstance(value, Real | Decimal):
         return _from_float(float(value), strict)
     if value is None or (isinstance(value, list) and not value):
-        raise InputError("the answer is empty. Fill it in, or remove the row.")
+        return _from_text("", strict)
     if isinstance(value, list) and len(value) == 1:
         return gold_text(value[0], strict=strict)
     if isinstance(value, list) and all(isinstance(item, int | float) for item in value):
@@ -73,7 +73,7 @@ def gold_key(gold: str) -> Fraction | str:
     if OR in gold:
         return OR.join(sorted({str(gold_key(spelling)) for spelling in gold.split(OR)}))
     text = re.sub(r"\\[dt]frac", r"\\frac", problem_key(gold.strip("$")))
-    text = _FRACTION.sub(r"\1\2/\3", _ungrouped_number(text))
+    text = _FRACTION.sub(r"\1\2/\3", ungroup(text))
     return Fraction(text) if _RATIONAL.fullmatch(text) else text
 
 
@@ -102,11 +102,11 @@ def _from_text(raw: str, strict: bool) -> str:
     text = tidy(repair_latex(raw, is_formula=True)).translate(FULL_WIDTH)
     # In many data sets `solution` is a worked text that ends in a box or, as in GSM8K, in "#### n".
     if ending := _GSM8K_ENDING.search(text) if "\\boxed" not in text else None:
-        text = _ungrouped_number(ending[1].strip())
+        text = ungroup(ending[1].strip())
     elif (boxed := boxed_answer(text)) is not None:
         text = boxed.strip()
     elif (labelled := _LABELLED_NUMBER.fullmatch(text)) and is_unit_label(labelled[2].strip()):
-        text = _ungrouped_number(labelled[1].strip())
+        text = ungroup(labelled[1].strip())
         if unit := known_unit(labelled[2].strip()):
             return f"{_plain_number(text) if _NUMBER.fullmatch(text) else text} {unit}"
     elif strict and not _LETTERED.match(text) and _is_worked(text):
@@ -118,13 +118,11 @@ def _from_text(raw: str, strict: bool) -> str:
         raise InputError("the answer is empty. Fill it in, or remove the row.")
     if _NO_VALUE.fullmatch(text):
         raise InputError(f"the answer {text!r} stands for a missing value. Fill it in, or remove the row.")
+    if strict and not _can_be_matched(text):
+        raise InputError(f"math_reward cannot read the answer {excerpt(text)}. Write it as a short text or a formula.")
     if strict and text.lower().lstrip("+-") == "inf":
         raise InputError(f"the answer {text!r} is what a division by zero leaves. Correct it, or write \\infty.")
     return _plain_number(text) if _NUMBER.fullmatch(text) else text
-
-
-def _ungrouped_number(text: str) -> str:
-    return plain if _NUMBER.fullmatch(plain := without_thousands(text)) else text
 
 
 def _is_worked(text: str) -> bool:

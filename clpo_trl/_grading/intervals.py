@@ -37,13 +37,6 @@ def read_region(text: str) -> Region | None:
     return _union(parts)
 
 
-def connectives_conflict(first: str, second: str) -> bool:
-    """Whether one text offers its conditions as alternatives, and the other demands them all."""
-    either = [text for text in (first, second) if re.search(r"\bor\b|或", text)]
-    both = [text for text in (first, second) if text not in either and re.search(rf"{_AND}|,.*\\ne(?![a-z])", text)]
-    return bool(either and both)
-
-
 def _union(parts: list[Region]) -> Region | None:
     variables = {part.variable for part in parts} - {""}
     intervals = [interval for part in parts for interval in part.intervals]

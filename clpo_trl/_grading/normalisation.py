@@ -11,16 +11,15 @@ _SYMBOLS = {
     **{chr(code): chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)},  # Full-width ASCII.
     **{"÷": "/", "⁄": "/", "π": r"\pi ", "∞": r"\infty ", "∪": r"\cup ", "∅": r"\emptyset ", "∈": r"\in "},
     **{"±": r"\pm ", "≤": r"\le ", "≥": r"\ge ", "⩽": r"\le ", "⩾": r"\ge ", "∶": ":"},
-    **{"≠": r"\ne ", "≈": r"\approx ", "θ": r"\theta "},
+    **{"≠": r"\ne ", "≈": r"\approx ", "θ": r"\theta ", "√": r"\sqrt ", "∛": r"\sqrt[3]", "∜": r"\sqrt[4]"},
     **{"º": "°", "℃": "°C", "℉": "°F", "、": ",", "。": ".", "⟨": "(", "⟩": ")"},
     **{sign: r"\frac{" + unicodedata.normalize("NFKC", sign).replace("⁄", "}{") + "}" for sign in "½⅓⅔¼¾⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"},
 }
 _TRANSLATION = str.maketrans(_SYMBOLS)
-_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺", "0123456789-+")
 _SUPERSCRIPT = re.compile("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻⁺]++")
 
 _STYLE = (
-    r"\\(?:text(?:bf|it|rm|sf|tt|normal)?|math(?:rm|bf|it|sf)|mbox|operatorname|boldsymbol|bm|emph|underline"
+    r"\\(?:text(?:bf|it|rm|sf|tt|normal|superscript)?|math(?:rm|bf|it|sf)|mbox|operatorname|boldsymbol|bm|emph|underline"
     r"|boxed|fbox)"
 )
 _BRACE = re.compile(rf"{_STYLE}\s*+\{{|\\.|\{{|\}}")
@@ -48,10 +47,11 @@ _REWRITES = [
         (r"(?<=\d) ?\(%\)", "%"),
         (r"^<([^<>,]++)>(?=\.?$)", r"\1"),  # The brackets of a prompt's `Answer: <answer>`.
         (r"^(?:[Nn]egative |[Mm]inus |负)(?=[\d\\])", "-"),
+        (r"(?i)^(?:the )?(\d++)[-^{ ]{0,4}+(?:th|st|[nr]d|ᵗʰ)[} ]*+(?=(?:(?<= )[a-z]++)?\.?$)", r"\1 "),
+        (r"^第 ?(?=\d++ ?\w?\.?$)", ""),
         (r"\^ ?(?:\\circ|\{ ?\\circ ?\})", "°"),
         (r"(?<=\d) (?:\\Omega|Ω)$", " ohm"),
         (r"(?<=\d) (?:\\mu|μ|µ) ?(?=[mgsAFC]$)", " micro"),
-        (r"^\\\{ ?[a-z] ?(?:\\mid|\||:)((?:(?!\\\} ?\\cup).)*)\\\}$", r"\1"),
         (r"<=", r"\\le "),
         (r">=", r"\\ge "),
         (r"(?<= )!=", r"\\ne "),
@@ -59,12 +59,7 @@ _REWRITES = [
         (r"(?<=\d) ?x ?(?=10\^)", r"\\cdot "),
         (r"(?<![a-zA-Z\\])(?:infinity|inf|oo)\b", r"\\infty"),
         (r"(?<![a-zA-Z\\])(pi|sqrt|sin|cos|tan|cot|ln|log|exp)(?![a-zA-Z])", r"\\\1"),
-        (r"(?:√|\\sqrt) ?\(([^()]{1,80}+)\)", r"\\sqrt{\1}"),
-        (r"√ ?(\d++(?:\.\d++)?|[a-zA-Z])", r"\\sqrt{\1}"),
-        (r"√", r"\\sqrt"),
-        (r"∛ ?(\d++|[a-zA-Z]|\([^()]{1,80}+\))", r"\\sqrt[3]{\1}"),
-        (r"∜ ?(\d++|[a-zA-Z]|\([^()]{1,80}+\))", r"\\sqrt[4]{\1}"),
-        (r"\\sqrt ?(\d++|[a-zA-Z])", r"\\sqrt{\1}"),
+        (r"(\\sqrt(?:\[\d\])?) ?(?:(\d++(?:\.\d++)?|[a-zA-Z])|\(([^()]{1,80}+)\))", r"\1{\2\3}"),
         (r"\\frac ?(\w)", r"\\frac{\1}"),
         (rf"(\\frac ?{_GROUP}) ?(\w)", r"\1{\2}"),
         (r"\^ ?\((-?[\w/+-]{1,20}+)\)", r"^{\1}"),
@@ -87,7 +82,7 @@ def normalise(answer: str) -> str:
     # Bytes, because their digit test is several times faster.
     if bare.isascii() and bare.removeprefix("-").encode().isdigit():
         return bare
-    text = _SUPERSCRIPT.sub(lambda run: f"^{{{run[0].translate(_SUPERSCRIPTS)}}}", answer).translate(_TRANSLATION)
+    text = _SUPERSCRIPT.sub(lambda run: f"^{{{unicodedata.normalize('NFKC', run[0])}}}", answer).translate(_TRANSLATION)
     if "\\\\" in text and r"\begin" not in text:
         text = _ESCAPED_TWICE.sub("", text)
     text = _unwrap_styles(_TIGHT_COMMA.sub("", text))
@@ -109,7 +104,7 @@ def _unwrap_styles(text: str) -> str:
 
     def replace(token: re.Match[str]) -> str:
         if token[0] == "}":
-            return "" if is_style and is_style.pop() else "}"
+            return " " if not is_style else "" if is_style.pop() else "}"  # A label in `\text{` leaves a stray one.
         if len(token[0]) == 2:
             return token[0]
         is_style.append(token[0] != "{")

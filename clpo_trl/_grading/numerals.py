@@ -11,8 +11,8 @@ from clpo_trl._text import without_thousands
 # Decimal reads any number of digits in linear time and never expands 1e9999999; int does neither.
 Number = Decimal | Fraction
 
-# A decimal stands for a fraction that it rounds only if it gives this many significant digits after the point.
-_ROUNDED_DIGITS = 6
+# A decimal stands for a fraction that it rounds only if it gives this many significant digits, and places.
+_ROUNDED_DIGITS, _ROUNDED_PLACES = 6, 4
 
 _DECIMAL = r"[-+]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)"
 _PLAIN = re.compile(rf"{_DECIMAL}(?:[eE][-+]?[0-9]{{1,15}})?")
@@ -64,7 +64,7 @@ def is_integer(number: Number) -> bool:
 
 
 def numbers_match(first: Number, second: Number) -> bool:
-    return first == second or _rounds(first, second) or _rounds(second, first)
+    return first == second or is_rounding(first, second) or is_rounding(second, first)
 
 
 def _read_fraction(text: str) -> Fraction | None:
@@ -80,13 +80,13 @@ def _read_fraction(text: str) -> Fraction | None:
     return -value if match[1] == "-" else value
 
 
-def _rounds(decimal: Number, fraction: Number) -> bool:
+def is_rounding(decimal: Number, fraction: Number | None) -> bool:
     """Whether `decimal` is a long enough rounding of `fraction`, as 0.333333 is of 1/3."""
     if not (isinstance(decimal, Decimal) and isinstance(fraction, Fraction)):
         return False
     _, digits, exponent = decimal.as_tuple()
     places = -int(exponent)
-    if min(len(digits), places) < _ROUNDED_DIGITS or max(len(digits), places) > 200:
+    if len(bytes(digits).rstrip(b"\0")) < _ROUNDED_DIGITS or places < _ROUNDED_PLACES or max(len(digits), places) > 200:
         return False
     # The last digit of a printed float is not always a correct rounding.
     slack = abs(fraction) / 10**15

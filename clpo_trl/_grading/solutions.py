@@ -33,6 +33,8 @@ _NEXT_PART = re.compile(
 )
 # What may stand between two items of a list: punctuation, a bullet, and a name that is given the next value.
 _LIST_GAP = re.compile(r"[ ,;&\\]*+(?:[-•] ?)?(?:\\?[A-Za-z]++(?:_\{?\w++\}?)? ?&?= ?|\([a-z, ]++\) ?= ?)?")
+# Blanks and the parts of a question keep their order.
+_PARTED = re.compile(r"(?<=\})[$ ]*+[;；][$ ]*+\Z|(?:\s\(?|[Pp]art \(?)(?:b|ii)\)(?! ?=)")
 _NAMED = re.compile(r"(?<![\w\\}^+*/-])(?<![-+*/] )([A-Za-z]) ?= ?\Z")
 
 
@@ -67,24 +69,15 @@ def _side_by_side(text: str, earlier: Box, later: Box) -> bool:
 
 def _join(text: str, boxes: list[Box]) -> str:
     """A list of the values. Where different variables take them, the names stay, since the order then counts."""
-    written = [_without_grouping(box.content or "") for box in boxes]
+    # In a list, the comma of 1,200 would part two members.
+    written = [ungroup(box.content or "") for box in boxes]
     names = [_NAMED.search(text, max(0, box.start - 8), box.start) for box in boxes]
     letters = [name[1] for name in names if name]
     if len(set(letters)) == len(boxes):
         return ", ".join(f"{letter}={value}" for letter, value in zip(letters, written, strict=True))
-    values = list({_identity(value): value for value in written}.values())
+    if _PARTED.search(text, boxes[0].end, boxes[1].start):
+        return "; ".join(written)
+    values = list({read_number(plain := normalise(its)) or squeeze(plain): its for its in written}.values())
     conditions = all(INEQUALITY.search(normalise(value)) for value in values)
     either = re.search(r"\bor\b|或", text[boxes[-2].end : boxes[-1].start])
     return (r" \text{ or } " if conditions and either else ", ").join(values)
-
-
-def _without_grouping(value: str) -> str:
-    """In a list, the comma of 1,200 would part two members."""
-    plain = ungroup(value)
-    return value if read_number(plain) is None else plain
-
-
-def _identity(value: str) -> object:
-    plain = normalise(value)
-    number = read_number(plain)
-    return squeeze(plain) if number is None else number

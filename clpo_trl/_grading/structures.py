@@ -12,6 +12,7 @@ _OPENERS = ("(", "[", "{", r"\{", r"\begin")
 _CLOSERS = (")", "]", "}", r"\}", r"\end")
 _BRACKET = r"\\begin|\\end|\\[{}]|[()\[\]{}]"
 _MATRIX = re.compile(r"[(\[]? ?\\begin\{([pb]?matrix|array)\}(?:\{[lcr| ]++\})?(.*)\\end\{\1\} ?[)\]]?")
+_PART = re.compile(r"(?:^|[,;] ?| )(?:\(([1-9a-f])\)|([①-⑤]))(?= ?[^ (,;])")
 _ALTERNATIVE = re.compile(r" \((or [^()]++)\)$")
 
 
@@ -43,6 +44,18 @@ def read_collection(text: str) -> list[str]:
         signs = ("+", "-") if member.count(r"\pm") == 1 else (r"\pm",)
         members += [member.replace(r"\pm", sign) for sign in signs]
     return members
+
+
+def read_parts(text: str) -> list[str]:
+    """The answers to several blanks or questions: `4; 11` or `(1) 4 (2) 11`."""
+    marks = "".join("".join(mark) for mark in _PART.findall(text))
+    if (
+        len(marks) > 1
+        and _PART.match(text)
+        and any(order.startswith(marks) for order in ("123456789", "abcdef", "①②③④⑤"))
+    ):
+        text = _PART.sub(";", text)[1:]
+    return split_outside_brackets(text, ";")
 
 
 def read_sequence(text: str) -> Bracketed | None:

@@ -18,7 +18,6 @@ _IMPLIED_PRODUCT = re.compile(r"(?<=[\d)]) ?(?=\( ?(?:\d|\\frac))|(?<=\)) ?(?=\d
 # math-verify would take a percentage inside an expression for both 35 and 0.35.
 _PERCENT = re.compile(r"\\?%|pct")
 _LARGEST_INTEGER_BITS = 400_000
-_ROUNDED_DIGITS = 6
 _SEARCHED_DIGITS = 1000
 _EVALUATED_DIGITS = 500
 
@@ -107,7 +106,6 @@ def _differ_numerically(given: Any, wanted: Any) -> bool:
     symbols = sorted(given.free_symbols | wanted.free_symbols, key=str)
     point = {symbol: sympy.Rational(13 + 4 * index, 11) for index, symbol in enumerate(symbols)}
     try:
-        rounding = max(map(_rounding, (given, wanted)))
         difference = _exact(given) - _exact(wanted)
         size = _magnitude(difference, point)
         if size is None and not difference.has(sympy.Sum, sympy.Product, sympy.Integral, sympy.Limit):
@@ -115,9 +113,7 @@ def _differ_numerically(given: Any, wanted: Any) -> bool:
             difference = sympy.expand(difference.doit())
             bits = max((max(abs(n.p), n.q).bit_length() for n in difference.atoms(sympy.Rational)), default=0)
             size = _magnitude(difference, point, digits=_SEARCHED_DIGITS + bits)
-        if size is None:
-            return False
-        return bool(size > (rounding and rounding * abs(wanted.evalf(20, subs=point))))
+        return size is not None
     except MemoryError:
         raise
     except Exception:  # Whatever sympy cannot evaluate is left to math-verify.
@@ -140,14 +136,3 @@ def _magnitude(expression: Any, point: dict[Any, Any], digits: int = 100) -> Any
 def _exact(expression: Any) -> Any:
     """With each decimal as the fraction that it spells."""
     return expression.xreplace({number: sympy.Rational(str(number)) for number in expression.atoms(sympy.Float)})
-
-
-def _rounding(expression: Any) -> float:
-    """The relative error that its decimals allow. A short one, such as 0.5, is exact."""
-    errors = [0.0]
-    for number in expression.atoms(sympy.Float):
-        digits = re.sub(r"e.*|\D", "", str(number)).strip("0")
-        if len(digits) >= _ROUNDED_DIGITS:
-            # The last digit of a printed float is not always a correct rounding.
-            errors.append(max(0.5 / int(digits[:20]), 1e-14) if expression.is_Float else 1e-6)
-    return max(errors)

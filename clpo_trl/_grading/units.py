@@ -65,8 +65,16 @@ _SYMBOLS = {
 }
 _SPELLINGS |= dict.fromkeys(_SYMBOLS.values(), "")
 _CANONICAL = {name: unit for unit, names in _SPELLINGS.items() for name in (unit, *names.split())}
-_MEASURES = {"length": "mm cm m km in ft yd mi", "mass": "mg g kg lb oz", "time": "s min h day week month year"}
-_MEASURE_OF = {unit: measure for measure, units in _MEASURES.items() for unit in units.split()}
+_SIZES: list[dict[str, int | str]] = [
+    {"mm": 10, "cm": 100, "dm": 1000, "m": 10**4, "km": 10**7, "in": 254, "ft": 3048, "yd": 9144, "mi": 16093440},
+    {"mg": 1, "g": 1000, "kg": 10**6},
+    {"oz": 1, "lb": 16},
+    {"s": 1, "min": 60, "h": 3600, "day": 86400, "week": 604800},
+    {"month": 1, "year": 12},
+    {"ml": 1, "l": 1000},
+    {"cent": 1, "$": 100},
+    {"°": r"\pi", "rad": 180},
+]
 _POWERS = {"square": "^2", "sq": "^2", "cubic": "^3", "cu": "^3"}
 # Any other lone letter is a variable.
 _LETTER_UNITS = set("mgshALNJWVK")
@@ -122,14 +130,11 @@ def without_any_unit(answer: str) -> str:
 
 def is_unit_label(text: str) -> bool:
     """Whether the brackets after a gold's number only say what is counted, as in `14 (jars)` and `3 (quarters)`."""
-    tokens = _UNIT_TOKEN.findall(text)
-    if not tokens or not _UNIT.fullmatch(re.sub(r"(?<=[a-z])\^?[23]|[²³$£¥]", "", text)) or HEDGE.search(text):
+    words = _COUNTED.sub("things", re.sub(r"(?<=[a-z])\^?[23]|[²³$£¥]", "", text))
+    if not _UNIT.fullmatch(words) or HEDGE.search(words) or QUALIFIER.search(words):
         return False
-    if tokens[0].lower() in _NOT_UNITS or QUALIFIER.search(_COUNTED.sub("", text)):
-        return False
-    symbols = [token for token in tokens if len(token) > 1 or token in _LETTER_UNITS or token == "°"]
-    known = any(_canonical(token) in _SPELLINGS for token in symbols)
-    return known or count_words(text) > 0 or bool(re.fullmatch("[A-Z]{2,}s", text))
+    counts = count_words(words) or known_unit(words) or re.fullmatch("[A-Z]{2,}s", words)
+    return bool(counts) and re.split("[ -]", words.lower())[0] not in _NOT_UNITS
 
 
 def known_unit(label: str) -> str:
@@ -138,10 +143,13 @@ def known_unit(label: str) -> str:
     return label if head in _SPELLINGS else ""
 
 
-def could_convert(first: str, second: str) -> bool:
-    """Whether one amount could have different numbers in these units. No length is a mass."""
-    measures = {_MEASURE_OF.get(first), _MEASURE_OF.get(second)}
-    return not units_agree(first, second) and (None in measures or len(measures) == 1)
+def conversion(first: str, second: str) -> str:
+    """The factor from one unit to the other, in LaTeX. It is no number unless both are known, and of one measure."""
+    (unit, _, power), (other, _, other_power) = first.partition(" ^"), second.partition(" ^")
+    for sizes in _SIZES:
+        if unit in sizes and other in sizes and power == other_power:
+            return rf"(\frac{{{sizes[unit]}}}{{{sizes[other]}}})^{{{power or 1}}}"
+    return "?"
 
 
 def units_agree(first: str, second: str) -> bool:

@@ -32,7 +32,6 @@ WITHDRAWAL = _any_of(
     r"|(?:that|this|it) (?:isn't|can't be|cannot be) (?:right|correct)|i made an? (?:mistake|error)|i was wrong"
     r"|wait[,.!]? no|no[,.!]? wait|scratch that|actually,? (?:it(?:['’]s| is| should be)|no)"
     r"|can(?:not|['’]t) (?:decide|choose|tell which)|(?:not sure|unsure|not know|don['’]t know) which"
-    r"|(?:actually|correction|sorry|i meant?)[,:]? [$*]{0,2}-?\d++[$*]{0,2}(?:\.|\n|\Z)"
     r"|^\W{0,8}is (?:wrong|incorrect|not the (?:correct |right |final )?answer)",
     "不对|算错|错了|不确定",
 )
@@ -46,8 +45,7 @@ SUPPOSITION = _any_of(
 # Makes a number a bound, a denial or an operand instead of the value itself.
 QUALIFIER = _any_of(
     r"not|no|never|neither|nor|cannot|\w{2,6}n['’]t|except|but|if|than|least|most|more|less|fewer|over|under|above|below"
-    r"|almost|nearly|besides|excluding|apart from|divisible"
-    r"|(?:square|cube|digits|factors|divisors|inverse|logarithm|(?:co)?(?:sine|tangent)|m(?:in|ax)imum) of"
+    r"|almost|nearly|besides|excluding|apart from|divisible|differs|rules? out"
     r"|between|up to|upwards?|onwards?|within|beyond|exceeds?|plus|minus|negative|times|twice|double|triple|divided"
     r"|multiples?|squared|cubed|factorial|root|power|reciprocal|opposite|wrong|incorrect|false|impossible|unsure"
     r"|half|halves|thirds?|quarters?|fourths?|fifths?|sixths?|sevenths?|eighths?|ninths?|tenths?"

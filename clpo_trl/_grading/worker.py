@@ -208,13 +208,8 @@ def equivalent(answer: str, gold: str) -> bool:
     return bool(shared.call("equivalent", answer, gold))
 
 
-def integer_value(gold: str) -> Decimal | None:
-    digits = shared.call("integer_value", gold)
-    return None if digits is None else Decimal(digits)
-
-
-def real_value(latex: str) -> Decimal | None:
-    digits = shared.call("real_value", latex)
+def value(operation: str, latex: str) -> Decimal | None:
+    digits = shared.call(operation, latex)
     return None if digits is None else Decimal(digits)
 
 

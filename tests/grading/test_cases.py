@@ -7,6 +7,8 @@ import pytest
 
 from clpo_trl._grading import grade
 
+FILES = ("grading", "more", "reward", "variant")
+
 
 def marks(case):
     if case.get("known_miss"):
@@ -23,7 +25,7 @@ def load(name):
     ]
 
 
-@pytest.mark.parametrize("case", load("grading_cases.jsonl") + load("more_cases.jsonl") + load("reward_cases.jsonl"))
+@pytest.mark.parametrize("case", [case for name in FILES for case in load(f"{name}_cases.jsonl")])
 def test_case(case):
-    result = grade(case["completion"], case["gold"])
+    result = grade(case["completion"], case["gold"], lenient=case.get("lenient", False))
     assert result.right == case["expected"], result

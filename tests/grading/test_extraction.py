@@ -1,6 +1,6 @@
 import pytest
 
-from clpo_trl._grading import extract_answer, last_boxed, strip_thinking
+from clpo_trl._grading import extract_answer, grade, last_boxed, strip_thinking
 
 
 @pytest.mark.parametrize(
@@ -39,10 +39,11 @@ def test_last_boxed(text, content):
         ("She had 3, so now she has 1,250 apples.", "1,250"),
         ("It falls to -4.5 degrees", "-4.5"),
         ("He owes -$30.", "-30"),
-        ("The gap is 10-7", "7"),
+        ("The gap is 10-7", None),
+        ("The gap is 10-7 = 3", "3"),
         ("Each gets 3/4.", "3/4"),
         (r"Each gets $\frac{3}{4}$ of it", r"\frac{3}{4}"),
-        ("We try 1, 2,3", "3"),
+        ("We try 1, 2,3", None),
         ("It is 2.5e-3", "2.5e-3"),
         ("no digits", None),
         ("<think>It is 5", None),
@@ -67,3 +68,20 @@ def test_lenient_mode_takes_the_last_number_when_nothing_is_declared(text, answe
 )
 def test_a_declared_answer_wins_in_lenient_mode(text, answer):
     assert extract_answer(text, lenient=True) == answer
+
+
+@pytest.mark.parametrize("form", ["Answer: %d\n", "**Answer:** $\\boxed{%d}$\n\n", "\\boxed{%d}, ", "#### %d\n"])
+@pytest.mark.parametrize(
+    ("numbers", "won"),
+    [([5] * 3000, [5]), ([5] * 900 + [7] + [5] * 900, []), ([5, 7] * 900, []), ([*range(3000, 4, -1)], [])],
+    ids=["same", "one other", "in turn", "counting"],
+)
+def test_a_loop_wins_only_if_it_keeps_to_one_value(form, numbers, won):
+    loop = "".join(form % number for number in numbers)
+    assert [gold for gold in (5, 7) if grade(loop, gold).right] == won
+    assert grade(f"{loop}\nWait, that is wrong.\nAnswer: 7", 7).right
+
+
+def test_a_loop_of_remarks_leaves_the_box_standing():
+    loop = "".join(f"For the next problem the answer is {number}. " for number in range(1000))
+    assert extract_answer(f"So \\boxed{{7}}.\n{loop}") == "7"

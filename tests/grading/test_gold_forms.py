@@ -20,7 +20,11 @@ CASES = [
         ["A. Rome", "A. Rise or fall", "A. Both B and C", "A (Rome)"],
         ["AD", "A；D", "A. 4, D. 12", "A. Rome, D. Oslo"],
     ),
-    ("A", ["A. Vitamin C", "A. I, II and III"], ["A. B. C. D", "A. Rome or D", "A. No wait, it is C", "(A) maybe"]),
+    (
+        "A",
+        ["A. Vitamin C", "A. I, II and III"],
+        ["A. B. C. D", "A. Rome or D", "A. No wait, it is C", "(A) maybe", "not (A)", "5 or (A)"],
+    ),
     ("BAD", ["BAD", "bad"], ["B, A, D", "A, B, D", "ABD"]),
     ("CA", ["CA"], ["A, C", "C, A"]),
     (
@@ -50,7 +54,7 @@ CASES = [
     (f"(A) {ESSAY}", ["A", ESSAY], ["B", f"(B) {ESSAY}"]),
     (
         "Paris <OR> City of Light",
-        ["Paris", "the city of light"],
+        ["Paris", "the city of light", "Paris <OR> City of Light"],
         ["Rome", "City", "Paris or Rome", "Rome, Paris", "Paris <OR> Rome", "not Paris"],
     ),
     ("Paris, France <OR> Lutetia", ["Paris, France"], ["Paris or France"]),

@@ -16,6 +16,7 @@ from clpo_trl._grading.golds import gold_key, gold_text
         (r"One root is $\boxed{2}$. The other is $\boxed{5}$.", "2, 5"),
         (r"The least is $\boxed{1,200}$ and the greatest is $\boxed{3,400}$.", "1200, 3400"),
         (r"解得 $\boxed{2}$ 或 $\boxed{5}$。", "2, 5"),
+        (r"(a) $\boxed{2}$. (b) $\boxed{2}$.", "2; 2"),
         (r"So $x=\boxed{3}$ and $y=\boxed{3}$.", "x=3, y=3"),
         (r"So $\boxed{x<1}$ or $\boxed{x>4}$.", r"x<1 \text{ or } x>4"),
         (r"The sum is $\boxed{7}$. So the roots are $\boxed{2}$ and $\boxed{5}$.", "2, 5"),
@@ -53,7 +54,9 @@ def test_of_a_label_in_brackets_only_a_unit_of_measure_stays(written, gold):
     assert gold_text(written, strict=True) == gold
 
 
-@pytest.mark.parametrize("written", ["", "$g(x)=2x+c$, where $c$ may be any whole number that one cares to pick"])
+@pytest.mark.parametrize(
+    "written", ["", "三角形" * 7, "$g(x)=2x+c$, where $c$ may be any whole number that one cares to pick"]
+)
 def test_a_file_may_not_hold_prose_or_nothing(written):
     with pytest.raises(InputError):
         gold_text(written, strict=True)

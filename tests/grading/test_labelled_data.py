@@ -1,11 +1,16 @@
 """Real completions and real golds."""
 
+import contextlib
 import json
+import re
+from fractions import Fraction
 
 import pyarrow.parquet
 import pytest
 
+from clpo_trl import InputError
 from clpo_trl._grading import Outcome, grade
+from clpo_trl._grading.golds import gold_text
 from tests.shared_data import shared_file
 
 
@@ -17,16 +22,16 @@ def rows(relative):
 @pytest.mark.parametrize(
     ("name", "lenient", "floor"),
     [
-        ("boxed_groups_of_8_math", False, 0.98),
-        ("think_math", False, 0.96),
-        ("answer_line_math", False, 0.94),
-        ("gsm8k_gpt3", True, 0.98),
+        ("boxed_groups_of_8_math", False, 799),
+        ("think_math", False, 154),
+        ("answer_line_math", False, 480),
+        ("gsm8k_gpt3", True, 400),
     ],
 )
 def test_agreement_with_the_sources_labels(name, lenient, floor):
     labelled = rows(f"completions/{name}.jsonl")
     agreed = sum(grade(row["completion"], row["gold"], lenient=lenient).right == row["correct"] for row in labelled)
-    assert agreed / len(labelled) >= floor
+    assert agreed >= floor
 
 
 def test_runaway_thinking_is_unanswered():
@@ -57,3 +62,26 @@ def test_every_gold_rejects_a_changed_digit(golds):
 
     numeric = [gold for gold in golds() if any(map(str.isdigit, gold))]
     assert [gold for gold in numeric if grade(f"\\boxed{{{changed(gold)}}}", gold).right] == []
+
+
+def loaded_golds(folder):
+    golds = set()
+    for path in shared_file(folder).glob("*.json*"):
+        for row in json.loads(path.read_bytes()) if path.suffix == ".json" else rows(f"{folder}/{path.name}"):
+            names = ("answer", "Answer", "final_answer", "target", "solution")
+            with contextlib.suppress(InputError):
+                golds.add(gold_text(next(row[name] for name in names if name in row), strict=True))
+    return golds
+
+
+@pytest.mark.parametrize("folder", ["dapo", "eval", "easy"])
+def test_a_public_gold_wins_for_itself_and_for_no_two_numbers(folder):
+    """The rivals are the numbers that the gold holds, and their hundredths. `Fraction` says which of them differ."""
+    golds = dapo_golds() if folder == "dapo" else loaded_golds(folder)
+    assert len(golds) > 500
+    assert [gold for gold in golds if not grade(f"Answer: {gold}", gold).right] == []
+    # A formula costs algebra for each rival.
+    for gold in (gold for gold in golds if not re.search(r"\\(?!text|%|circ)|[\^_+]|\d[a-z]", gold)):
+        numbers = {Fraction(number) for number in re.findall(r"-?\d+(?:\.\d+)?", gold)[:3]}
+        rivals = numbers | {number / 100 for number in numbers}
+        assert sum(grade(f"Answer: {gold}", str(rival)).right for rival in rivals) <= 1, gold

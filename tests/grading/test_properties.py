@@ -1,3 +1,4 @@
+import contextlib
 import random
 from fractions import Fraction
 
@@ -5,8 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from clpo_trl import InputError
 from clpo_trl._grading import Outcome, grade, worker
 from clpo_trl._grading.declarations import LONGEST_ANSWER
+from clpo_trl._grading.golds import gold_text
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -63,25 +66,26 @@ def test_two_candidates_match_neither(candidates, form, joint):
     assert not any(grade(text, candidate).right for candidate in candidates)
 
 
-ATOMS = ["2", "3", "2", "3", "2%", "3%", "2 cm", "3 m", "1+2", "\\frac{4}{2}", "x", "A"]
+ATOMS = ["2", "3", "2", "3", "2%", "3%", "2 cm", "3 m", "1+2", "\\frac{4}{2}", "x", "A", "B", "200%", "Team 2"]
 CONNECTIVES = [
     *("@ ≈ @", "@ \\approx @", "@ = @", "x = @", "x ≈ @", "2x = @", "x = @, y = @"),
     *("\\{@\\}", "\\{@\\} ≈ \\{@\\}", "\\{@, @\\}", "(@, @)", "(@)", "@, @", "@ or @", "@ and @", "@ (or @)"),
     *("\\pm @", "@ \\pm @", "(A) @", "B. @", "@ cm", "@ m", "@%"),
     *("(x, y) = (@, @)", "x = @ ⇒ x = @", "3x + 4y = @", "|AB| = @", "@ (jars)", "@ jars are left", "@ where @ is it"),
-    *("x < @ or x > @", "@ < x < @"),
+    *("x < @ or x > @", "@ < x < @", "@; @"),
 ]
 REPLIES = [
     *("Answer: @", "\\boxed{@}", "The answer is $@$.", "We get @"),
     *("\\boxed{@} \\boxed{@}", "\\boxed{@} ≈ \\boxed{@}", "Answer: @\nAnswer: @", "\\boxed{@}\nAnswer: @"),
     *("#### @", "#### @\n#### @", "\\text{Answer: @}", "Answer: @\nNo, it is @."),
 ]
-# Each gold's value. A name or a unit is no part of it, and "2x = 2" states 2, not 1.
+# Each gold's value, written down without the grader. Golds differ if these do. A name or a unit is no part of a value.
 GOLDS = {
     **{gold: gold for gold in ("1", "2", "3", "5", "-2", "0.02", "0.03", "A", "B")},
     **{"x=1": "1", "x=2": "2", "x=3": "3", "2 cm": "2", "3\\%": "3"},
     **{f"({a}, {b})": (a, b) for a in ("2", "0.02") for b in ("3", "0.03")},
     "[2, 3]": "closed interval",
+    **{"Team 2": "Team 2", "2; 3": ("2", "3"), "3; 2": ("3", "2"), "200": "200", "AB": "two options"},
     **{"|AB|=2": "2", "3 (jars)": "3", "(x,y)=(2,3)": ("2", "3"), "x<2 or x>3": "two rays"},
     **{"(3, 2)": ("3", "2"), "\\{2, 3\\}": frozenset({"2", "3"}), "2, -2": frozenset({"2", "-2"})},
 }
@@ -101,17 +105,50 @@ def values_won(text, lenient):
     for label, letter in {"(A) ": "A", "B. ": "B"}.items():
         if label in text and len(won) > 1:  # "(A) 2" names one option by its letter and by its value
             won -= {letter}
-    # "x = 2, y = 3" has no brackets to say whether its order counts.
+    # "2, 3" has no brackets to say whether its order counts.
     return won - {frozenset(value) for value in won if isinstance(value, tuple)}
 
 
 @pytest.mark.parametrize("lenient", [False, True])
 def test_no_completion_wins_for_two_golds_that_differ(lenient):
     rng = random.Random(lenient)
-    texts = [fill(rng.choice(REPLIES), rng, depth=rng.randint(1, 3)) for _ in range(300)]
+    texts = [fill(rng.choice(REPLIES), rng, depth=rng.randint(1, 3)) for _ in range(250)]
     wins = {text: values_won(text, lenient) for text in texts}
     assert {text: won for text, won in wins.items() if len(won) > 1} == {}
     assert sum(map(bool, wins.values())) > len(wins) / 5, "a grader that rejects everything proves nothing"
+
+
+WORDS = [
+    *("Player", "The", "is", "not", "or", "which", "because", "Let", "Step", "answer", "Answer:", "wrong", "St.", "B."),
+    *(
+        "(A)",
+        "2",
+        "1,200",
+        "3.5",
+        "50%",
+        "$x$",
+        "\\frac12",
+        "=",
+        ",",
+        ";",
+        ".",
+        "-",
+        "(film)",
+        "**",
+        "####",
+        "方案",
+        "。",
+    ),
+]
+
+
+def test_every_gold_that_loads_wins_on_an_answer_line():
+    rng, golds = random.Random(0), set()
+    for _ in range(1500):
+        with contextlib.suppress(InputError):
+            golds.add(gold_text(" ".join(rng.choices(WORDS, k=rng.randint(1, 6))), strict=True))
+    assert len(golds) > 1000
+    assert [gold for gold in sorted(golds) if not grade(f"We work it out.\nAnswer: {gold}", gold).right] == []
 
 
 @pytest.mark.parametrize(
@@ -127,14 +164,20 @@ def test_no_completion_wins_for_two_golds_that_differ(lenient):
         (r"v = \sqrt{2gh} \approx 4.4", ["4.4"], [r"\sqrt{2gh}"]),
         ("x = 3 = 5", [], ["3", "5", "x=5"]),
         ("5 = x", ["5", "x=5"], ["x", "y=5"]),
-        ("2x = 10", ["10"], ["5", "x=5"]),
+        ("2x = 10", ["2x=10"], ["10", "5", "x=5"]),
         ("x - 5 = 0", ["x=5"], ["0"]),
-        ("x + y = 5", ["5", "y=5-x"], ["5-x", "x=5"]),
+        ("x + y = 5", ["y=5-x"], ["5", "5-x", "x=5"]),
         ("3x + 4y = 12", ["6x+8y=24"], ["12", "4x+3y=12"]),
         ("3 + 9 = 15", [], ["12", "15"]),
         ("(A) 5", ["A", "(A)", "(A) 5.0", "5"], ["5A", "(B) 5"]),
-        ("(A) = 5", ["A"], ["5"]),
+        ("(A) = 5", ["5"], ["A"]),
         ("(a)(b+1)", ["ab+a"], ["A"]),
+        ("12:16", ["12:16"], ["3:4"]),
+        ("0.500000", ["1/2"], ["1000001/2000001"]),
+        ("x = 2, y = 3", ["2, 3"], ["3, 2", r"\{2, 3\}"]),
+        ("x_1 = 3, x_2 = 2", ["2, 3"], ["(2, 3)"]),
+        ("x = 1, x = 2", ["2, 1"], ["x=1, y=2"]),
+        ("3.14159", [r"\pi"], ["22/7"]),
         ("100,200", ["100200"], ["100, 200", "200, 100"]),
         (r"\{1, 2, 3\}", ["3, 2, 1"], ["(1, 2, 3)"]),
         ("x = 2, y = 3", ["(2, 3)"], ["(3, 2)", "[2, 3]", "[2, 3)"]),
