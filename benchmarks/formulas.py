@@ -15,8 +15,9 @@ from pathlib import Path
 from playwright.sync_api import Page, sync_playwright
 
 from benchmarks.markdown import table
-from clpo_trl._data import DataOptions, read_rows
-from clpo_trl._data.cleaning import Cleaner
+from clpo_trl._data import DataOptions, Needs, read_rows
+from clpo_trl._data.cleaning import rebuild
+from clpo_trl._data.problem_set import ProblemSet
 from clpo_trl._report.formulas import split_answer, split_formulas
 from clpo_trl._report.page import asset
 
@@ -26,8 +27,10 @@ DIAGRAM = re.compile(r"\[asy\].*?\[/asy\]", re.DOTALL)
 
 def every_row(source: str) -> list[dict[str, str]]:
     """Each is cleaned by itself, or the repeats and the conflicts would be dropped."""
-    options, rows = DataOptions(dataset_name=source), read_rows(source, split="all")
-    return [kept for row in rows for kept in Cleaner(options, None, False).clean([row], source)]
+    loaded = ProblemSet(source)
+    for row in read_rows(source, split="all"):
+        rebuild([row], DataOptions(solution_form="text"), Needs(None, own=True, verifier=False), loaded)
+    return loaded.rows
 
 
 def measure(page: Page, texts: Sequence[str], split: Callable[[str], list[str]], show: bool) -> list[str]:

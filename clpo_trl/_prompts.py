@@ -44,14 +44,16 @@ def strip_instructions(text: str, instruction: str | None) -> str:
             return text if bare == text.strip() else bare
 
 
-def make_prompt(problem: str, options: Wording) -> Messages:
-    """Chat messages that hold the bare problem verbatim, and the instruction once."""
+def make_prompt(problem: str, options: Wording, own_system: str = "") -> Messages:
+    """Chat messages that hold the bare problem verbatim, its own system message, and the instruction once."""
     instruction = (options.instruction or "").strip()  # A recipe's bare `instruction:` is None.
     content = strip_instructions(problem, instruction)
-    if instruction not in content and instruction not in (options.system_prompt or ""):
+    system = options.system_prompt or ""
+    if own_system not in system:
+        system = f"{system}\n\n{own_system}" if system else own_system
+    if instruction not in content and instruction not in system:
         content = f"{content}\n\n{instruction}"
-    system = [{"role": "system", "content": options.system_prompt}] if options.system_prompt else []
-    return [*system, {"role": "user", "content": content}]
+    return [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": content}]
 
 
 def for_model(tokenizer: Any, messages: Messages, chat: bool = True) -> Messages | str:

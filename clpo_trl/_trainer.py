@@ -16,8 +16,8 @@ from trl.trainer.utils import get_config_model_id
 from clpo_trl._compat.hooks import TAGS, Hooks, check_upstream, refuse_idle_overrides
 from clpo_trl._compat.members import Upstream
 from clpo_trl._config import CLPOConfig
-from clpo_trl._data.hub import is_in_reach, offline_if_unreachable
 from clpo_trl._errors import InputError
+from clpo_trl._hub import is_in_reach, offline_if_unreachable
 from clpo_trl._processes.ranks import on_each, on_main, slowly_on_main, together
 from clpo_trl._runs import repository
 from clpo_trl._runs.method_state import frozen

@@ -28,7 +28,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def no_real_hub(request, monkeypatch):
     """A run looks for the benchmarks on the Hub. Only the slow tests, which download models, may reach it."""
-    from clpo_trl._data import hub
+    from clpo_trl import _hub as hub
 
     def answers(endpoint, real=hub._answers.__wrapped__):
         return "127.0.0.1" in endpoint and real(endpoint)

@@ -9,7 +9,7 @@ from clpo_trl._commands.options import Options, parse_options
 from clpo_trl._commands.plan import Plan, hours_report
 from clpo_trl._commands.preflight import Preflight, machine_faults, preflight, teacher_faults
 from clpo_trl._commands.resuming import starting_point
-from clpo_trl._data.hub import offline_if_unreachable
+from clpo_trl._hub import offline_if_unreachable
 from clpo_trl._nvidia import driver_fault
 from clpo_trl._prompts import render, request_kwargs
 from clpo_trl._training.precision import asks_for_16_bits

@@ -8,7 +8,7 @@ from typing import Any
 from clpo_trl import _data
 from clpo_trl._commands.run_options import REWARDS_OF_ACCURACY, RunOptions
 from clpo_trl._data import DataOptions, Needs
-from clpo_trl._data.problems import ProblemSet
+from clpo_trl._data.problem_set import ProblemSet
 from clpo_trl._data.rows import NoGold
 from clpo_trl._errors import InputError
 from clpo_trl._grading import grade
@@ -32,9 +32,8 @@ class Loader:
             data = replace(data, dataset_as_is=False)
         self.data, self.run, self._tokenizer, self._template_kwargs = data, run, tokenizer, template_kwargs
         for_trl = any(map(_is_of_trl, run.reward_funcs))
-        self._needs = Needs(
-            _gold_check() if run.needs_golds(judges) else None, run.has_own_functions or keeps_columns, for_trl
-        )
+        check = _gold_check() if run.needs_golds(judges) else None
+        self._needs = Needs(check, run.has_own_functions or keeps_columns, run.uses_verifier, for_trl)
         self.lengths: set[int] = set()
         """In tokens, of the prompts that were counted. The longest that is not overlong is among them."""
 
@@ -91,7 +90,8 @@ def _is_of_trl(name: str) -> bool:
 def _gold_check() -> Any:
     @cache
     def readable(gold: str) -> bool:
-        return grade(f"\\boxed{{{gold}}}", gold).right
+        spellings = gold.split(" <OR> ")
+        return any(grade(f"\\boxed{{{one}}}", gold).right and grade(f"Answer: {one}", gold).right for one in spellings)
 
     def check(gold: str) -> None:
         if not readable(gold):

@@ -23,8 +23,8 @@ from clpo_trl._commands.options import Options
 from clpo_trl._commands.problems import Problems, prepare_problems
 from clpo_trl._compat.hooks import check_upstream
 from clpo_trl._config import CLPOConfig
-from clpo_trl._data.hub import is_in_reach
 from clpo_trl._errors import InputError
+from clpo_trl._hub import is_in_reach
 from clpo_trl._runs.repository import repository_name
 from clpo_trl._runs.source import Source
 from clpo_trl._sampling.engine import model_max_length

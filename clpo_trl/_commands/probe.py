@@ -14,8 +14,8 @@ from clpo_trl._commands.preflight import Preflight, machine_faults, preflight, t
 from clpo_trl._commands.probe_methods import Control, Probe
 from clpo_trl._commands.train import build_trainer, recipe_of
 from clpo_trl._config import CLPOConfig
-from clpo_trl._data.hub import offline_if_unreachable
 from clpo_trl._errors import InputError
+from clpo_trl._hub import offline_if_unreachable
 from clpo_trl._options import import_path
 from clpo_trl._processes.ranks import on_main, raise_together
 from clpo_trl._processes.signals import tell_launcher

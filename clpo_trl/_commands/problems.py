@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import os
+import sys
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -55,7 +56,7 @@ def load_problems(name: str | os.PathLike[str] | None = None, **options: Any) ->
             `drop_benchmark_overlap`, `drop_validation_copies`, `model_name_or_path` and `chat_template_kwargs`. Lengths
             are counted in a model's tokens, so without a model no prompt is dropped for its length.
 
-    Rows that are dropped are reported in a warning. Bad input raises `InputError`.
+    It prints which column became what, as a warning if rows were dropped. Bad input raises `InputError`.
     """
     kinds = kinds_of(DataOptions) | {key: kind for key, kind in kinds_of(RunOptions).items() if key in _RUN_OPTIONS}
     kinds |= {"drop_validation_copies": bool, "model_name_or_path": str, "chat_template_kwargs": dict}
@@ -75,8 +76,11 @@ def load_problems(name: str | os.PathLike[str] | None = None, **options: Any) ->
     rows, _, overlap = without_benchmarks(loaded.rows, run)
     train, held_out = hold_out(rows, run.validation_size)
     train, _, split = without_copies(train, {HOLDOUT: held_out}, given.get("drop_validation_copies", True))
-    if len(train) + loaded.counts.repeats < loaded.counts.read:
-        logger.warning("\n".join([loaded.summary(), *overlap, *split]))
+    summary = "\n".join([loaded.summary(), *overlap, *split])
+    if len(train) + loaded.counts["repeats"] < loaded.counts["read"]:
+        logger.warning(summary)
+    else:
+        print(summary, file=sys.stderr)
     return as_dataset(train)
 
 

@@ -66,9 +66,9 @@ def read_layers(name: str, folder: Path = Path(), seen: tuple[Path, ...] = ()) -
 
 
 def _beside(recipe: Path, name: Any) -> Any:
-    """Data that the working folder lacks may be beside the recipe."""
-    moved = isinstance(name, str) and name and not os.path.exists(name) and os.path.exists(recipe.parent / name)
-    return str(recipe.parent / name) if moved else name
+    """Data that the working folder lacks may be beside the recipe. A bundled recipe's own data always is."""
+    moved = isinstance(name, str) and name and (recipe.is_relative_to(BUNDLED) or not os.path.exists(name))
+    return str(recipe.parent / name) if moved and os.path.exists(recipe.parent / name) else name
 
 
 def _set_beside(recipe: Path, word: Any) -> Any:

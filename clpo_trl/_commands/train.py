@@ -18,10 +18,10 @@ from clpo_trl._commands.progress import Progress, closing_summary
 from clpo_trl._commands.resuming import NewSettings, command_settings, starting_point
 from clpo_trl._config import CLPOConfig
 from clpo_trl._data import as_dataset
-from clpo_trl._data.hub import is_in_reach, offline_if_unreachable
 from clpo_trl._data.problems import source_name
 from clpo_trl._errors import InputError
 from clpo_trl._files import locked
+from clpo_trl._hub import is_in_reach, offline_if_unreachable
 from clpo_trl._processes.ranks import on_main, raise_together, slowly_on_main
 from clpo_trl._processes.signals import BEGUN, Stopped, tell_launcher
 from clpo_trl._runs import repository

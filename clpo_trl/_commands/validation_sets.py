@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from clpo_trl._commands.loader import Loader
 from clpo_trl._commands.selection import Rows
-from clpo_trl._data.problems import ProblemSet
+from clpo_trl._data.problem_set import ProblemSet
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.benchmarks import Spec, load_benchmark, parse_specs
 from clpo_trl._evaluation.validation_rows import validation_row

@@ -3,8 +3,8 @@
 from clpo_trl._data.arrow_files import as_dataset
 from clpo_trl._data.cleaning import bare_problem
 from clpo_trl._data.golds import read_gold
-from clpo_trl._data.options import DataOptions
-from clpo_trl._data.problems import Needs, load_problems
+from clpo_trl._data.options import DataOptions, Needs
+from clpo_trl._data.problems import load_problems
 from clpo_trl._data.rows import SourceRow
 from clpo_trl._data.sources import read_rows
 

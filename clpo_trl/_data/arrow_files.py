@@ -58,18 +58,14 @@ def read_with_datasets(name: str, config: str | None, split: str, **options: Any
 
 
 def mixture_parts(options: DataOptions) -> list[dict[str, Any]]:
-    return list(map(_mixture_part, options.datasets))
-
-
-def _mixture_part(given: Any) -> dict[str, Any]:
     """A part that came as a flag is a path, or JSON."""
-    part = given
-    if isinstance(given, str):
-        with suppress(ValueError):
-            part = json.loads(given) if given.startswith("{") else {"path": given}
-    if not isinstance(part, dict) or not isinstance(part.get("path"), str):
-        raise InputError(f"datasets: {excerpt(given)} needs a `path`: a Hub id, a folder, or a format such as json.")
-    return part
+    parts = list(options.datasets)
+    for index, given in enumerate(options.datasets):
+        with suppress(ValueError, AttributeError):
+            parts[index] = json.loads(given) if given.startswith("{") else {"path": given}
+        if not isinstance(parts[index], dict) or not isinstance(parts[index].get("path"), str):
+            raise InputError(f"datasets: {excerpt(given)} needs a `path`: a Hub id, a folder, or a format like json.")
+    return parts
 
 
 def read_mixture(options: DataOptions, split: str, source: str) -> Iterator[SourceRow]:
@@ -101,11 +97,8 @@ def _dataset_rows(dataset: Any, source: str) -> Iterator[SourceRow]:
 
 
 def _arrow_rows(batches: Iterable[Any], source: str) -> Iterator[SourceRow]:
-    number = 0
-    for batch in batches:
-        for values in _widen_floats(batch).to_pylist():
-            number += 1
-            yield SourceRow(values, source, number)
+    rows = (values for batch in batches for values in _widen_floats(batch).to_pylist())
+    return (SourceRow(values, source, number) for number, values in enumerate(rows, 1))
 
 
 def _widen_floats(batch: Any) -> Any:
@@ -134,12 +127,10 @@ def _column(values: list[Any]) -> Any:
     """JSON, where Arrow would refuse values of several types, or fill in the keys that a mapping lacks."""
     import pyarrow as pa
 
-    try:
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):
         column = pa.array(values)
         if not pa.types.is_nested(column.type) or column.to_pylist() == values:
             return column
-    except (pa.ArrowException, OverflowError, UnicodeError):
-        pass
     # `datasets` decodes no integer beyond 64 bits, so such a one becomes its digits.
     plain = json.loads(json.dumps(values, default=str), parse_int=lambda text: text if len(text) > 18 else int(text))
     return pa.array([None if value is None else json.dumps(value) for value in plain], pa.json_())

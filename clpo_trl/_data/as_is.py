@@ -6,79 +6,61 @@ from contextlib import suppress
 from typing import Any
 
 from clpo_trl._data.chats import template_turns, text_of, turns_of
-from clpo_trl._data.cleaning import GoldCheck, require_whole_characters
+from clpo_trl._data.cleaning import require_whole_characters
 from clpo_trl._data.columns import recognise
-from clpo_trl._data.golds import WithoutGold, read_gold
-from clpo_trl._data.rows import LONGEST_TEXT, NoGold, SourceRow, nested
+from clpo_trl._data.golds import read_gold
+from clpo_trl._data.names import listed
+from clpo_trl._data.options import Needs
+from clpo_trl._data.problem_set import ProblemSet
+from clpo_trl._data.rows import LONGEST_TEXT, SourceRow, is_empty, nested
 from clpo_trl._errors import InputError
 from clpo_trl._prompts import strip_instructions
 from clpo_trl._text import excerpt
 
 
-def has_prompt(row: SourceRow) -> bool:
-    """Whether TRL could train on the row."""
-    prompt = row.values.get("prompt")
-    return isinstance(prompt, str) or _is_chat(prompt)
+def is_prompt(cell: Any) -> bool:
+    """Whether TRL could train on it."""
+    return isinstance(cell, str) or (isinstance(cell, list) and all(isinstance(x, dict) and "role" in x for x in cell))
 
 
-def _is_chat(prompt: Any) -> bool:
-    return isinstance(prompt, list) and all(isinstance(turn, dict) and "role" in turn for turn in prompt)
-
-
-class Keeper:
+def take_as_is(rows: Iterable[SourceRow], needs: Needs, into: ProblemSet) -> None:
     """Changes no column, and adds `problem` and `solution` where a row lacks them."""
-
-    def __init__(self, check_gold: GoldCheck | None) -> None:
-        self._check_gold = check_gold
-        self.without_gold = WithoutGold()
-        self.counts = {"read": 0}
-
-    def clean(self, rows: Iterable[SourceRow], source: str) -> list[dict[str, Any]]:
-        kept: list[dict[str, Any]] = []
-        seen: dict[bytes, dict[str, Any]] = {}  # DAPO's file has each row 100 times, and the copies share one object
-        for row in rows:
-            self.counts["read"] += 1
-            try:
-                if (key := hashlib.sha256(repr(row.values).encode()).digest()) not in seen:
-                    seen[key] = self._completed(row)
-                if kept and type(seen[key]["prompt"]) is not type(kept[0]["prompt"]):
-                    raise InputError("some prompts are chats and some are plain text. Give them all one form.")
-                kept.append(seen[key])
-            except NoGold as error:
-                self.without_gold.add(row, error)
-            except InputError as error:
-                raise row.error(str(error)) from None
-        self.without_gold.require_few(self.counts["read"])
-        return kept
-
-    def _completed(self, row: SourceRow) -> dict[str, Any]:
-        values = {name: str(cell) if isinstance(cell, str) else cell for name, cell in row.values.items()}
-        if not has_prompt(row) or not values["prompt"]:
-            raise InputError(
-                f"`prompt` is {excerpt(values.get('prompt'))}, not a text or a list of messages with `role` and "
-                "`content`. Correct it, or pass --dataset_as_is false to build prompts from the other columns."
-            )
-        if any(values.get(name) for name in ("image", "images")):
-            raise InputError("it has a picture, and only text can be trained on. Remove such rows.")
-        with suppress(InputError):
-            if _is_chat(chat := nested(values["prompt"])):  # a table can hold a chat only as text
-                values["prompt"] = chat
-        question = _question(values)
-        values.setdefault("problem", question)
-        if self._check_gold:
-            gold = _gold(row, question)
-            self._check_gold(gold)
-            values.setdefault("solution", gold)
-        elif "solution" not in values:
-            with suppress(InputError):
-                values["solution"] = _gold(row, question)
-        return {name: cell for name, cell in values.items() if name not in ("image", "images")}
+    seen: dict[bytes, dict[str, Any]] = {}  # DAPO's file has each row 100 times, and the copies share one object
+    into.columns = ["Prompt: 'prompt', with all other columns for the rewards"]
+    for row in rows:
+        into.counts["read"] += 1
+        with into.reading(row):
+            if (key := hashlib.sha256(repr(row.values).encode()).digest()) not in seen:
+                seen[key] = _completed(row, needs, into)
+            if into.rows and type(seen[key]["prompt"]) is not type(into.rows[0]["prompt"]):
+                raise InputError("some prompts are chats and some are plain text. Give them all one form.")
+            into.rows.append(seen[key])
+    into.refuse_if_needed()
 
 
-def _gold(row: SourceRow, question: str) -> str:
-    if "solution" in row.values:
-        return read_gold(row.values["solution"], question)
-    return read_gold(recognise(tuple(row.values), None, None).gold_value(row), question)
+def _completed(row: SourceRow, needs: Needs, into: ProblemSet) -> dict[str, Any]:
+    values = {name: str(cell) if isinstance(cell, str) else cell for name, cell in row.values.items()}
+    if not is_prompt(values.get("prompt")) or not values["prompt"]:
+        raise InputError(
+            f"`prompt` is {excerpt(values.get('prompt'))}, not a text or a list of messages with `role` and "
+            "`content`. Correct it, or pass --dataset_as_is false to build prompts from the other columns."
+        )
+    if values.pop("image", None) or values.pop("images", None):
+        raise InputError("it has a picture, and only text can be trained on. Remove such rows.")
+    with suppress(InputError):
+        if is_prompt(chat := nested(values["prompt"])):  # a table can hold a chat only as text
+            values["prompt"] = chat
+    values.setdefault("problem", question := _question(values))
+    with suppress(*[] if needs.check_gold else [InputError]):
+        has_own = not is_empty(values.get("solution"))
+        column, value = next(recognise(row, None, "solution" if has_own else None).gold_cells(row), ((), None))
+        gold = read_gold(value, question) if needs.check_gold or not has_own else ""
+        if needs.check_gold:
+            needs.check_gold(gold)
+        if not has_own or (needs.check_gold and isinstance(value, list | dict)):
+            values["solution"] = gold
+        into.columns[1:] = into.columns[1:] or [f"Gold: {listed([column])}"]
+    return values
 
 
 def _question(values: dict[str, Any]) -> str:

@@ -1,5 +1,6 @@
 """The problem inside a chat, whether that is a list of messages or a text that a chat template has written."""
 
+import json
 import re
 from typing import Any, NamedTuple
 
@@ -10,14 +11,13 @@ from clpo_trl._text import excerpt
 _ROLES = {
     **dict.fromkeys(("user", "human", "prompter", "instruction", "[inst]"), "user"),
     **dict.fromkeys(("assistant", "gpt", "model", "bot", "response", "[/inst]"), "assistant"),
-    "system": "system",
+    **dict.fromkeys(("system", "developer"), "system"),
 }
 _ROLE = "|".join(name for name in _ROLES if name.isalpha())
 _TOKEN = r"<[|｜][^<>\n]{1,40}[|｜]>|<(?:/?s|bos|eos|(?:start|end)_of_turn)>"
 # A turn opens with a token that is its role, or with a token and then the role.
 _TOKEN_TURN = re.compile(rf"<[|｜]({_ROLE})[|｜]>|(?:{_TOKEN})({_ROLE})(?=\n|<|\Z)|(\[/?INST\])", re.IGNORECASE)
-_WORD_TURN = re.compile(r"(?:### |(?<!\S))(User|Human|Instruction|Assistant|Response|USER|ASSISTANT):")
-_DRESSING = re.compile(rf"{_TOKEN}|\A\s*<<SYS>>.*?<</SYS>>", re.DOTALL)
+_WORD_TURN = re.compile(r"(?:### |(?<!\S))(System|User|Human|Instruction|Assistant|Response|USER|ASSISTANT):")
 
 
 class Turn(NamedTuple):
@@ -32,14 +32,10 @@ def is_message(value: Any) -> bool:
 
 def turns_of(value: Any) -> list[Turn] | None:
     """Of a list of messages in OpenAI's or ShareGPT's form. None for anything else."""
-    if not isinstance(value, list) or not all(isinstance(message, dict) for message in value):
+    if not isinstance(value, list) or not all(map(is_message, value)):
         return None
-    return list(map(_turn, value))
-
-
-def _turn(message: dict[str, Any]) -> Turn:
-    role = str(message.get("role") or message.get("from")).strip().lower()
-    return Turn(_ROLES.get(role, "other"), message.get("content") or message.get("value"), message)
+    roles = [_ROLES.get(str(one.get("role") or one.get("from")).strip().lower(), "other") for one in value]
+    return [Turn(role, one.get("content") or one.get("value"), one) for role, one in zip(roles, value, strict=True)]
 
 
 def text_of(content: Any) -> str:
@@ -54,6 +50,7 @@ def template_turns(text: str) -> list[Turn] | None:
     """The turns of a text that ends with the assistant about to speak. None for an ordinary text."""
     if len(text) > LONGEST_TEXT:
         return None
+    text = text.replace("[INST] <<SYS>>", "<|system|>").replace("<</SYS>>", "[INST]") if "<<SYS>>" in text else text
     if ("<" in text or "[INST]" in text) and (turns := _split(text, _TOKEN_TURN)):
         return turns
     # A problem may quote a dialogue, so mere words make a template only if the last turn is still to be spoken.
@@ -67,30 +64,37 @@ def _split(text: str, opening: re.Pattern[str]) -> list[Turn] | None:
     starts = list(opening.finditer(text))
     ends = [start.start() for start in starts[1:]] + [len(text)]
     turns = [
-        Turn(_ROLES[start[start.lastindex or 0].lower()], _DRESSING.sub("", text[start.end() : end]).strip(), {})
+        Turn(_ROLES[start[start.lastindex or 0].lower()], re.sub(_TOKEN, "", text[start.end() : end]).strip(), {})
         for start, end in zip(starts, ends, strict=False)
     ]
+    # What precedes the first turn is a system message, unless it only describes the template.
+    if starts and not re.search("(?i)assistant|instruction", opening_words := text[: starts[0].start()]):
+        turns.insert(0, Turn("system", re.sub(_TOKEN, "", opening_words).strip(), {}))
     # A template at least closes the user's turn. A problem that only mentions a token does not.
-    closed = len(turns) > 1 or (starts and starts[0].start() == 0)
+    closed = len(starts) > 1 or (starts and starts[0].start() == 0)
     return turns if closed and any(turn.role == "user" for turn in turns) else None
 
 
-def asked(turns: list[Turn]) -> str:
-    """The one user message."""
-    questions = [turn.content for turn in turns if turn.role == "user"]
-    if len(questions) != 1:
+def spoken(cell: Any, whole: bool = True) -> tuple[str, str]:
+    """A cell's system message, and its text or user message, which if `whole` is the only one. Data becomes JSON."""
+    cell = [cell] if is_message(cell) else cell
+    turns = template_turns(cell) if isinstance(cell, str) else turns_of(cell)
+    if not turns:
+        lines = cell if isinstance(cell, list) and all(isinstance(line, str) for line in cell) else [cell]
+        return "", "\n".join(x if isinstance(x, str) else json.dumps(x, ensure_ascii=False, default=str) for x in lines)
+    questions = [text_of(turn.content) for turn in turns if turn.role == "user"]
+    if len(questions) != 1 and whole:
         raise InputError(
             f"the chat has {len(questions)} user messages. Put the whole problem in one, with role 'user', or pass "
             "--dataset_as_is true to keep each `prompt` whole."
         )
-    return text_of(questions[0])
+    inner, text = ("", "\n\n".join(questions)) if isinstance(cell, str) else spoken("\n\n".join(questions), whole)
+    return "\n\n".join([*(text_of(turn.content) for turn in turns if turn.role == "system"), inner]).strip(), text
 
 
 def replied(turns: list[Turn]) -> Any:
     """The gold that the assistant's closing turn holds, if there is such a turn."""
-    if not turns or turns[-1].role != "assistant":
+    if turns[-1].role != "assistant":
         return None
     gold = turns[-1].message.get("ground_truth")
-    if gold is None:
-        return text_of(turns[-1].content)
-    return gold.get("value", gold) if isinstance(gold, dict) else gold
+    return text_of(turns[-1].content) if gold is None else gold.get("value", gold) if isinstance(gold, dict) else gold

@@ -1,151 +1,149 @@
 """The options of a multiple-choice problem, in whatever form a row holds them, and which of them its gold names."""
 
 import re
-from contextlib import suppress
-from dataclasses import dataclass
 from string import ascii_uppercase
-from typing import Any
+from typing import Any, NamedTuple
 
-from clpo_trl._data.rows import NoGold, fold_name, nested
+from clpo_trl._data.golds import gold_or_none
+from clpo_trl._data.names import ColumnPath, fold_name
+from clpo_trl._data.rows import nested
 from clpo_trl._errors import InputError
-from clpo_trl._grading.choices import split_label
-from clpo_trl._grading.golds import gold_text
-from clpo_trl._text import excerpt
+from clpo_trl._grading.choices import option_lists, split_label
+from clpo_trl._text import excerpt, loose_key, problem_id
 
 _LISTS = ("options", "choices", "answer_choices", "answer_options", "endings")
-_ONE_OPTION = re.compile(r"(?:(?:option|choice|answer|op)_?)?\(?([a-z])\)?|(?:option|choice|ending)_?(\d\d?)")
+_ONE_OPTION = r"(?:(?:option|choice|answer|op)_?)?\(?([a-z])\)?|(?:option|choice|ending)_?(\d\d?)"
+_DISTRACTOR = re.compile(r"(?:distractor|(?:incorrect|wrong)_answer)(?:s|_?\d)")
 
-# What a whole number in the answer column may be. Only the whole column can tell.
-TEXT, FROM_ZERO, FROM_ONE = "an option's own text", "a position from 0", "a position from 1"
+# How a gold may name an option. The last three are values of `solution_form`.
+LETTER, TEXT, FROM_ZERO, FROM_ONE = "letter", "text", "from_0", "from_1"
 
 
-def option_columns(names: tuple[str, ...]) -> tuple[str, ...]:
-    """The column that lists the options, or else one column for each."""
-    spelled = {fold_name(name): name for name in names}
-    if listed := [spelled[name] for name in _LISTS if name in spelled]:
-        return (listed[0],)
-    single = {m[1] or int(m[2]): name for key, name in spelled.items() if (m := _ONE_OPTION.fullmatch(key))}
+def option_columns(paths: list[ColumnPath], any_family: bool = False) -> list[ColumnPath]:
+    """The column that lists the options, or else one column for each. With `any_family`, any that are numbered."""
+    spelled = {fold_name(path[-1]): path for path in paths}
+    if listed := [spelled[name] for name in _LISTS if name in spelled][:1]:
+        return listed
+    pattern = r"(?:.*_)?([a-z])|\D*(\d\d?)|" * any_family + _ONE_OPTION
+    single = {m[m.lastindex or 0]: path for name, path in spelled.items() if (m := re.fullmatch(pattern, name))}
     for labels in (ascii_uppercase.lower(), range(26), range(1, 27)):
-        count = next((n for n, label in enumerate(labels) if label not in single), 26)
-        if count > 1:
-            return tuple(single[label] for label in labels[:count])
-    return ()
+        if (count := next((n for n, label in enumerate(labels) if str(label) not in single), 26)) > 1:
+            return [single[str(label)] for label in labels[:count]]
+    return [path for name, path in spelled.items() if _DISTRACTOR.fullmatch(name)]
 
 
-@dataclass(frozen=True)
-class Choices:
+class Choices(NamedTuple):
     texts: tuple[str, ...]
     labels: tuple[str, ...] = ()
     """The source's own, which need not be letters."""
-    numbers: tuple[str, ...] = (TEXT, FROM_ZERO, FROM_ONE)
-    """What the names of the columns allow a whole number to be, the likeliest first."""
+    counted: str | None = None
+    """As the options' own columns are numbered."""
+    in_text: bool = False
+    """They were found in the problem, so the gold need not be one of them."""
 
-    def position(self, gold: Any) -> tuple[int, bool]:
-        """Of the option that the gold names, and whether it names it by a label and not by its text."""
-        if not (said := "" if gold is None else str(gold).strip()):
-            raise NoGold("the answer is empty. Fill it in, or remove the row.")
-        letters = list(ascii_uppercase[: len(self.texts)])
-        for names, by_label in ((self.labels, True), (letters, True), (self.texts, False)):
-            if said in names:
-                return names.index(said), by_label
-        for index, (letter, text) in enumerate(zip(letters, self.texts, strict=True)):
-            if split_label(said) in ((letter, ""), (letter, text)):
-                return index, True
-        with suppress(InputError):
-            if (plain := gold_text(gold)) != said:  # 29.0, or a worked text that ends in a box
-                return self.position(plain)
-        raise NoGold(
-            f"the answer {excerpt(gold)} is not the letter, position or text of one of the {len(self.texts)} choices. "
-            "Write its letter, or set --problem_column to leave the choices out."
-        )
+    def readings(self, gold: Any) -> dict[str, list[int]]:
+        """The options that the gold names, under each reading that it allows."""
+        if whole := self._one(gold):
+            return {form: [index] for form, index in whole.items()}
+        if isinstance(gold, str) and re.fullmatch(r"[A-Z](?:[\s,;，、]*[A-Z])+|\d(?:, ?\d)+", gold.strip()):
+            gold = re.findall(r"\w", gold)
+        each = [self._one(item) for item in gold] if isinstance(gold, list) and gold else [{}]
+        return {form: sorted({one[form] for one in each}) for form in each[0] if all(form in one for one in each)}
 
-    def readings(self, gold: Any) -> dict[str, int] | None:
-        """For a whole number, the option that it names under each reading that it allows. None for other golds."""
-        said = str(gold).strip().removesuffix(".0")
-        if not re.fullmatch(r"[0-9]{1,9}", said) or said in self.labels:
-            return None
-        found = {name: int(said) - first for name, first in ((FROM_ZERO, 0), (FROM_ONE, 1))}
-        found = {name: index for name, index in found.items() if 0 <= index < len(self.texts)}
+    def _one(self, gold: Any) -> dict[str, int]:
+        said, letters = str(gold).strip(), list(ascii_uppercase[: len(self.texts)])
+        if names := self.labels if said in self.labels else letters if said in letters else None:
+            return {LETTER: names.index(said)}
+        keys, key = [loose_key(text).strip("*") for text in self.texts], loose_key(said)
+        found = {TEXT: keys.index(key)} if key and keys.count(key) == 1 else {}
         found |= {TEXT: self.texts.index(said)} if said in self.texts else {}
-        return {name: found[name] for name in self.numbers if name in found} or None
+        if re.fullmatch("[0-9]{1,2}", said):
+            places = ((FROM_ZERO, int(said)), (FROM_ONE, int(said) - 1))
+            return found | {form: index for form, index in places if 0 <= index < len(letters)}
+        if not found and (label := split_label(said)) and label.letter in letters:
+            index = letters.index(label.letter)
+            found = {LETTER: index} if loose_key(label.text) in ("", keys[index]) else {}
+        plain = None if found else gold_or_none(gold)  # 29.0, or a worked text that ends in a box
+        return self._one(plain) if plain and plain != said else found
+
+    def settled(self, problem: str, gold: Any, form: str, letter_and_value: bool) -> tuple[str, Any, bool]:
+        """The problem with its options, the gold as a right answer would give it, and whether the gold fits."""
+        readings = {} if gold is None else self.readings(gold)
+        form = next((one for one in (LETTER, form, TEXT) if one in readings), "")
+        if not form or (self.in_text and form == LETTER):
+            return self.posed(problem), gold, self.in_text or gold is None
+        letters = ", ".join(ascii_uppercase[index] for index in readings[form])
+        text = gold_or_none(value := gold if self.in_text else self.texts[readings[form][0]])
+        if form != TEXT or len(letters) > 1 or not text:
+            return self.posed(problem), letters, True
+        has_letter = letter_and_value and self._are_in(problem)
+        return self.posed(problem, lettered=False), f"({letters}) {text}" if has_letter else value, True
+
+    def _are_in(self, problem: str) -> bool:
+        pairs = zip(ascii_uppercase, self.texts, strict=False)
+        return self.in_text or all(any(f"{key}{mark} {text}" in problem for mark in ".):") for key, text in pairs)
 
     def posed(self, problem: str, lettered: bool = True) -> str:
         """A gold that is a choice's own text must not be answered by a letter, so such choices get none."""
-        if not problem.strip():
+        if not problem.strip() or self._are_in(problem):
             return problem
-        pairs = list(zip(ascii_uppercase, self.texts, strict=False))
-        if all(any(f"{letter}{mark} {text}" in problem for mark in ".):") for letter, text in pairs):
-            return problem
+        pairs = zip(ascii_uppercase, self.texts, strict=False)
         return "\n".join([problem, "", *(f"{letter}. {text}" if lettered else f"- {text}" for letter, text in pairs)])
 
 
-def choices_of(cells: dict[str, Any], gold: Any, gold_is_position: bool) -> Choices | str | None:
+def choices_in(problem: str) -> Choices | None:
+    lists = [tuple(options.values()) for _, options in option_lists(problem, "ABCDEFGHIJ")] if "B" in problem else []
+    return Choices(lists[-1], in_text=True) if lists else None
+
+
+def choices_of(cells: dict[str, Any], gold: Any, are_named: bool) -> Choices | str | None:
     """From the cells of `option_columns`. Options that are written as one text stay that text."""
     labels: list[Any] = []
-    if len(cells) > 1:
-        options = ["" if cell is None else cell for cell in cells.values()]
-        while options and options[-1] == "":
-            options.pop()
+    first, options = next(iter(cells)).strip(), ["" if cell is None else nested(cell) for cell in cells.values()]
+    while options and options[-1] == "":
+        options.pop()
+    listed: Any = options[0] if len(cells) == 1 and options else options
+    letters = "".join(map(str.strip, cells))
+    if _DISTRACTOR.fullmatch(fold_name(first)) and isinstance(listed, list) and listed:
+        listed = sorted([gold, *listed], key=lambda text: problem_id(str(text)))  # No place gives the gold away.
+    elif not are_named and len(letters) == len(cells) and (len(cells) < 4 or letters.islower()):
         named = str(gold).strip("(). ").upper() in list(ascii_uppercase[: len(cells)])
-        letters = "".join(map(str.strip, cells))
-        like_variables = len(letters) == len(cells) and (len(cells) < 4 or letters.islower())
-        if like_variables and not named and not any(re.search("[A-Za-z]{2}", str(option)) for option in options):
+        if not named and not any(re.search("[A-Za-z]{2}", str(option)) for option in options):
             return None  # a, b and c may well be the numbers of the problem
-    else:
-        options = nested(*cells.values())
-    if isinstance(options, str):
-        return options.strip() or None
-    if isinstance(options, dict) and isinstance(options.get("text"), list):
-        labels, options = list(options.get("label") or []), options["text"]
-    elif isinstance(options, dict):  # Arrow fills in the keys that only other rows have
-        labels = sorted(label for label, text in options.items() if text is not None)
+    if isinstance(listed, dict) and isinstance(listed.get("text"), list):
+        labels, listed = list(listed.get("label") or []), listed["text"]
+    elif isinstance(listed, dict):  # Arrow fills in the keys that only other rows have
+        labels = sorted(label for label, text in listed.items() if text is not None)
         if gold is None and any(len(label) > 3 for label in labels):
             return None  # settings, for a reward of the user's
-        options = [options[label] for label in labels]
-    elif isinstance(options, list) and all(isinstance(option, dict) and "text" in option for option in options):
-        labels, options = [option["label"] for option in options if "label" in option], [o["text"] for o in options]
-    if not isinstance(options, list) or not options:
-        return None
-    if len(options) > len(ascii_uppercase) or any(isinstance(option, dict) for option in options):
+        listed = [listed[label] for label in labels]
+    elif isinstance(listed, list) and all(isinstance(option, dict) and "text" in option for option in listed):
+        labels, listed = [option["label"] for option in listed if "label" in option], [o["text"] for o in listed]
+    if not isinstance(listed, list) or not listed:
+        return listed.strip() or None if isinstance(listed, str) else None
+    if len(listed) > len(ascii_uppercase) or any(isinstance(option, dict) for option in listed):
         raise InputError(
-            f"the choices {excerpt(options)} are not a list of up to 26 texts. Correct them, or set --problem_column "
+            f"the choices {excerpt(listed)} are not a list of up to 26 texts. Correct them, or set --problem_column "
             "to leave them out."
         )
-    texts = [str(option).strip() for option in options]
+    texts = [str(option).strip() for option in listed]
     marked = [option for option in map(split_label, texts) if option and option.text]
     if "".join(option.letter for option in marked) == ascii_uppercase[: len(texts)]:
         texts = [option.text for option in marked]
-    positions = (FROM_ONE, FROM_ZERO) if next(iter(cells)).strip().endswith("1") else (FROM_ZERO, FROM_ONE)
-    numbers = positions if gold_is_position else (TEXT, *positions)
-    return Choices(tuple(texts), tuple(map(str, labels)) if len(labels) == len(texts) else (), numbers)
+    counted = {"0": FROM_ZERO, "1": FROM_ONE}.get(first[-1:])
+    return Choices(tuple(texts), tuple(map(str, labels)) if len(labels) == len(texts) else (), counted)
 
 
-def require_named(options: str, gold: Any) -> None:
-    """Options in one text have no positions, so a whole number that is not among them names none."""
-    if re.fullmatch("[0-9]", said := str(gold).strip()) and said not in re.findall("[0-9]+", options):
-        raise NoGold(f"the answer {said} is none of the options {excerpt(options)}. Write the option's letter.")
-
-
-class NumberedAnswers:
-    """What the whole numbers in a source's answer column mean: the one reading that all of them allow."""
-
-    def __init__(self) -> None:
-        self._possible = [TEXT, FROM_ZERO, FROM_ONE]
-        self._undecided: InputError | None = None
-
-    def see(self, readings: dict[str, int], gold: Any, location: str) -> None:
-        before, self._possible = self._possible, [name for name in readings if name in self._possible]
-        fix = "Write its letter, or set --problem_column to leave the choices out."
-        if not self._possible:
-            raise InputError(
-                f"the answer {gold} must be {' or '.join(readings)}, but earlier ones are {before[0]}. {fix}"
-            )
-        # A number in quotes is text, if it can be. A bare one is as often a position.
-        if type(gold) is not str and len(self._possible) > 1 and not self._undecided:
-            self._undecided = InputError(f"{location}: the answer {gold} could be {' or '.join(readings)}. {fix}")
-
-    @property
-    def reading(self) -> str:
-        if self._undecided and self._possible[0] == TEXT and len(self._possible) > 1:
-            raise self._undecided
-        return self._possible[0]
+def form_of(golds: list[tuple[Choices, ColumnPath, Any]]) -> str | None:
+    """How the golds that are no letters name their options, if the whole column leaves only one reading."""
+    forms, read = [TEXT, FROM_ZERO, FROM_ONE], []
+    for choices, column, gold in golds:
+        if gold is not None and LETTER not in (its := choices.readings(gold)) and (its or choices.in_text):
+            is_index = fold_name(column[-1]).endswith(("index", "idx")) and len(its) > 1
+            forms = [form for form in forms if form in its and not (is_index and form == TEXT)]
+            read.append((choices, gold))
+    if all(choices.in_text for choices, _ in read):
+        return TEXT if TEXT in forms or not forms else None
+    if len(forms) < 2 or TEXT in forms:  # A number in quotes is text, if it can be. A bare one is as often a position.
+        return forms[0] if len(forms) == 1 or (forms and all(type(gold) is str for _, gold in read)) else None
+    return read[0][0].counted or (FROM_ZERO if len(read) == 1 else None)  # One row cannot show how its source counts.

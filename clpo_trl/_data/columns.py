@@ -1,212 +1,132 @@
-"""Which of a row's columns make up its problem, and which holds its gold."""
+"""Which of a row's columns make up its problem, and which may hold its gold."""
 
-import logging
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-from clpo_trl._data.chats import asked, replied, template_turns, turns_of
-from clpo_trl._data.choices import Choices, choices_of, option_columns
-from clpo_trl._data.rows import NoGold, SourceRow, fold_name, nested
+from clpo_trl._data.chats import replied, spoken, turns_of
+from clpo_trl._data.choices import Choices, choices_in, choices_of, option_columns
+from clpo_trl._data.golds import gold_or_none
+from clpo_trl._data.names import CHATS, DOUBTFUL_GOLDS, GOLDS, PROBLEMS, ColumnPath, fold_name, listed, path_of, role_of
+from clpo_trl._data.rows import SourceRow, cell_at, cell_of, is_empty, nested
 from clpo_trl._errors import InputError
-from clpo_trl._text import excerpt
 
-logger = logging.getLogger(__name__)
-
-# The first that a row has wins. `solution` and those after it are often a worked text, or something else.
-CHAT_COLUMNS = ("messages", "conversations", "conversation", "context_messages", "chat", "dialog", "dialogue")
-PROBLEM_COLUMNS = ("problem", "question", "prompt", "input", "query", "instruction", *CHAT_COLUMNS)
-GOLD_COLUMNS = (
-    *("reward_model.ground_truth", "ground_truth", "final_answer", "expected_answer", "answer", "gold", "target"),
-    *("solution", "answerkey", "answer_key", "correct_answer", "gt_answer", "answer_index", "answer_idx"),
-    *("correct", "label", "output", "response"),
-)
-# Beside a reply, these may as well hold a verdict on it, or a topic.
-DOUBTFUL_GOLDS, _REPLIES = ("correct", "label"), ("output", "response")
-# These hold the start of a problem.
-_HEADINGS, _STORIES = ("instruction", "passage", "table"), ("body", "context")
-
-# The row's own spelling of a column, then the keys inside it.
-ColumnPath = tuple[str, ...]
+_OPENINGS = ("instruction", "passage", "table", "body", "context")
+_SYSTEMS = ("system", "system_prompt", "system_message")
 
 
-@dataclass(frozen=True)
-class Columns:
+@dataclass(slots=True)
+class Draft:
+    """A row's parts, as its source words them."""
+
+    row: SourceRow
+    text: str
+    system: str
+    parts: list[ColumnPath]
+    column: ColumnPath
+    gold: Any
+    options: list[ColumnPath]
+    choices: Choices | None
+    copies: int = 1
+
+    def key(self) -> tuple[Any, ...]:
+        return self.text, self.system, self.choices, repr(self.row.values if self.gold is None else self.gold)
+
+
+class Columns(NamedTuple):
     """Where rows with one set of column names keep each part."""
 
-    problem: ColumnPath
-    gold: ColumnPath | str
-    """Or why there is none."""
-    headings: tuple[str, ...] = ()
-    story: str | None = None
-    input: str | None = None
-    options: tuple[str, ...] = ()
-    pictures: tuple[str, ...] = ()
-    doubtful: bool = False
-    """Whether the gold's column was guessed from one of `DOUBTFUL_GOLDS`."""
+    problems: list[ColumnPath]
+    golds: list[ColumnPath]
+    options: list[ColumnPath]
+    systems: list[ColumnPath]
+    before: list[ColumnPath]
+    after: list[ColumnPath]
+    pictures: list[ColumnPath]
+    are_named: bool
 
-    def question(self, row: SourceRow) -> str:
-        """The problem as the source words it, without its options. It may include an instruction."""
-        value = nested(_follow(row, self.problem))
-        is_input = self.headings and type(value) in (int, float)
-        text = str(value) if is_input else _as_text(value, row.source)
-        if self.story and (story := _other_part(row.values[self.story], text)):
-            # A third of SVAMP's bodies stop in the middle of a sentence that the question ends.
-            text = f"{story}{',' if story[-1].isalnum() else ''} {text}"
-        for name in self.headings[::-1]:
-            heading = _other_part(row.values[name], text)
-            if heading and (fold_name(name) != "table" or len(heading.split()) > 1 or "|" in heading):
-                text = f"{heading}\n\n{text}"
-        if self.input and (given := _other_part(row.values[self.input], text)) and text not in given:
-            text = f"{text}\n\n{given}"
-        return text
+    def draft(self, row: SourceRow) -> Draft:
+        (column, gold), (system, text, parts) = next(self.gold_cells(row), ((), None)), self._question(row)
+        cells = {path[-1]: cell_at(row, path) for path in self.options}
+        choices = choices_of(cells, gold, self.are_named) if cells else None
+        if isinstance(choices, str):  # They have no positions, so the gold is one only if they are found in the text.
+            text = text if choices in text else f"{text}\n\n{choices}"
+            is_lost = re.fullmatch(r"\d", str(gold)) and str(gold) not in re.findall(r"\d+", choices)
+            choices = choices_in(text) or Choices((), in_text=not is_lost)
+        return Draft(row, text, system, parts, column, gold, self.options if choices else [], choices)
 
-    @property
-    def gold_name(self) -> str | None:
-        return None if isinstance(self.gold, str) else fold_name(self.gold[-1])
+    def _question(self, row: SourceRow) -> tuple[str, str, list[ColumnPath]]:
+        cells = [pair for pair in _filled(row, self.problems) if self.are_named or isinstance(pair[1], str | list)]
+        (system, text), parts = spoken(cells[0][1] if cells else ""), [path for path, _ in cells[:1]]
+        text = _labelled(parts[0], text) if parts and len(self.problems) > 1 else text
+        for path, cell in _filled(row, self.before[::-1] + self.after):
+            name, part = fold_name(path[-1]), _labelled(path, spoken(cell, whole=False)[1].strip())
+            is_dress = text and text in part and (path in self.after or len(text) > len(part) / 2)
+            if not (part in text or is_dress or (name == "table" and re.fullmatch(r"[\w./-]+", part))):
+                # A third of SVAMP's bodies stop in the middle of a sentence that the question ends.
+                gap = "\n\n" if name not in ("body", "context") else ", " if part[-1].isalnum() else " "
+                text = text + gap + part if path in self.after else part + gap + text
+                parts.insert(len(parts) if path in self.after else 0, path)
+        for _, cell in cells[1:]:  # `problem` often stands beside the chat that asks it
+            system = system or spoken(cell, whole=False)[0]
+        for path, cell in _filled(row, self.systems):
+            system, parts = system if str(cell) in system else f"{cell}\n\n{system}".strip(), [path, *parts]
+        return system, text, parts
 
-    def choices(self, row: SourceRow, gold: Any) -> Choices | str | None:
-        if not self.options:
-            return None
-        is_position = (self.gold_name or "").endswith(("_index", "_idx"))
-        return choices_of({name: row.values[name] for name in self.options}, gold, is_position)
-
-    def gold_value(self, row: SourceRow) -> Any:
-        if isinstance(self.gold, str):
-            if (reply := self._reply(row)) is None:
-                raise NoGold(self.gold)
-            return reply
-        try:
-            value = _follow(row, self.gold)
-        except LookupError as error:
-            raise NoGold(error.args[0]) from None
-        if self.doubtful and str(value) in ("True", "False", "true", "false") and self._reply(row) is not None:
-            raise NoGold(f"'{self.gold[0]}' may be the answer, or a verdict on the chat. Set --solution_column.")
-        return nested(value)
-
-    def _reply(self, row: SourceRow) -> Any:
-        return replied(turns_of(nested(_follow(row, self.problem))) or [])
+    def gold_cells(self, row: SourceRow) -> Iterator[tuple[ColumnPath, Any]]:
+        """Those that are filled, the likeliest first. Of a chat, the closing reply."""
+        prose = []
+        for path, cell in _filled(row, self.golds):
+            gold = replied(turns) if (turns := turns_of(cell)) else None if path in self.problems else cell
+            if fold_name(path[-1]) == "solution" and not gold_or_none(gold):
+                prose.append((path, gold))
+            elif not is_empty(gold):
+                yield path, gold
+        yield from prose
 
     def needs_picture(self, row: SourceRow) -> bool:
-        return any(row.values[name] not in (None, "", "NONE", []) for name in self.pictures)
+        return bool(self.pictures) and any(cell != "NONE" for _, cell in _filled(row, self.pictures))
+
+
+def recognise(row: SourceRow, problem_column: str | None = None, solution_column: str | None = None) -> Columns:
+    """Match column names to the options, or else to the usual names, whatever their case or padding."""
+    last = cell_of(row, problem_column.rpartition(",")[2]) if problem_column and "," in problem_column else None
+    ends_in_list = isinstance(last, list | dict) and not turns_of(last)
+    return _recognise(tuple(row.values), problem_column, solution_column, ends_in_list)
 
 
 @lru_cache(maxsize=64)
-def recognise(names: tuple[str, ...], problem_column: str | None, solution_column: str | None) -> Columns:
-    """Match column names to the options, or else to the usual names, whatever their case or padding."""
-    problem = _find(names, problem_column, PROBLEM_COLUMNS, "problem", "--problem_column")
-    if isinstance(problem, str):
-        raise InputError(problem)
-    gold = _find(names, solution_column, GOLD_COLUMNS, "answer", "--solution_column")
-    if problem == gold:
-        raise InputError(f"'{problem[0]}' is both problem and answer. Correct --problem_column or --solution_column.")
-    others = {fold_name(name): name for name in names if (name,) not in (problem, gold)}
+def _recognise(names: tuple[str, ...], problem: str | None, solution: str | None, ends_in_list: bool) -> Columns:
+    def named(name: str, option: str) -> ColumnPath:
+        if not (path := path_of(names, name)):
+            found = listed([(name,) for name in names])
+            raise InputError(f"there is no column '{name}'. Set {option} to one of the columns here: {found}.")
+        return path
 
-    def among(usual: Iterable[str]) -> tuple[str, ...]:
-        return tuple(others[name] for name in usual if name in others)
+    def among(usual: Iterable[str]) -> list[ColumnPath]:
+        return [path for name in usual if (path := path_of(names, name)) and (path not in gold or name in CHATS)]
 
-    doubtful = not solution_column and not isinstance(gold, str) and fold_name(gold[0]) in DOUBTFUL_GOLDS
-    if doubtful and (replies := among(_REPLIES)):
-        gold = f"the answer could be in '{gold[0]}' or in '{replies[0]}'. Choose one with --solution_column."
-    if problem_column:
-        return Columns(problem, gold, doubtful=doubtful)
-    is_chat = fold_name(problem[0]) in CHAT_COLUMNS
-    partial = not is_chat and fold_name(problem[0]) != "problem"
-    return Columns(
-        problem,
-        gold,
-        doubtful=doubtful,
-        headings=among(_HEADINGS) if partial else (),
-        story=None if is_chat else next(iter(among(_STORIES)), None),
-        input=next(iter(among(["input"])), None) if partial else None,
-        options=option_columns(tuple(others.values())),
-        pictures=among(("picture", "image", "images", "image_1")),
-    )
+    gold = [named(solution, "--solution_column")] if solution else []
+    problems, options, systems = among(PROBLEMS), option_columns(among(names)), among(_SYSTEMS)
+    before, after, pictures = among(_OPENINGS), among(["input"]), among(("picture", "image", "images", "image_1"))
+    if problem:
+        wanted = [problem] if problem in names else problem.split(",")
+        parts = [named(name.strip(), "--problem_column") for name in wanted]
+        options = parts[-1:] if ends_in_list else option_columns(parts[1:], any_family=True)
+        options, systems = options if parts[-1] in options else [], [path for path in systems if path in parts]
+        problems = [path for path in parts[::-1] if path not in options + systems]
+        before, after, pictures = problems[:0:-1], [], []
+    answers = [name for name in names if role_of((name,)).gold == "yes" and not name[-1].isdigit()]
+    golds = [path for path in among([*GOLDS, *answers, *DOUBTFUL_GOLDS]) if path not in options] + problems
+    return Columns(problems, gold or [*dict.fromkeys(golds)], options, systems, before, after, pictures, bool(problem))
 
 
-def looks_like_header(cells: Iterable[str]) -> bool:
-    names = {fold_name(cell) for cell in cells}
-    return not names.isdisjoint(PROBLEM_COLUMNS) and not names.isdisjoint(("reward_model", *GOLD_COLUMNS))
+def _filled(row: SourceRow, paths: list[ColumnPath]) -> Iterator[tuple[ColumnPath, Any]]:
+    return ((path, nested(cell)) for path in paths if not is_empty(cell := cell_at(row, path)))
 
 
-def _find(
-    names: tuple[str, ...], named: str | None, usual: tuple[str, ...], what: str, option: str
-) -> ColumnPath | str:
-    """The column, or else a message."""
-    for wanted in (named,) if named else usual:
-        # A flattened export has the dots in the column's own name.
-        for column, *keys in ([wanted], wanted.split(".")):
-            matches = [column] if column in names else [name for name in names if fold_name(name) == fold_name(column)]
-            if matches:
-                return (matches[0], *keys)
-    found = ", ".join(map(excerpt, names[:40])) or "none"
-    if named:
-        return f"there is no column '{named}'. Set {option} to one of the columns here: {found}."
-    return (
-        f"no {what} column among {found}. Add one named '{what}' (a table's first row holds the names), "
-        f"or choose one with {option}."
-    )
-
-
-def cell_of(row: SourceRow, name: str) -> Any:
-    """The value under a column's name or a dotted path. None if the row has none there."""
-    path = _find(tuple(row.values), name, (), "", "")
-    try:
-        return None if isinstance(path, str) else _follow(row, path)
-    except _Missing:
-        return None
-
-
-class _Missing(InputError, LookupError):
-    pass
-
-
-def _follow(row: SourceRow, path: ColumnPath) -> Any:
-    value = row.values[path[0]]
-    for key in path[1:]:
-        value = nested(value)
-        if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
-            value = value[int(key)]
-        elif isinstance(value, dict) and key in value:
-            value = value[key]
-        elif isinstance(value, dict) and (
-            spelled := [name for name in value if fold_name(str(name)) == fold_name(key)]
-        ):
-            value = value[spelled[0]]
-        else:
-            raise _Missing(
-                f"'{'.'.join(path)}' is missing: {excerpt(value)} has no '{key}'. "
-                "Fill it in, or set --problem_column or --solution_column."
-            )
-    return value
-
-
-def _other_part(cell: Any, text: str) -> str:
-    """The cell's text, unless the problem holds it already, or it is the whole problem in another dress."""
-    lines = cell if isinstance(cell, list) else [cell]
-    part = "\n".join(lines).strip() if all(isinstance(line, str) for line in lines) else ""
-    return "" if part in text or (len(text) > len(part) / 2 and text in part) or template_turns(part) else part
-
-
-def _as_text(value: Any, source: str) -> str:
-    if value is None or value == []:
-        return ""
-    turns = template_turns(value) if isinstance(value, str) else turns_of(value)
-    if turns is None:
-        if isinstance(value, str):
-            return value
-        raise InputError(f"the problem {excerpt(value)} is not text or a chat. Correct it, or set --problem_column.")
-    if any(turn.role == "system" for turn in turns):
-        _warn_of_other_messages(source)
-    text = asked(turns)
-    return text if isinstance(value, str) else _as_text(text, source)
-
-
-@cache
-def _warn_of_other_messages(source: str) -> None:
-    logger.warning(
-        "%s: only the user message of each chat is kept. Use --system_prompt for a system message, or "
-        "--dataset_as_is true to keep each `prompt` whole.",
-        source,
-    )
+def _labelled(path: ColumnPath, text: str) -> str:
+    """Among other parts, one of an unusual kind is told by its name, as in `premise: ...`."""
+    return f"{path[-1].strip()}: {text}" if text and fold_name(path[-1]) not in PROBLEMS + _OPENINGS else text

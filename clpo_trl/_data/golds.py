@@ -1,18 +1,17 @@
-"""A cell's gold, and the count of the rows that have none."""
+"""A cell's gold."""
 
 import datetime
 import re
-from dataclasses import dataclass, field
+from contextlib import suppress
 
-from clpo_trl._data.rows import LONGEST_TEXT, NoGold, SourceRow
+from clpo_trl._data.rows import LONGEST_TEXT, NoGold
 from clpo_trl._data.table_files import plain_value
 from clpo_trl._errors import InputError
-from clpo_trl._grading.golds import gold_text
+from clpo_trl._grading import grade
+from clpo_trl._grading.golds import gold_key, gold_text
 from clpo_trl._text import excerpt
 
-MOST_WITHOUT_GOLD = 0.1
-_SHOWN = 5
-
+_JOINTS = {"any": " <OR> ", "all": ", ", "ordered": "; "}
 _MONTH = (
     r"(?:Jan(?:uary?|v)?|Feb(?:ruary?)?|M[aä]r(?:ch|[sz])?|Mrz|Apr(?:il)?|Ma[yi]|Jun[ei]?|Jul[yi]?|Aug(?:ust)?|"
     r"Sep(?:t|tember)?|O[ck]t(?:ober)?|Nov(?:ember)?|De[cz](?:ember)?|f[ée]vr|avr|ene|abr|dic)\.?"
@@ -34,11 +33,22 @@ _ABOUT_DATES = re.compile(
 )
 
 
-def read_gold(value: object, problem: str | None = None) -> str:
+def read_gold(value: object, problem: str | None = None, form: str | None = None) -> str:
     """The gold in a value of any source. A date is none, unless the problem is unknown or is about dates."""
     size = len(value if isinstance(value, str) else str(value)) if isinstance(value, str | list) else 0
     if size > LONGEST_TEXT:
         raise InputError(f"the answer is over {LONGEST_TEXT:,} characters long. Shorten it, or remove the row.")
+    if isinstance(value, dict):
+        if len(value) > 1:
+            raise NoGold(
+                f"the answer is a mapping of {excerpt(list(value))}. Check it with a function of your own in "
+                "--reward_funcs, or if one part is the whole answer, give its path in --solution_column."
+            )
+        return read_gold(next(iter(value.values()), None), problem, form)
+    if isinstance(value, str) and len(spellings := re.split(r"<\|\w*answer\w*\|>", value)) > 1:
+        value = spellings
+    if isinstance(value, list) and len(value) > 1 and (form in _JOINTS or any(isinstance(x, str) for x in value)):
+        return _joined(value, form)
     if isinstance(value, datetime.date):
         value = str(value)
     is_date = isinstance(value, str) and _DATE.fullmatch(value.strip())
@@ -54,24 +64,26 @@ def read_gold(value: object, problem: str | None = None) -> str:
         raise NoGold(str(error)) from None
 
 
-@dataclass
-class WithoutGold:
-    """The rows that are dropped for having no usable gold."""
+def _joined(items: list[object], form: str | None) -> str:
+    # An alias that no answer could match costs nothing.
+    golds = [gold for item in items if (gold := gold_or_none(item) if form == "any" else read_gold(item))]
+    first, *others = golds or [read_gold(items[0])]
+    if form not in _JOINTS and not all(re.fullmatch("[A-J]", gold) for gold in golds):
+        if all(is_same(first, other) for other in others):
+            return first
+        raise NoGold(
+            f"the answer {excerpt(items)} has several values. Set --solution_form to any if each is right alone, to "
+            "all if an answer must give them all, or to ordered if it must give them in this order."
+        )
+    return _JOINTS.get(form or "", ", ").join([first, *others])
 
-    count: int = 0
-    shown: list[str] = field(default_factory=list)
 
-    def add(self, row: SourceRow, error: NoGold) -> None:
-        self.count += 1
-        if len(self.shown) < _SHOWN:
-            self.shown.append(f"{row.location}: {error}")
+def gold_or_none(value: object) -> str | None:
+    with suppress(InputError):
+        return read_gold(value)
+    return None
 
-    def require_few(self, rows: int) -> None:
-        if self.count == rows > 0:
-            others = f" None of the {rows:,} rows has a usable gold, so --solution_column may need to name another."
-            raise InputError(self.shown[0] + (others if rows > 1 else ""))
-        if self.count > max(1, MOST_WITHOUT_GOLD * rows):
-            raise InputError(
-                f"{self.count:,} of {rows:,} rows have no usable gold, which is more than {MOST_WITHOUT_GOLD:.0%}. "
-                "Check --solution_column, or correct or remove them:\n  " + "\n  ".join(self.shown)
-            )
+
+def is_same(one: str, other: str | None) -> bool:
+    pairs = [(one, other), (other, one)] if other else []
+    return any(gold_key(a) == gold_key(b) or grade(f"\\boxed{{{a}}}", b).right for a, b in pairs)

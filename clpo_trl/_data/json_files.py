@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from clpo_trl._data.chats import is_message
-from clpo_trl._data.columns import looks_like_header
+from clpo_trl._data.names import looks_like_header
 from clpo_trl._data.rows import LONGEST_ROW, SourceRow, too_long
 from clpo_trl._errors import InputError
 from clpo_trl._files import open_text

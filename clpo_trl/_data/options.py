@@ -1,10 +1,13 @@
 """The options that say where the problems are, and how they are put to the model."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from clpo_trl._options import option
 from clpo_trl._prompts import DEFAULT_INSTRUCTION
+
+FORMS = ("from_0", "from_1", "text", "any", "all", "ordered")
 
 
 class _Unset(int):
@@ -17,15 +20,10 @@ class DataOptions:
     dataset_config: str | None = option(None, "The configuration of a data set, or the subfolder of a folder.")
     dataset_train_split: str = option("train", "The split to train on, or all.")
     dataset_encoding: str = option("utf-8", "The encoding of text files that have no byte-order mark, such as cp1252.")
-    problem_column: str | None = option(
-        None, "The column with the problem, if it is not recognised. Dotted paths work."
-    )
-    solution_column: str | None = option(
-        None, "The column with the gold answer, if it is not recognised: reward_model.ground_truth, say."
-    )
-    trace_column: str | None = option(
-        None, "The column with an expert's solution for LUFFY, as a text or a chat. By default it is `trace`."
-    )
+    problem_column: str | None = option(None, "The columns that make up the problem, as in passage,question,options.")
+    solution_column: str | None = option(None, "The column with the gold answer, as in reward_model.ground_truth.")
+    solution_form: str | None = option(None, "How to read a number beside options, or a list.", choices=FORMS)
+    trace_column: str | None = option(None, "The column with an expert's solution for LUFFY, by default `trace`.")
     instruction: str = option(DEFAULT_INSTRUCTION, "Put after each problem, following a blank line. '' for none.")
     system_prompt: str | None = option(None, "A system message for every prompt.")
     max_prompt_length: int = option(
@@ -38,10 +36,7 @@ class DataOptions:
     )
 
     # As `trl grpo` takes them.
-    datasets: list[Any] = field(
-        default_factory=list,
-        metadata={"help": "A mixture, in place of dataset_name. Each part is a path, or a mapping as TRL takes it."},
-    )
+    datasets: list[Any] = option([], "A mixture, in place of dataset_name. Each part is a path, or TRL's mapping.")
     test_split_size: float | None = option(None, "The share of a mixture that becomes its test split.")
     dataset_test_split: str = option(
         "test", "The split to validate on, if eval_strategy is set and validation_size not."
@@ -56,8 +51,25 @@ class DataOptions:
     @property
     def rebuilding(self) -> list[str]:
         """Those of the options that are set, and that say how to build a prompt or a gold."""
-        names = ("problem_column", "solution_column", "instruction", "system_prompt")
+        names = ("problem_column", "solution_column", "solution_form", "instruction", "system_prompt")
         return [name for name in names if getattr(self, name) != getattr(DataOptions, name)]
 
     def prompt_limit(self, as_is: bool) -> int | None:
         return None if as_is and isinstance(self.max_prompt_length, _Unset) else int(self.max_prompt_length)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What the run's functions ask of the rows."""
+
+    check_gold: Callable[[str], None] | None = lambda gold: None
+    """Raises `NoGold`. None if a row may do without a gold, as for a user's own reward."""
+    own: bool = False
+    """Whether any is the user's own, and so may read any column."""
+    verifier: bool = True
+    in_dollars: bool = False
+    """TRL's rewards read a gold only between dollars or in a box. A `solution` that is taken as it is stays."""
+
+    @property
+    def letter_and_value(self) -> bool:
+        return self.verifier and not self.in_dollars

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TextIO
 
+from clpo_trl._data.names import ColumnPath, path_of
 from clpo_trl._errors import InputError
 from clpo_trl._text import excerpt
 
@@ -56,8 +57,35 @@ def too_long(path: Path, line: int) -> InputError:
     )
 
 
-def fold_name(name: str) -> str:
-    return re.sub(r"[\s-]+", "_", name.strip().casefold())
+def is_empty(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return cell.isspace() or (len(cell) < 5 and cell.lower() in ("", "null", "nan", "n/a", "[]"))
+    return cell in (None, [], {}) or cell != cell
+
+
+def cell_at(row: SourceRow, path: ColumnPath) -> Any:
+    """None if the row has nothing there."""
+    value = row.values[path[0]] if path else None
+    for key in path[1:]:
+        value = nested(value)
+        if isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            value = value[found[0]] if isinstance(value, dict) and (found := path_of(value, key)) else None
+    return value
+
+
+def cell_of(row: SourceRow, name: str) -> Any:
+    return nested(cell_at(row, path_of(row.values, name)))
+
+
+def leaves(values: dict[str, Any], used: set[ColumnPath], above: ColumnPath = ()) -> Iterator[tuple[ColumnPath, Any]]:
+    """The filled cells but the used ones, with each key of a mapping as a column of its own."""
+    for name, cell in values.items():
+        if (path := (*above, str(name))) not in used and not is_empty(cell):
+            with suppress(InputError):
+                cell = nested(cell)
+            yield from leaves(cell, used, path) if isinstance(cell, dict) and len(path) < 3 else [(path, cell)]
 
 
 def nested(value: Any) -> Any:

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from clpo_trl._data.arrow_files import read_parquet, read_saved, read_with_datasets
-from clpo_trl._data.hub import is_hub_id
 from clpo_trl._data.json_files import read_json
 from clpo_trl._data.rows import SourceRow
 from clpo_trl._data.splits import FORMATS, SUFFIXES, split_files
 from clpo_trl._data.table_files import read_table
 from clpo_trl._errors import InputError
 from clpo_trl._files import open_bytes, reading, unpacked_name
+from clpo_trl._hub import is_hub_id
 
 _HUB_PREFIX = "hf://datasets/"
 
@@ -36,24 +36,23 @@ def read_rows(
         raise InputError(f"dataset_encoding: {encoding!r} is no text encoding. Name one, such as cp1252.") from None
     path = Path(os.path.expanduser(name))
     with reading(name):
-        if path.is_dir():
-            yield from _read_folder(path, config, split, encoding)
+        if path.is_dir() and any((path / (config or "") / its).exists() for its in ("dataset_dict.json", "state.json")):
+            yield from read_saved(path / (config or ""), split)
+        elif path.is_dir():
+            for file in split_files(path, config, split):
+                with reading(file):
+                    yield from _read_file(file, split, encoding)
         elif path.exists():
             yield from _read_file(path, split, encoding)
         elif isinstance(source, str) and _is_on_the_hub(name):
             yield from read_with_datasets(name.removeprefix(_HUB_PREFIX), config, split, streaming=streaming)
         else:
-            raise InputError(_not_found(name, path))
-
-
-def _read_folder(folder: Path, config: str | None, split: str, encoding: str) -> Iterator[SourceRow]:
-    root = folder / (config or "")
-    if (root / "dataset_dict.json").exists() or (root / "state.json").exists():
-        yield from read_saved(root, split)
-        return
-    for file in split_files(folder, config, split):
-        with reading(file):
-            yield from _read_file(file, split, encoding)
+            meant = next(iter(_similar(path)), None) or _mistyped_folder(path)
+            raise InputError(
+                f"{name}: no such file or folder (looked for {path.absolute()}). "
+                f"{f'Did you mean {meant}?' if meant else 'Check the path.'} "
+                f"A Hub id is written owner/name, or {_HUB_PREFIX}owner/name."
+            )
 
 
 def _read_file(path: Path, split: str, encoding: str) -> Iterator[SourceRow]:
@@ -73,24 +72,13 @@ def _read_file(path: Path, split: str, encoding: str) -> Iterator[SourceRow]:
 
 def _is_on_the_hub(name: str) -> bool:
     """`owner/name` is also the shape of a relative path, and a mistyped path must not become a network error."""
-    if name.startswith(_HUB_PREFIX):
-        return True
-    return (
+    return name.startswith(_HUB_PREFIX) or (
         "/" in name
         # A mistyped extension is still an extension; "Qwen2.5-Math" and "data-v1.1" have none.
         and not re.search(r"\.[A-Za-z]{2,8}\d?$", name)
         and not Path(name).parent.is_dir()
         and is_hub_id(name)
         and _mistyped_folder(Path(name)) is None
-    )
-
-
-def _not_found(name: str, path: Path) -> str:
-    meant = next(iter(_similar(path)), None) or _mistyped_folder(path)
-    fix = f"Did you mean {meant}?" if meant else "Check the path."
-    return (
-        f"{name}: no such file or folder (looked for {path.absolute()}). {fix} "
-        f"A Hub id is written owner/name, or {_HUB_PREFIX}owner/name."
     )
 
 

@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from clpo_trl._data.rows import SourceRow, fold_name
+from clpo_trl._data.names import name_words, path_of
+from clpo_trl._data.rows import SourceRow
 from clpo_trl._errors import InputError
 from clpo_trl._files import COMPRESSED, open_text, unpacked_name
 from clpo_trl._yaml import read_yaml
@@ -28,46 +29,35 @@ _METADATA = {"dataset_info.json", "dataset_infos.json", "config.json", "metadata
 _SPLIT_COLUMNS = ("split", "data_split", "dataset_split", "set", "partition")
 
 
-class RowsOfSplit:
+def rows_of_split(rows: Iterable[SourceRow], split: str, counts: Counter[str]) -> Iterator[SourceRow]:
     """Without a `split` column, or with one value in it, these are all the rows."""
-
-    def __init__(self, rows: Iterable[SourceRow], split: str) -> None:
-        self._rows, self._split = rows, split
-        self.left_out = 0
-
-    def __iter__(self) -> Iterator[SourceRow]:
-        held: dict[str, list[SourceRow]] = defaultdict(list)
-        found = False
-        for row in self._rows:
-            column = _split_column(tuple(row.values))
-            label = row.values[column] if column else None
-            label = label.strip() if isinstance(label, str) else ""
-            # A row with no label is training data, unless no row has one.
-            if column is None or _is_split(label or "train", self._split):
-                found = True
-                yield row
-            else:
-                self.left_out += 1
-                if not found:
-                    held[label].append(row)
-        if found or not held:
-            return
-        # As among files, what is not marked as another split is training data.
-        chosen = [label for label in held if len(held) == 1 or (label and not _splits(Path(label)))]
-        if len(held) > 1 and not (chosen and (_usual(self._split) == "train" or len(chosen) == len(held))):
-            raise InputError(
-                f"{row.source}: the split column holds {_names([*filter(None, held)])}, but not '{self._split}'. "
-                f"Name one of them, or {ALL}, with --dataset_train_split."
-            )
-        rows = [row for label in chosen for row in held[label]]
-        self.left_out -= len(rows)
-        yield from sorted(rows, key=lambda row: (row.source, row.number))
+    held: list[tuple[str, SourceRow]] = []
+    found = False
+    for row in rows:
+        label = row.values[column] if (column := _split_column(tuple(row.values))) else None
+        label = label.strip() if isinstance(label, str) else ""
+        if column is None or _is_split(label or "train", split):  # A row with no label is training data.
+            found = True
+            yield row
+        else:
+            counts["other_splits"] += 1
+            held += [] if found else [(label, row)]
+    labels = [] if found else list(dict.fromkeys(label for label, _ in held))
+    # As among files, what is not marked as another split is training data.
+    chosen = {label for label in labels if len(labels) == 1 or (label and not _splits(Path(label)))}
+    if len(labels) > 1 and not (chosen and (_usual(split) == "train" or len(chosen) == len(labels))):
+        raise InputError(
+            f"{row.source}: the split column holds {_names([*filter(None, labels)])}, but not '{split}'. "
+            f"Name one of them, or {ALL}, with --dataset_train_split."
+        )
+    for row in (row for label, row in held if label in chosen):
+        counts["other_splits"] -= 1
+        yield row
 
 
 @lru_cache(maxsize=64)
 def _split_column(names: tuple[str, ...]) -> str | None:
-    spelled = {fold_name(name): name for name in names}
-    return next((spelled[name] for name in _SPLIT_COLUMNS if name in spelled), None)
+    return next((path[0] for name in _SPLIT_COLUMNS if (path := path_of(names, name))), None)
 
 
 @lru_cache(maxsize=64)
@@ -162,13 +152,9 @@ def _declared_files(root: Path, data_files: Any, split: str) -> list[Path]:
 
 
 def _config_folder(folder: Path, config: str | None) -> Path:
-    if not config:
-        return folder
-    for candidate in (folder / config, folder / "data" / config):
-        if candidate.is_dir():
-            return candidate
-    if config == "default":
-        return folder
+    for path in (folder / (config or ""), folder / "data" / (config or ""), *([folder] if config == "default" else [])):
+        if path.is_dir():
+            return path
     raise InputError(f"{folder} has no subfolder '{config}'. Correct --dataset_config, or leave it out.")
 
 
@@ -186,8 +172,7 @@ def _choose(files: list[Path], split: str) -> list[Path]:
 def _splits(file: Path) -> set[str]:
     """The splits that the file's name mentions, or else those of the nearest folder that mentions any."""
     for part in reversed(file.parts):
-        words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", part)]
-        if splits := {_SPLIT_OF_WORD[word] for word in words if word in _SPLIT_OF_WORD}:
+        if splits := {_SPLIT_OF_WORD[word] for word in name_words(part) if word in _SPLIT_OF_WORD}:
             return splits
     return set()
 

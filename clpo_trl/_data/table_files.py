@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from clpo_trl._data.columns import looks_like_header
+from clpo_trl._data.names import looks_like_header
 from clpo_trl._data.rows import LONGEST_ROW, SourceRow, lines_of
 from clpo_trl._errors import InputError
 from clpo_trl._files import open_text, unpacked_name
@@ -74,16 +74,10 @@ class _TableCell(str):
         return cell
 
 
-def plain_value(value: object) -> object:
-    """A gold's value, with what a spreadsheet did to a number undone."""
-    return _plain_cell(value) if isinstance(value, _TableCell) and len(value) <= _LONGEST_NUMBER else value
-
-
 def read_table(path: Path, encoding: str) -> Iterator[SourceRow]:
     # The default of 131,072 characters is less than a long worked solution. There is no setting for one reader.
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_ROW))
-    found = _find_header(path, encoding)
-    if found is None:
+    if (found := _find_header(path, encoding)) is None:
         return
     table, (header_line, header) = found
     names = _column_names(header, path, header_line)
@@ -119,15 +113,10 @@ def _find_header(path: Path, encoding: str) -> tuple[_Table, Record] | None:
             if looks_like_header(record[1][:1000]):
                 return table, record
     # The names are the user's own: take the separator that gives the most rows of one width, and the first such row.
-    table = max(tables, key=lambda table: _usual_width(starts[table])[1])
-    width, _ = _usual_width(starts[table])
-    return next(((table, record) for record in starts[table] if _filled(record[1]) >= min(width, 2)), None)
-
-
-def _usual_width(records: list[Record]) -> tuple[int, int]:
-    """The commonest number of cells above one, and how many rows have it."""
-    widths = Counter(len(cells) for _, cells in records if len(cells) > 1)
-    return widths.most_common(1)[0] if widths else (1, 0)
+    widths = Counter((table, len(cells)) for table in tables for _, cells in starts[table] if len(cells) > 1)
+    table = widths.most_common(1)[0][0][0] if widths else tables[0]
+    named = (record for record in starts[table] if sum(bool(cell.strip()) for cell in record[1]) > bool(widths))
+    return next(((table, record) for record in named), None)
 
 
 def _column_names(header: list[str], path: Path, line: int) -> list[str]:
@@ -145,20 +134,18 @@ def _decimal_marks(table: _Table, names: list[str], header_line: int) -> dict[st
     for _, cells in table.records(after=header_line):
         for name, cell in zip(names, cells, strict=False):
             # 2.5 and 1,250,500 prove a point, and 1,250 proves nothing.
-            if len(cell) <= _LONGEST_NUMBER and len(possible := _possible_marks(cell.strip().translate(_SPACES))) == 1:
-                shown[name].update(possible)
+            if len(cell) <= _LONGEST_NUMBER and len(possible := _readings(cell.strip().translate(_SPACES))) == 1:
+                shown[name].update(possible.keys())
     # Spreadsheets separate by semicolons where the comma is the decimal mark. Elsewhere 3,5 may well be two answers.
     if table.delimiter == ";":
         return {name: marks.pop() if len(marks) == 1 else UNKNOWN for name, marks in shown.items()}
     return {name: POINT if POINT in marks else PROBABLY_POINT for name, marks in shown.items()}
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def _plain_cell(cell: _TableCell) -> str:
-    """A number with a decimal point and no grouping, unless it could mean two things. Other text stays as it is."""
+def plain_value(cell: object) -> object:
+    """A table's number with a decimal point and no grouping, unless it could mean two things. All else stays."""
+    if not isinstance(cell, _TableCell) or len(cell) > _LONGEST_NUMBER:
+        return cell
     text, mark = tidy(cell).translate(FULL_WIDTH).translate(_SPACES), cell.mark
     if _ACCOUNTING.fullmatch(text):
         raise InputError(f"{cell!r} may be a negative number. Write {text.strip('()-')} or -{text.strip('()-')}.")
@@ -167,14 +154,12 @@ def _plain_cell(cell: _TableCell) -> str:
             f"{cell!r} looks rounded by a spreadsheet. Format the column as text and write every digit, "
             "or write a small e if it is exact."
         )
-    marks = _possible_marks(text)
-    readings = {_plain(text, possible) for possible in marks}
+    plain = _readings(text)
+    marks, readings = list(plain), set(plain.values())
     if not marks or readings == {text} or (mark == POINT and re.fullmatch(r"[-+]?\d+,\d+", text) and marks == [COMMA]):
         return cell  # No number, a plain one, or a pair of answers in a column that writes decimal points.
-    if mark in marks:
-        return _plain(text, mark)
-    if mark == PROBABLY_POINT and POINT in marks:
-        return _plain(text, POINT)
+    if (mark := POINT if mark == PROBABLY_POINT else mark) in plain:
+        return plain[mark]
     if len(readings) == 1 and not re.fullmatch(r"[-+]?\d+,\d+", text):
         return readings.pop()
     if marks == [COMMA]:
@@ -185,10 +170,7 @@ def _plain_cell(cell: _TableCell) -> str:
     )
 
 
-def _possible_marks(text: str) -> list[str]:
-    return [mark for mark, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(text)]
-
-
-def _plain(text: str, mark: str) -> str:
-    grouping = COMMA if mark == POINT else POINT
-    return text.replace(" ", "").replace(grouping, "").replace(mark, ".")
+def _readings(text: str) -> dict[str, str]:
+    """The plain number, under each decimal mark that the text allows."""
+    marks = [mark for mark, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(text)]
+    return {mark: re.sub("[ ,]" if mark == POINT else "[ .]", "", text).replace(mark, ".") for mark in marks}

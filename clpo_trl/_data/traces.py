@@ -1,8 +1,8 @@
 """An expert's solution in a row, for LUFFY."""
 
 from clpo_trl._data.chats import text_of, turns_of
-from clpo_trl._data.columns import cell_of
-from clpo_trl._data.rows import LONGEST_TEXT, SourceRow, nested
+from clpo_trl._data.cleaning import require_whole_characters
+from clpo_trl._data.rows import LONGEST_TEXT, SourceRow, cell_of
 from clpo_trl._errors import InputError
 from clpo_trl._text import excerpt, repair_latex, tidy
 
@@ -10,7 +10,7 @@ from clpo_trl._text import excerpt, repair_latex, tidy
 def with_trace(row: SourceRow, column: str) -> SourceRow:
     """The row with the column's text, or its chat's last reply, as `trace`. That is None where the row has neither."""
     try:
-        cell = nested(cell_of(row, column))
+        cell = cell_of(row, column)
         if (turns := turns_of(cell)) is not None:
             cell = next((text_of(turn.content) for turn in turns[::-1] if turn.role == "assistant"), None)
         if not isinstance(cell, str | None):
@@ -21,9 +21,7 @@ def with_trace(row: SourceRow, column: str) -> SourceRow:
         if len(cell or "") > LONGEST_TEXT:
             raise InputError(f"the trace is over {LONGEST_TEXT:,} characters long. Remove it.")
         trace = tidy(repair_latex(cell or ""))
-        trace.encode()
-    except UnicodeError:
-        raise row.error("the trace holds half of a \\u escape pair. Remove or complete it.") from None
+        require_whole_characters(trace)
     except InputError as error:
         raise row.error(str(error)) from None
     return row._replace(values=row.values | {"trace": trace or None})

@@ -3,13 +3,13 @@
 import difflib
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from clpo_trl._data import DataOptions, SourceRow, load_problems, read_rows
-from clpo_trl._data.hub import offline_if_unreachable
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import SourceOptions
 from clpo_trl._evaluation.problems import (
@@ -23,6 +23,8 @@ from clpo_trl._evaluation.problems import (
     read_olympiad,
     read_theorem,
 )
+from clpo_trl._hub import offline_if_unreachable
+from clpo_trl._prompts import plain_text
 from clpo_trl._text import problem_id
 
 
@@ -171,14 +173,18 @@ def _load_own(spec: Spec, options: SourceOptions) -> Benchmark:
             dataset_encoding=options.dataset_encoding,
             problem_column=options.problem_column,
             solution_column=options.solution_column,
+            solution_form=options.solution_form,
         )
     )
-    problems = (
-        BenchmarkProblem(problem_id(r["problem"]), r["problem"], r["problem"], r["solution"]) for r in loaded.rows
-    )
+    print(loaded.summary(spec.name), file=sys.stderr)
+    problems = []
+    for row in loaded.rows:
+        # An evaluation has one system message for all problems, so a problem's own goes before its text.
+        text = plain_text([*row["prompt"][:-1], {"content": row["problem"]}])
+        problems.append(BenchmarkProblem(problem_id(text), row["problem"], text, row["solution"]))
     reasons = ("pictures", "repeats", "conflicting", "without_gold", "overlong")
-    counts = {reason: getattr(loaded.counts, reason) for reason in reasons}
-    return Benchmark(spec.name, spec.source, number_repeats(problems), {key: n for key, n in counts.items() if n})
+    left_out = {reason: count for reason in reasons if (count := loaded.counts[reason])}
+    return Benchmark(spec.name, spec.source, number_repeats(problems), left_out)
 
 
 def _fetch(entry: Spec) -> list[SourceRow]:

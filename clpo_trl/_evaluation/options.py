@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, JsonValue
 
+from clpo_trl._data.options import FORMS
 from clpo_trl._errors import InputError
 from clpo_trl._options import kinds_of, option, typed_options
 from clpo_trl._prompts import DEFAULT_INSTRUCTION
@@ -25,6 +26,7 @@ class SourceOptions:
     dataset_encoding: str = option("utf-8", "of text files that have no byte-order mark, such as cp1252")
     problem_column: str | None = option(None, "if it is not recognised")
     solution_column: str | None = option(None, "if it is not recognised")
+    solution_form: str | None = option(None, "how to read a number beside options, or a list", choices=FORMS)
 
 
 @dataclass(frozen=True, kw_only=True)

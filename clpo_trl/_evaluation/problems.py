@@ -9,9 +9,9 @@ from string import ascii_uppercase
 from typing import Any, Literal
 
 from clpo_trl._data import SourceRow, bare_problem, read_gold
-from clpo_trl._data.choices import Choices
+from clpo_trl._data.choices import TEXT, Choices
 from clpo_trl._data.cleaning import require_whole_characters
-from clpo_trl._data.columns import Columns, recognise
+from clpo_trl._data.columns import recognise
 from clpo_trl._errors import InputError
 from clpo_trl._grading import last_boxed
 from clpo_trl._text import problem_id, tidy
@@ -76,7 +76,7 @@ def read_math(row: SourceRow, seed: int) -> BenchmarkProblem:
 
 
 def read_minerva(row: SourceRow, seed: int) -> BenchmarkProblem:
-    value = _columns(row).gold_value(row)
+    value = recognise(row).draft(row).gold
     written = (last_boxed(value) or value).strip() if isinstance(value, str) else ""
     # A number stays as written, because the digits of 0.10 or 4.5e33 say how far it was rounded.
     gold = written if re.fullmatch(r"-?\d[\d.]*(?:e[-+]?\d+)?", written) else _gold(row)
@@ -85,7 +85,7 @@ def read_minerva(row: SourceRow, seed: int) -> BenchmarkProblem:
 
 def read_olympiad(row: SourceRow, seed: int) -> BenchmarkProblem | None:
     question = _question(row)
-    if _columns(row).needs_picture(row) or re.search(r"<img_\d+>|<image_\d+>", question):
+    if recognise(row).needs_picture(row) or re.search(r"<img_\d+>|<image_\d+>", question):
         return None
     unit = str(row.values.get("unit") or "").strip("$ ") or None
     try:
@@ -100,7 +100,7 @@ def read_olympiad(row: SourceRow, seed: int) -> BenchmarkProblem | None:
 
 
 def read_theorem(row: SourceRow, seed: int) -> BenchmarkProblem | None:
-    if _columns(row).needs_picture(row):
+    if recognise(row).needs_picture(row):
         return None
     answer_type = _cell(row, "Answer_type")
     if answer_type not in _THEOREM_TYPES:
@@ -138,18 +138,13 @@ def _option(cell: Any) -> str:
     return tidy(str(cell))
 
 
-def _columns(row: SourceRow) -> Columns:
-    return recognise(tuple(row.values), None, None)
-
-
 def _question(row: SourceRow) -> str:
-    columns = _columns(row)
-    text, choices = columns.question(row), columns.choices(row, gold := columns.gold_value(row))
-    return bare_problem(choices.posed(text, choices.position(gold)[1]) if isinstance(choices, Choices) else text)
+    draft = recognise(row).draft(row)
+    return bare_problem(draft.choices.settled(draft.text, draft.gold, TEXT, False)[0] if draft.choices else draft.text)
 
 
 def _gold(row: SourceRow) -> str:
-    return read_gold(_columns(row).gold_value(row))
+    return read_gold(recognise(row).draft(row).gold)
 
 
 def _cell(row: SourceRow, name: str) -> Any:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from clpo_trl._data import SourceRow, bare_problem, read_gold, read_rows
-from clpo_trl._data.rows import fold_name
+from clpo_trl._data.names import fold_name
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation import results, samples
 from clpo_trl._evaluation.problems import Rule

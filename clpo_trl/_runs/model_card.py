@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub import ModelCard, ModelCardData
 
 from clpo_trl._config import CLPOConfig
-from clpo_trl._data.hub import is_hub_id
+from clpo_trl._hub import is_hub_id
 from clpo_trl._prompts import PLAIN_ENDING, make_prompt, plain_text
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.public_files import public_settings

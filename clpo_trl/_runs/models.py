@@ -5,8 +5,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from clpo_trl._data.hub import is_hub_id, offline_if_unreachable
 from clpo_trl._errors import InputError
+from clpo_trl._hub import is_hub_id, offline_if_unreachable
 from clpo_trl._runs.model_settings import FILE_NAME, ModelSettings
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from clpo_trl._data.hub import is_hub_id
+from clpo_trl._hub import is_hub_id
 from clpo_trl._runs import log
 from clpo_trl._runs.checkpoints import ARGUMENTS, MANIFEST, read_manifest, write_manifest
 from clpo_trl._runs.model_settings import FILE_NAME as SETTINGS

@@ -210,7 +210,9 @@ def test_the_encoding_of_the_data_is_a_key_and_a_flag(tmp_path):
     assert parse("--config", tmp_path / "mine.yaml", "--dataset_encoding", "gbk").data.dataset_encoding == "gbk"
 
 
-def test_null_undoes_a_key_of_the_extended_recipe_and_data_is_found_beside_its_recipe(tmp_path):
+def test_null_undoes_a_key_of_the_extended_recipe_and_data_is_found_beside_its_recipe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "problems.jsonl").touch()  # not the demo's
     (tmp_path / "mine.yaml").write_text("extends: demo/clpo\nsystem_prompt: null\n")
     data = parse("--config", tmp_path / "mine.yaml").data
     assert dataclasses.replace(parse("--config", "demo/clpo").data, system_prompt=None) == data

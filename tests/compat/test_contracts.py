@@ -350,7 +350,7 @@ def test_one_folder_names_private_members_and_each_has_its_contract(stock):
 
 
 def test_at_most_eight_swaps_in_other_libraries():
-    """`_data/hub.py` has the last, by itself, since it may not import TRL."""
+    """`_hub.py` has the last, by itself, since it may not import TRL."""
     nodes = [
         node for path in (ROOT / "clpo_trl" / "_compat").glob("*.py") for node in ast.walk(ast.parse(path.read_text()))
     ]

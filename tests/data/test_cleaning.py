@@ -3,7 +3,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from clpo_trl._data import DataOptions, load_problems
-from clpo_trl._data.problems import Counts
 from clpo_trl._errors import InputError
 from clpo_trl._prompts import make_prompt
 
@@ -73,7 +72,7 @@ def test_a_prompt_holds_the_problem_verbatim_and_one_instruction(problem):
 )
 def test_repeats_differ_only_in_meaningless_space(load, first, second, kept):
     result = load((first, 1), (second, 1))
-    assert (result.counts.kept, result.counts.repeats, result.rows[0]["problem"]) == (kept, 2 - kept, first)
+    assert (result.counts["kept"], result.counts["repeats"], result.rows[0]["problem"]) == (kept, 2 - kept, first)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +90,7 @@ def test_repeats_differ_only_in_meaningless_space(load, first, second, kept):
 )
 def test_conflicts(load, first, second, conflicting):
     result = load(("Q?", first), ("Other?", 1), ("Q ?", second), ("Q?", first))
-    assert result.counts.conflicting == conflicting
+    assert result.counts["conflicting"] == conflicting
     assert [row["problem"] for row in result.rows] == ["Q?", "Other?"][conflicting:]
 
 
@@ -106,7 +105,7 @@ def test_conflicts(load, first, second, conflicting):
 )
 def test_eaten_commands_are_repaired(load, broken, mended):
     result = load((broken, 1), (mended, 1))
-    assert ([row["problem"] for row in result.rows], result.counts.repaired) == ([mended], 1)
+    assert ([row["problem"] for row in result.rows], result.counts["repaired"]) == ([mended], 1)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +113,7 @@ def test_eaten_commands_are_repaired(load, broken, mended):
 )
 def test_real_tabs_and_lines_are_left_alone(load, text):
     result = load((text, 1))
-    assert (result.rows[0]["problem"], result.counts.repaired) == (text, 0)
+    assert (result.rows[0]["problem"], result.counts["repaired"]) == (text, 0)
 
 
 def test_invisible_characters_go_without_joining_numbers(load):
@@ -131,8 +130,11 @@ def test_every_row_is_accounted_for(load):
     pairs = [("\frac12", 1)] * 1000 + [("B?", 1), ("B?", 2), ("1234567", 1), ("12345678", 1)]
     result = load(*pairs, count_tokens=count_tokens, instruction="", max_prompt_length=7)
     assert len(asked) == 3
-    assert result.counts == Counts(read=1004, pictures=0, repeats=1000, conflicting=1, overlong=1, kept=2, repaired=1)
+    counts = {"read": 1004, "repeats": 1000, "conflicting": 1, "overlong": 1, "kept": 2, "repaired": 1}
+    assert +result.counts == counts
     assert result.summary().splitlines()[1:] == [
+        "  Problem: 'problem'",
+        "  Gold: 'answer'",
         "  1,004 rows read",
         "  1,000 repeats removed",
         "      1 dropped for conflicting answers",

@@ -1,6 +1,7 @@
 import pytest
 
-from clpo_trl._errors import InputError
+from clpo_trl import InputError, load_problems
+from clpo_trl._evaluation.benchmarks import Spec, load_benchmark
 
 CHAT = [{"role": "user", "content": "Q?"}]
 
@@ -53,7 +54,10 @@ def test_choices_are_part_of_the_problem(write, pairs):
         ({"instruction": "Double it.", "input": 21}, "Double it.\n\n21"),
         ({"instruction": "Is 21 odd?", "input": "21"}, "Is 21 odd?\n\n21"),
         ({"instruction": "Read.", "passage": "Al has 2.", "question": "How many?"}, "Read.\n\nAl has 2.\n\nHow many?"),
-        ({"instruction": "Be brief.", "problem": "How many?"}, "How many?"),
+        ({"instruction": "Be brief.", "problem": "How many?"}, "Be brief.\n\nHow many?"),
+        ({"table": [["a", "b"], [1, 2]], "problem": "Sum?"}, '[["a", "b"], [1, 2]]\n\nSum?'),
+        ({"instruction": "Add.", "input": {"a": 1, "b": 2}}, 'Add.\n\n{"a": 1, "b": 2}'),
+        ({"problem": None, "question": "How many?"}, "How many?"),
     ],
 )
 def test_no_part_of_a_problem_is_lost(write, pairs, row, problem):
@@ -88,9 +92,38 @@ def test_a_problem_about_a_chat_stays_whole(write, pairs, text):
     assert pairs(write([{"problem": text, "answer": 1}])) == [(text, "1")]
 
 
-def test_a_dropped_system_message_is_announced(write, pairs, caplog):
-    assert pairs(write([{"prompt": [{"role": "system", "content": "S"}, *CHAT], "solution": "1"}])) == [("Q?", "1")]
-    assert "--system_prompt" in caplog.text
+RULE = "Count modulo 7."
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": [{"role": "system", "content": RULE}, *CHAT]},
+        {"conversations": [{"from": "system", "value": RULE}, {"from": "human", "value": "Q?"}]},
+        {"problem": "Q?", "prompt": [{"role": "developer", "content": RULE}, *CHAT]},
+        {"question": "Q?", "System Prompt": RULE},
+        {"prompt": f"<|im_start|>system\n{RULE}<|im_end|>\n<|im_start|>user\nQ?<|im_end|>\n<|im_start|>assistant\n"},
+        {"prompt": f"<s>[INST] <<SYS>>\n{RULE}\n<</SYS>>\n\nQ? [/INST]"},
+        {"prompt": f"{RULE}\n\nUser: Q?\nAssistant:"},
+    ],
+)
+@pytest.mark.parametrize(("own", "system"), [(None, RULE), (RULE, RULE), ("Be brief.", f"Be brief.\n\n{RULE}")])
+def test_a_system_message_is_part_of_the_problem(write, row, own, system):
+    (loaded,) = load_problems(write([row | {"answer": 1}]), instruction="", system_prompt=own)
+    assert (loaded["prompt"], loaded["problem"]) == ([{"role": "system", "content": system}, *CHAT], "Q?")
+
+
+def test_a_system_message_tells_problems_apart_in_training_and_in_evaluation(write):
+    rows = [{"prompt": [{"role": "system", "content": f"Modulo {n}."}, *CHAT], "answer": 11 % n} for n in (7, 9)]
+    path = write(rows)
+    assert load_problems(path)["solution"] == ["4", "2"]
+    problems = load_benchmark(Spec("mine", str(path))).problems
+    assert [(one.text, one.gold) for one in problems] == [("Modulo 7.\n\nQ?", "4"), ("Modulo 9.\n\nQ?", "2")]
+
+
+def test_a_system_message_can_be_left_out(write):
+    path = write([{"prompt": [{"role": "system", "content": RULE}, *CHAT], "answer": 1}])
+    assert load_problems(path, problem_column="prompt.1", instruction="")["prompt"] == [CHAT]
 
 
 def test_named_columns_win(write, pairs):
@@ -128,13 +161,12 @@ def test_golds_are_text(write, pairs, value, gold):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"text": "Q?", "answer": 1}, "no problem column among 'text', 'answer'.*--problem_column"),
+        ({"text": "Q?", "answer": 1}, "the problem is empty"),
         ({"problem": None, "answer": 1}, "the problem is empty"),
-        ({"problem": 5, "answer": 1}, "not text or a chat"),
+        ({"problem": 5, "answer": 1}, "no text"),
         ({"problem": "Q \ud83d?", "answer": 1}, "half of"),
         ({"prompt": CHAT * 2, "answer": 1}, "2 user messages"),
         ({"problem": "Q?", "answer": "['1' '2']"}, "flattened to text"),
-        ({"question": "Q?", "choices": ["0", "1"], "answer": 1}, "Write its letter"),
     ],
 )
 def test_a_bad_row_is_named_with_its_fix(write, pairs, row, message):

@@ -51,10 +51,14 @@ def test_each_column_plays_its_part(write, pairs, row, problem, gold):
 @pytest.mark.parametrize(
     ("content", "name", "message"),
     [
-        ([{"messages": chat("\\boxed{7}"), "correct": True}], "a.jsonl", "verdict on the chat.*--solution_column"),
-        ([{"instruction": "Q?", "output": "7", "label": "sums"}], "a.jsonl", "'label' or in 'output'"),
-        ([{"question": "Q?", "options": "A) 21 B) 29", "answer": 1}], "a.jsonl", "none of the options"),
-        ("question,A,B,C,D,answer\n1+1?,1,2,3,4,1\n", "a.csv", "could be an option's own text or a position"),
+        (
+            [{"messages": chat("\\boxed{7}"), "correct": True}],
+            "a.jsonl",
+            "--solution_column correct or --solution_column messages",
+        ),
+        ([{"instruction": "Q?", "output": "7", "label": "sums"}], "a.jsonl", "in 'label' or '7' in 'output'"),
+        ([{"question": "Q?", "options": "A) 21 B) 29", "answer": 1}], "a.jsonl", "position or text of an option"),
+        ("question,A,B,C,D,answer\n1+1?,1,2,3,4,1\n", "a.csv", "--solution_form"),
     ],
 )
 def test_an_ambiguous_gold_is_refused(write, pairs, content, name, message):
@@ -65,11 +69,6 @@ def test_an_ambiguous_gold_is_refused(write, pairs, content, name, message):
 def test_a_topic_does_not_stand_in_for_a_missing_answer(write, pairs):
     rows = [{"problem": "One?", "answer": 1, "label": "algebra"}, {"problem": "Two?", "label": "algebra"}]
     assert pairs(write(rows)) == [("One?", "1")]
-
-
-def test_letters_without_options_are_pointed_out(write, pairs, caplog):
-    pairs(write([{"question": "Which?", "candidates": ["x", "y"], "answer": "A"}]))
-    assert "no problem lists options" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_trls_reward_can_read_a_rebuilt_gold(write):
         ({"prompt": None}, "`prompt` is None.*--dataset_as_is false"),
         ({"prompt": CHAT}, "some prompts are chats"),
         ({"prompt": "Q?", "image": "a.png"}, "it has a picture"),
-        ({"prompt": "Q \ud83d"}, "the problem holds half"),
+        ({"prompt": "Q \ud83d"}, "the text holds half"),
     ],
 )
 def test_a_row_that_trl_would_fail_on_is_named(write, second, message):

@@ -3,7 +3,6 @@ import re
 import pytest
 
 from clpo_trl._data import DataOptions, load_problems, read_rows
-from clpo_trl._data.problems import Counts
 from tests.shared_data import ROOT, shared_file
 
 
@@ -13,9 +12,7 @@ def load(path):
 
 def test_dapo():
     result = load(shared_file("dapo/dapo-math-17k.parquet"))
-    assert result.counts == Counts(
-        read=17_917, pictures=0, repeats=993, conflicting=15, overlong=0, kept=16_909, repaired=615
-    )
+    assert +result.counts == {"read": 17_917, "repeats": 993, "conflicting": 15, "kept": 16_909, "repaired": 615}
     for row in result.rows:
         assert not re.search('\f|"Answer:"|\\$Answer', row["problem"])
         assert re.fullmatch(r"-?\d+", row["solution"])

@@ -44,7 +44,7 @@ def test_some_rows_may_lack_one(tmp_path):
     [
         ({"worked": TRACE}, "no row has a trace under 'trace'.*'worked'"),
         ({"trace": [TRACE]}, "line 1: the trace .* such as trace.0"),
-        ({"trace": "\ud800"}, "line 1: the trace holds half"),
+        ({"trace": "\ud800"}, "line 1: the text holds half"),
         ({"trace": "x" * 1_000_001}, "line 1: the trace is over"),
     ],
 )

@@ -18,14 +18,11 @@ def good(count):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ({}, "no answer column"),
-        ({"answer": " "}, "the answer is empty"),
-        ({"answer": float("nan")}, "not a number"),
         ({"answer": float(2**70)}, "Store answers as text"),
-        ({"answer": ["1", "one"]}, "answer.0"),
+        ({"answer": ["1", "2"]}, "--solution_form"),
         ({"answer": "$$"}, "math_reward cannot read"),
         ({"solution": "We add 2 and 2 to get 4."}, "worked solution"),
-        ({"reward_model": {"style": "rule"}}, "has no 'ground_truth'"),
+        ({"answer": {"numbers": [1, 2], "target": 3}}, "--reward_funcs"),
     ],
 )
 def test_a_single_row_is_dropped_and_shown(write, caplog, cells, message):
@@ -33,6 +30,14 @@ def test_a_single_row_is_dropped_and_shown(write, caplog, cells, message):
     assert "1 dropped for having no usable gold" in caplog.text
     assert "problems.jsonl, line 2: " in caplog.text and message in caplog.text
     with pytest.raises(InputError, match=f"line 1: .*{message}"):
+        load_problems(write([{"problem": "Q?"} | cells]))
+
+
+@pytest.mark.parametrize("cells", [{}, {"answer": " "}, {"answer": float("nan")}, {"reward_model": {"style": "rule"}}])
+def test_so_is_a_row_with_no_answer(write, caplog, cells):
+    assert load_problems(write([*good(1), {"problem": "Q?"} | cells]))["solution"] == ["1"]
+    assert "problems.jsonl, line 2: the answer is empty" in caplog.text
+    with pytest.raises(InputError, match=r"no answer column.*--solution_column"):
         load_problems(write([{"problem": "Q?"} | cells]))
 
 

@@ -7,7 +7,7 @@ import datasets
 import pytest
 from huggingface_hub import constants
 
-from clpo_trl._data import hub
+from clpo_trl import _hub as hub
 from clpo_trl._data.copies import Wording
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.benchmarks import load_benchmark, parse_specs

@@ -23,7 +23,7 @@ def test_train_reads_every_exported_row_unchanged(tmp_path, suffix, kept):
     main([str(run), "--output", str(output)])
     problems = load_problems(DataOptions(dataset_name=str(output)))
     assert [(row["problem"], row["solution"]) for row in problems.rows] == kept
-    assert problems.counts.read == len(kept)
+    assert problems.counts["read"] == len(kept)
 
 
 def test_what_is_left_out_is_counted(tmp_path, capsys):

@@ -1,0 +1,84 @@
+"""The names of columns: how they are matched and shown, and what their words say of a column."""
+
+import re
+import shlex
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from clpo_trl._text import excerpt, printable
+
+ColumnPath = tuple[str, ...]
+"""The row's own spelling of a column, then the keys inside it."""
+
+# Of each kind, the first that a row has filled is taken.
+CHATS = ("messages", "conversations", "conversation", "context_messages", "chat", "dialog", "dialogue")
+PROBLEMS = ("problem", "question", "prompt", "input", "query", "instruction", *CHATS)
+GOLDS = (
+    *("reward_model.ground_truth", "ground_truth", "final_answer", "expected_answer", "answer", "gold", "target"),
+    *("answerkey", "answer_key", "correct_answer", "gt_answer", "answer_index", "answer_idx", "solution"),
+)
+DOUBTFUL_GOLDS = ("correct", "label", "output", "response")  # as often a verdict, a topic or some model's reply
+
+_WORKED = """solution rationale explanation reasoning cot thought thinking trace trajectory step proof analysis working
+    derivation generation generated completion response output prediction predicted pred model student"""
+_BOOKKEEPING = """id uid uuid idx index url source src origin dataset contest competition license author citation split
+    difficulty level score rate"""
+_ABOUT = """type format topic tag subject domain field subfield category keyword skill title theorem equation formula
+    program original"""
+_ANSWER = "answer ans gold golden truth gt correct"
+_NEAR_ANSWER = f"is has num len length count start source id unit wrong incorrect seed {_ABOUT} {_WORKED}"
+
+
+class Role(NamedTuple):
+    part: str
+    """Whether the column is a part of the problem: unlikely or perhaps, for its cells to decide. Empty for no."""
+    gold: str
+    """Whether it is a gold: yes or perhaps. Empty for no."""
+
+
+@lru_cache(maxsize=1024)
+def role_of(path: ColumnPath) -> Role:
+    def says(words: list[str], kind: str) -> bool:
+        return any(word.removesuffix("s") in kind.split() or word in kind.split() for word in words)
+
+    own, heads = name_words(path[-1]), [word for name in path for word in name_words(name)[-1:]]
+    words = name_words(" ".join(path)) + name_words(" ".join(path).lower())
+    part = "unlikely" if says(heads, f"{_ABOUT} answer") else "perhaps"
+    gold = "perhaps" if says(own[-1:], "correct solution output response label target result expected") else ""
+    gold = "yes" if says(own, _ANSWER) and not says(own, _NEAR_ANSWER) and own != ["correct"] else gold
+    return Role("" if says(words, _WORKED) or says(heads, _BOOKKEEPING) else part, gold)
+
+
+def is_sure_gold(path: ColumnPath) -> bool:
+    return bool(path) and (role_of(path).gold == "yes" or fold_name(path[-1]) in GOLDS)
+
+
+def looks_like_header(cells: Iterable[str]) -> bool:
+    names = {fold_name(cell) for cell in cells}
+    return not names.isdisjoint(PROBLEMS) and not names.isdisjoint(("reward_model", *GOLDS, *DOUBTFUL_GOLDS))
+
+
+def name_words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+
+
+@lru_cache(maxsize=1024)
+def fold_name(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", str(name).strip().casefold())
+
+
+def path_of(names: Collection[str], wanted: str) -> ColumnPath:
+    """Empty if there is no such column. A flattened export has the dots in the column's own name."""
+    for column, *keys in ([wanted], wanted.split(".")):
+        if found := [column] if column in names else [name for name in names if fold_name(name) == fold_name(column)]:
+            return (found[0], *keys)
+    return ()
+
+
+def listed(paths: list[ColumnPath]) -> str:
+    return ", ".join(excerpt(".".join(path)) for path in paths[:40]) or "none"
+
+
+def flag(part: str, paths: list[ColumnPath]) -> str:
+    return f"--{part}_column {shlex.quote(printable(','.join('.'.join(path) for path in paths))[:500])}"
