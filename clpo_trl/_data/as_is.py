@@ -1,6 +1,5 @@
 """Take rows that have a `prompt` as they are, as `trl grpo` does."""
 
-import hashlib
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -25,12 +24,12 @@ def is_prompt(cell: Any) -> bool:
 
 def take_as_is(rows: Iterable[SourceRow], needs: Needs, into: ProblemSet) -> None:
     """Changes no column, and adds `problem` and `solution` where a row lacks them."""
-    seen: dict[bytes, dict[str, Any]] = {}  # DAPO's file has each row 100 times, and the copies share one object
+    seen: dict[int, dict[str, Any]] = {}  # DAPO's file has each row 100 times, and the copies share one object
     into.columns = ["Prompt: 'prompt', with all other columns for the rewards"]
     for row in rows:
         into.counts["read"] += 1
         with into.reading(row):
-            if (key := hashlib.sha256(repr(row.values).encode()).digest()) not in seen:
+            if (key := hash(repr(row.values))) not in seen:
                 seen[key] = _completed(row, needs, into)
             if into.rows and type(seen[key]["prompt"]) is not type(into.rows[0]["prompt"]):
                 raise InputError("some prompts are chats and some are plain text. Give them all one form.")

@@ -59,22 +59,23 @@ def rebuild(rows: Iterable[SourceRow], options: DataOptions, needs: Needs, into:
 def _drafts(rows: Iterable[SourceRow], account: Account, into: ProblemSet) -> list[Draft]:
     """Of each row that is no exact copy."""
     found: dict[tuple[Any, ...], Draft] = {}
+    exact: dict[int, Draft] = {}  # 99 in 100 rows of DAPO's file stop at this look-up
     options, needs = account.options, account.needs
     for row in rows:
         into.counts["read"] += 1
         try:
-            columns = recognise(row, options.problem_column, options.solution_column)
-            draft = None if columns.needs_picture(row) else columns.draft(row)
-            if not draft or len(draft.text) > LONGEST_TEXT:
-                into.counts["overlong" if draft else "pictures"] += 1
-            # 99 in 100 rows of DAPO's file stop at this look-up, before any cleaning.
-            elif (key := draft.key()) in found:
-                found[key].copies += 1
-            else:
-                account.see(found.setdefault(key, draft), columns)
-                kept = [name for name in row.values if needs.own and name not in _RESERVED]
-                kept += ["trace"] if options.trace_column else []
-                draft.row = row._replace(values={name: row.values[name] for name in kept})
+            if not (draft := exact.get(digest := hash(repr(row.values)))):
+                columns = recognise(row, options.problem_column, options.solution_column)
+                if (picture := columns.needs_picture(row)) or len((new := columns.draft(row)).text) > LONGEST_TEXT:
+                    into.counts["pictures" if picture else "overlong"] += 1
+                    continue
+                key = new.text, new.system, new.choices, repr(row.values if new.gold is None else new.gold)
+                if (draft := found.setdefault(key, new)) is new:
+                    account.see(exact.setdefault(digest, draft), columns)
+                    kept = [name for name in row.values if needs.own and name not in _RESERVED]
+                    kept += ["trace"] if options.trace_column else []
+                    draft.row = row._replace(values={name: row.values[name] for name in kept})
+            draft.copies += 1
         except InputError as error:
             raise row.error(str(error)) from None
     if not found:

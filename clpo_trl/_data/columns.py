@@ -29,10 +29,7 @@ class Draft:
     gold: Any
     options: list[ColumnPath]
     choices: Choices | None
-    copies: int = 1
-
-    def key(self) -> tuple[Any, ...]:
-        return self.text, self.system, self.choices, repr(self.row.values if self.gold is None else self.gold)
+    copies: int = 0
 
 
 class Columns(NamedTuple):
@@ -59,11 +56,13 @@ class Columns(NamedTuple):
 
     def _question(self, row: SourceRow) -> tuple[str, str, list[ColumnPath]]:
         cells = [pair for pair in _filled(row, self.problems) if self.are_named or isinstance(pair[1], str | list)]
-        (system, text), parts = spoken(cells[0][1] if cells else ""), [path for path, _ in cells[:1]]
-        text = _labelled(parts[0], text) if parts and len(self.problems) > 1 else text
+        if not cells:
+            return "", "", []
+        (system, text), parts = spoken(cells[0][1]), [cells[0][0]]
+        text = _labelled(parts[0], text) if len(self.problems) > 1 else text
         for path, cell in _filled(row, self.before[::-1] + self.after):
             name, part = fold_name(path[-1]), _labelled(path, spoken(cell, whole=False)[1].strip())
-            is_dress = text and text in part and (path in self.after or len(text) > len(part) / 2)
+            is_dress = text in part and (path in self.after or len(text) > len(part) / 2)
             if not (part in text or is_dress or (name == "table" and re.fullmatch(r"[\w./-]+", part))):
                 # A third of SVAMP's bodies stop in the middle of a sentence that the question ends.
                 gap = "\n\n" if name not in ("body", "context") else ", " if part[-1].isalnum() else " "

@@ -4,7 +4,7 @@ import hashlib
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -72,10 +72,9 @@ def _holding(training: Sequence[Wording], tests: Sequence[Wording]) -> Iterator[
 
 
 def _by_key(problems: Sequence[Wording]) -> dict[str, list[int]]:
-    keys = {text: _key(text) for text in {problem.question for problem in problems}}
-    places = defaultdict(list)
+    places, key_of = defaultdict(list), cache(_key)
     for index, problem in enumerate(problems):
-        places[keys[problem.question]].append(index)
+        places[key_of(problem.question)].append(index)
     return places
 
 

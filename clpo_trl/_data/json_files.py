@@ -109,10 +109,8 @@ def _invalid(error: Exception, path: Path, line: int, start: int) -> InputError:
     """Of the value that begins on `line`, at `start` in the decoder's text."""
     if not isinstance(error, json.JSONDecodeError):
         return InputError(f"{path}, from line {line}: a value is too long or deep to read. Put it in quotes.")
-    if "escape" in error.msg:
-        fix = "Double each backslash, as in \\\\sqrt{2}."
-    else:
-        fix = f"Write whole rows like {_EXAMPLE}, with no comments, code fences or trailing commas."
+    fix = f"Write whole rows like {_EXAMPLE}, with no comments, code fences or trailing commas."
+    fix = "Double each backslash, as in \\\\sqrt{2}." if "escape" in error.msg else fix
     near = error.doc[max(0, error.pos - 20) : error.pos + 20]
     # A row that is cut short fails only in the next, so both lines are named.
     last = line + error.doc.count("\n", start, error.pos)

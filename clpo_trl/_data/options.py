@@ -38,9 +38,7 @@ class DataOptions:
     # As `trl grpo` takes them.
     datasets: list[Any] = option([], "A mixture, in place of dataset_name. Each part is a path, or TRL's mapping.")
     test_split_size: float | None = option(None, "The share of a mixture that becomes its test split.")
-    dataset_test_split: str = option(
-        "test", "The split to validate on, if eval_strategy is set and validation_size not."
-    )
+    dataset_test_split: str = option("test", "The split to validate on, with eval_strategy and no validation_size.")
     dataset_streaming: bool = option(False, "Read only as much of dataset_name as max_steps needs.")
     streaming: bool = option(False, "Read only as much of a mixture as max_steps needs.")
 

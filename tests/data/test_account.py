@@ -215,3 +215,8 @@ def test_a_columns_name_stays_text(write):
     with pytest.raises(InputError, match="--problem_column 'a ") as refusal:
         load(DataOptions(dataset_name=str(path)))
     assert "\x1b" not in str(refusal.value)
+
+
+def test_what_only_leads_up_to_a_problem_is_none(write):
+    path = write([{"system": "Be brief.", "passage": "Al has 2 cats.", "ask": "How many has Al?", "answer": 2}])
+    assert load_problems(path, **offered(path)[0])["problem"] == ["Al has 2 cats.\n\nask: How many has Al?"]
