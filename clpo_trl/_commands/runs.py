@@ -11,7 +11,10 @@ def report(argv: list[str]) -> None:
         "seed count as one method."
     )
     parser = argparse.ArgumentParser(prog="clpo report", description=about)
-    runs = "the output_dir of a run, finished or not, or of `clpo eval` or `clpo probe`, or a folder of those"
+    runs = (
+        "the output_dir of a run, finished or not, or of `clpo eval` or `clpo probe`, or a folder of those. "
+        "NAME=PATH makes the runs there one method, as in clpo=runs/clpo-*"
+    )
     parser.add_argument("runs", nargs="+", metavar="RUN", help=runs)
     formats = "a .html page, or the table of results as .csv, .md or .tex (default: report.html in the first RUN)"
     parser.add_argument("--output", metavar="FILE", help=formats)

@@ -38,8 +38,10 @@ class Key(NamedTuple):
     dash: str = "solid"
 
     def variant(self, name: str, number: int) -> "Key":
-        """Another line of the same colour. Number 0 keeps the dash too."""
-        return Key(name, self.colour, _DASHES[(_DASHES.index(self.dash) + number) % len(_DASHES)])
+        """Another line of the same hue, which is paler once the dashes run out. Number 0 keeps the look."""
+        lap, place = divmod(_DASHES.index(self.dash) + number, len(_DASHES))
+        colour = bytes(round(255 - (255 - part) * 0.65**lap) for part in bytes.fromhex(self.colour[1:]))
+        return Key(name, f"#{colour.hex()}", _DASHES[place])
 
 
 def key_for(name: str, index: int) -> Key:

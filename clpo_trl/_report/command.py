@@ -36,7 +36,8 @@ def report(
     """Write a page or a table of results, as `clpo report` does. A bad run or output raises `InputError`.
 
     Args:
-        *runs: The `output_dir` of each run, evaluation or probe, or folders of those.
+        *runs: The `output_dir` of each run, evaluation or probe, or folders of those. As the string `NAME=PATH`, the
+            runs there are seeds of the method NAME, whatever their settings.
         output: A `.html` file for the page, or `.csv`, `.md` or `.tex` for the table. By default it is `report.html`
             in the first run's folder, or in the folder of runs.
         baseline: The name or the path of the method with which the others are compared. By default it is the first.
@@ -57,13 +58,13 @@ def report(
         study = read_study(sources, take_nothing if suffix in WRITERS else pack, name)
         view = study.by_run if single_runs else study.by_method
         table = results.tabulate(view.entries)
+        remarks = results.remarks(view, table) if suffix in WRITERS else view.notes
         if suffix in WRITERS:
-            remarks = results.remarks(view, table)
             # A folder's name may hold bytes that are no UTF-8.
             file.write(WRITERS[suffix](table, remarks).encode(errors="replace"))
-            for remark in remarks:
-                logger.warning(remark)
         else:
             write_page(study, view, file)
+    for remark in remarks:
+        logger.warning(remark)
     compared = [row for one in comparison.compare(view) for row in comparison.records(one)]
     return Report(path, results.records(table), compared)

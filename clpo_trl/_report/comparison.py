@@ -19,9 +19,10 @@ from clpo_trl._report.curves import (
     shared_range,
 )
 from clpo_trl._report.estimates import Estimate, lead_over_seeds, over_seeds
+from clpo_trl._report.runs import Run
 from clpo_trl._report.study import View
 from clpo_trl._report.tables import Cell, Table, method_cell
-from clpo_trl._report.wording import count, counted, duration, points, span, verdict
+from clpo_trl._report.wording import between, count, counted, duration, points, span, verdict
 
 _HEAD = ["Method", "Last pass@1", "Tokens to match", "Time to match", "At equal tokens", "At equal rollouts"]
 
@@ -35,7 +36,9 @@ class AtEqualCost(NamedTuple):
 
 
 class Standing(NamedTuple):
+    runs: Sequence[Run]
     seeds: int
+    """Those of the runs that were validated on this set."""
     last: MeanPoint
     match: Point | None
     """The first validation at which the mean reaches the baseline's last."""
@@ -56,17 +59,16 @@ def compare(view: View) -> list[Comparison]:
     for name in set_names(view.methods):
         curves = {key: its for key, its in curves_of(view.methods, name).items() if mean_curve(its)}
         theirs = curves.get(view.baseline)
-        standings = {key: _standing(ours, theirs) for key, ours in curves.items()} if theirs else {}
+        standings = {key: _standing(view.methods[key], ours, theirs) for key, ours in curves.items()} if theirs else {}
         comparisons.append(Comparison(name, view.baseline, standings))
     return comparisons
 
 
-def _standing(ours: Sequence[Curve], theirs: Sequence[Curve]) -> Standing:
+def _standing(runs: Sequence[Run], ours: Sequence[Curve], theirs: Sequence[Curve]) -> Standing:
     means, target = mean_curve(ours), mean_curve(theirs)[-1].mean.score
     match = next((one.mean for one in means if one.mean.score >= target - 1e-9), None)
-    return Standing(
-        len(ours), means[-1], match, {axis: _at_equal(ours, theirs, axis) for axis in ("tokens", "rollouts")}
-    )
+    axes: tuple[Axis, ...] = ("tokens", "rollouts")
+    return Standing(runs, len(ours), means[-1], match, {axis: _at_equal(ours, theirs, axis) for axis in axes})
 
 
 def _at_equal(ours: Sequence[Curve], theirs: Sequence[Curve], axis: Axis) -> AtEqualCost | None:
@@ -80,7 +82,7 @@ def _at_equal(ours: Sequence[Curve], theirs: Sequence[Curve], axis: Axis) -> AtE
 def records(comparison: Comparison) -> list[dict[str, Any]]:
     """As `report` returns them. A figure that does not exist is None."""
     rows = []
-    for key, (seeds, last, match, at_equal) in comparison.standings.items():
+    for key, (runs, seeds, last, match, at_equal) in comparison.standings.items():
         row = {"set": comparison.set_name, "method": key.name, "baseline": comparison.baseline.name, "seeds": seeds}
         row |= {"score": last.mean.score, "tokens_to_match": match and match.tokens}
         row["hours_to_match"] = match.seconds / 3600 if match and not math.isnan(match.seconds) else None
@@ -89,7 +91,7 @@ def records(comparison: Comparison) -> list[dict[str, Any]]:
             row[f"baseline_at_equal_{axis}"] = equal and equal.baseline
             lead = equal.lead if equal and key != comparison.baseline else None
             row[f"separated_at_equal_{axis}"] = bool(lead and lead.excludes_zero)
-        rows.append(row)
+        rows.append(row | {"finished": runs[0].finished})
     return rows
 
 
@@ -100,17 +102,12 @@ def comparison_table(view: View, comparison: Comparison, number: int) -> Table:
     if not standings:
         return Table(f"comparison-{number}", [], [], [f"{baseline.name} {lacks}"], title)
     target = standings[baseline]
-    rows = [
-        [method_cell(key, view.methods[key]), *_cells(standings[key], target, view.methods[key][0].processes)]
-        for key in standings
-    ]
+    rows = [[method_cell(key, its.runs), *_cells(its, target)] for key, its in standings.items()]
     notes = [f"To match is to reach {points(target.last.mean.score)}% pass@1, the last score of {baseline.name}."]
     if target.match and not target.match.rollouts:
         notes.append(f"{baseline.name} ends no higher than it began, so matching it shows nothing.")
     if view.baseline_stands_in:
         notes.append(f"The baseline is no run in this report, so {baseline.name} stands in for it.")
-    if view.unfinished:
-        notes.append(f"Left out as unfinished: {', '.join(run.source.name for run in view.unfinished)}.")
     if are_unlike(view.methods, name):
         notes.append("The runs were not all validated on the same problems, so their scores may not compare.")
     for key in view.methods:
@@ -124,10 +121,11 @@ def comparison_table(view: View, comparison: Comparison, number: int) -> Table:
     return Table(f"comparison-{number}", [Cell(text) for text in _HEAD], rows, notes, title, data)
 
 
-def _cells(standing: Standing, baseline: Standing, processes: int) -> list[Cell]:
+def _cells(standing: Standing, baseline: Standing) -> list[Cell]:
     last, spread = standing.last.mean, over_seeds(standing.last.scores, most=1)
     details = [f"{span(spread)} over {standing.seeds} seeds" if spread else "1 seed"]
-    cells = [Cell(points(last.score), [*details, f"at rollout {last.rollouts:,g}"]), *_match_cells(standing, processes)]
+    details.append(f"at rollout {last.rollouts:,g}" + ", unfinished" * (not standing.runs[0].finished))
+    cells = [Cell(points(last.score), details), *_match_cells(standing)]
     if standing is baseline:
         return [*cells, *[Cell("baseline")] * 2]
     if standing.match and baseline.match and baseline.match.tokens:
@@ -135,14 +133,15 @@ def _cells(standing: Standing, baseline: Standing, processes: int) -> list[Cell]
     return [*cells, *(_equal_cell(equal, axis) for axis, equal in standing.at_equal.items())]
 
 
-def _match_cells(standing: Standing, processes: int) -> list[Cell]:
+def _match_cells(standing: Standing) -> list[Cell]:
     spent = standing.match or standing.last.mean
     time = "" if math.isnan(spent.seconds) else duration(spent.seconds)
     if not standing.match:
         return [Cell("not reached", [f"in {amount}"] if amount else []) for amount in (count(spent.tokens), time)]
     if not time:
         return [Cell(count(spent.tokens)), Cell("–", ["the log lacks the run's beginning"])]
-    return [Cell(count(spent.tokens)), Cell(time, [f"on {processes} processes"] if processes > 1 else [])]
+    processes = between(run.processes for run in standing.runs)
+    return [Cell(count(spent.tokens)), Cell(time, [f"on {processes} processes"] * (processes != "1"))]
 
 
 def _equal_cell(equal: AtEqualCost | None, axis: Axis) -> Cell:

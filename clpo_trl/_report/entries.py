@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from itertools import count
 
 from clpo_trl._report.charts import Key, key_for
 from clpo_trl._report.evaluations import Evaluation
@@ -12,6 +13,8 @@ from clpo_trl._report.seeds import grouped
 
 Entries = Mapping[Key, Sequence[Evaluation]]
 """Each row, with an evaluation for each of its seeds."""
+Heirs = Mapping[Run, Run]
+"""For each run, the attempt at its seed that counts."""
 
 
 def joined(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
@@ -20,7 +23,8 @@ def joined(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
     for one in evaluations:
         for index, other in enumerate(whole):
             same_model = one.run is other.run and (one.run or _fingerprint(one) == _fingerprint(other))
-            if same_model and _protocol(one) == _protocol(other) and one.benchmarks.keys().isdisjoint(other.benchmarks):
+            alike = _protocol(one) == _protocol(other) and one.source.group == other.source.group
+            if same_model and alike and one.benchmarks.keys().isdisjoint(other.benchmarks):
                 whole[index] = replace(other, benchmarks=other.benchmarks | one.benchmarks)
                 break
         else:
@@ -28,35 +32,61 @@ def joined(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
     return whole
 
 
-def entries_of(evaluations: Sequence[Evaluation], keys: Mapping[Run, Key], colours_used: int) -> Entries:
-    """An evaluation takes the name and the colour of its method. Labels and dashes tell several of those apart."""
-    repeats = Counter((one.run, _protocol(one)) for one in evaluations)
-    repeated = {(keys[run], protocol) for (run, protocol), count in repeats.items() if run and count > 1}
+def entries_of(
+    evaluations: Sequence[Evaluation], methods: Mapping[Key, Sequence[Run]], heirs: Heirs | None, colours_used: int
+) -> Entries:
+    """A method's final model takes its name and its look, and comes first. Its other rows get a label and a dash.
 
-    def kind(one: Evaluation) -> Hashable:
-        if one.run is None:
-            return one
-        shared = keys[one.run], _protocol(one)
-        sizes = frozenset((name, scores.samples) for name, scores in one.benchmarks.items())
-        return shared, sizes if shared in repeated else None
+    Without `heirs`, each run and each other model stays by itself.
+    """
+    keys = {key.name: key for key in methods}
+    names: dict[Run | None, str] = {run: key.name for key, runs in methods.items() for run in runs}
 
-    groups = grouped(evaluations, kind, lambda one: one.run)
-    owners = [keys[group[0].run] if group[0].run else None for group in groups]
+    def method(one: Evaluation) -> str | Evaluation:
+        return (heirs is not None and one.source.group) or names.get(one.run, one)
+
     entries: dict[Key, list[Evaluation]] = {}
-    seen: Counter[Key | None] = Counter()
-    for owner, group in zip(owners, groups, strict=True):
-        own_name = " + ".join(one.source.name for one in group)
-        if owner is None:
-            key = key_for(own_name, colours_used + seen[None])
-        else:
-            label = group[0].checkpoint or (_folder_in_run(group[0]) if owners.count(owner) > 1 else "")
-            key = owner.variant(f"{owner.name}/{label}" if label else owner.name, seen[owner])
-        seen[owner] += 1
-        entries[key._replace(name=own_name) if any(key.name == other.name for other in entries) else key] = group
+    colours = count(colours_used)
+    counted = filter(None, (_inherited(one, heirs) for one in evaluations)) if heirs else evaluations
+    for name, its in grouped(counted, method).items():
+        name = name if isinstance(name, str) else name.source.name
+        owner = keys[name] if name in keys and (its[0].run or its[0].source.group) else key_for(name, next(colours))
+        rows = sorted(_rows(its), key=lambda row: bool(row[0].checkpoint))
+        for number, row in enumerate(rows):
+            has_rival = sum(not other[0].checkpoint for other in rows) > 1
+            label = row[0].checkpoint or (_folder_in_run(row[0]) if has_rival else "")
+            title = f"{name}/{label}" if label else name
+            if any(title == other.name for other in entries):
+                title = " + ".join(one.source.name for one in row)
+            taken = {key[1:] for key in (*methods, *entries)} if number else set()
+            entries[next(key for n in count() if (key := owner.variant(title, n))[1:] not in taken)] = row
     return entries
 
 
-def _fingerprint(evaluation: Evaluation) -> object:
+def _inherited(one: Evaluation, heirs: Heirs) -> Evaluation | None:
+    """Of a superseded attempt, only a checkpoint counts through which a resume has since gone on."""
+    if one.run is None or (heir := heirs[one.run]) is one.run:
+        return one
+    saved = {id(its) for its in one.run.rollouts if one.checkpoint == f"checkpoint-{its.step}"}
+    return replace(one, run=heir) if saved.intersection(map(id, heir.rollouts)) else None
+
+
+def _rows(evaluations: Sequence[Evaluation]) -> list[list[Evaluation]]:
+    """Those of one method. A model that comes again is no further seed, so it starts another row."""
+    models = [(one.run or _fingerprint(one), _protocol(one)) for one in evaluations]
+    repeated = {protocol for (_, protocol), times in Counter(models).items() if times > 1}
+    seen: Counter[Hashable] = Counter()
+
+    def row(one: Evaluation) -> Hashable:
+        sizes = frozenset((name, scores.samples) for name, scores in one.benchmarks.items())
+        kind = _protocol(one), sizes if _protocol(one) in repeated else None
+        seen[kind, model := one.run or _fingerprint(one)] += 1
+        return kind, seen[kind, model]
+
+    return list(grouped(evaluations, row).values())
+
+
+def _fingerprint(evaluation: Evaluation) -> Hashable:
     """Without one, the model is like no other."""
     return evaluation.settings.get("model_fingerprint") or evaluation
 

@@ -33,7 +33,7 @@ class Evaluation:
     run: Run | None = None
     """The run that trained its model, if that can be found."""
     checkpoint: str = ""
-    """Its model's folder inside that run's, unless it is the final model."""
+    """Its model's folder inside that run's, unless it is the final model. If the run has none yet, "unfinished"."""
     untrained: bool = False
     """Whether its model is the one from which some run started."""
 

@@ -11,7 +11,7 @@ from clpo_trl._report.tables import ABSENT, Cell, Table, method_cell, setting_te
 from clpo_trl._report.wording import between, count, counted, duration
 
 
-def overview(methods: Methods, unfinished: Sequence[Run]) -> Table:
+def overview(methods: Methods) -> Table:
     several = any(runs[1:] for runs in methods.values())
     head = [
         "Method" if several else "Run",
@@ -33,11 +33,6 @@ def overview(methods: Methods, unfinished: Sequence[Run]) -> Table:
         for key, runs in methods.items()
     ]
     notes = ["Scores, tokens and time are means over the seeds. Rewrites are those of all seeds."] * several
-    notes += [
-        f"{run.source.name} is running or was interrupted, after rollout {run.done:,}. It is left out of its method's "
-        "lines and figures, and shown among the single runs."
-        for run in unfinished
-    ]
     for key, runs in methods.items():
         if len({run.done for run in runs}) > 1:
             notes.append(f"The seeds of {key.name} are not equally far, so its lines end with the shortest.")

@@ -63,7 +63,8 @@ def _contents(study: Study, view: View) -> Json:
     curves, previews = benchmarks.pass_at_k_charts(entries), probe_charts(study.probes) if study.probes else []
     charts = chain(*sections.values(), curves, previews)
     return {
-        "overview": overview(methods, view.unfinished) if methods else None,
+        "notes": view.notes,
+        "overview": overview(methods) if methods else None,
         "resumes": resume_table(methods),
         "settings": differing_settings(
             "settings", {key: [run.settings for run in its] for key, its in methods.items()}

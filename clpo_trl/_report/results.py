@@ -108,7 +108,7 @@ def settings_table(entries: Entries) -> Table:
 
 def remarks(view: View, results: Results) -> list[str]:
     """What a reader of the bare table cannot see."""
-    entries, baseline, notes = view.entries, view.baseline_entry, []
+    entries, baseline, notes = view.entries, view.baseline_entry, [*view.notes]
     if results.shared != results.benchmarks:
         over = f"is over {', '.join(results.shared)} alone" if results.shared else "is left out"
         notes.append(f"The mean {over}, since not every evaluation has the other benchmarks.")

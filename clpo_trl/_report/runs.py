@@ -179,6 +179,9 @@ def read_run(source: Source, take: Take = take_nothing) -> Run:
 def _begun(source: Source, header: dict[str, Any]) -> Run:
     model = str(header.get("model") or "")
     settings = spread_out({"model_name_or_path": model, **header.get("inputs", {}), **(header.get("settings") or {})})
+    if passes := settings.get("steps_per_generation"):  # a script's log has only the passes
+        updates = passes // (settings.get("gradient_accumulation_steps") or 1)
+        settings.setdefault("steps_per_rollout", updates * settings.get("num_iterations", 1))
     run = Run(source, model, int(header.get("processes") or 1), int(header.get("rollouts") or 0), settings)
     for resume in header.get("resumes", ()):
         changes = {key: (old, new) for key, (old, new) in resume["changes"].items()}

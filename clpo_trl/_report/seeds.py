@@ -1,17 +1,19 @@
-"""Tell which runs differ only in their seed, and name each such method."""
+"""Tell which runs are seeds of one method and which attempt at a seed counts, and name each method."""
 
 import json
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from itertools import takewhile
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from clpo_trl._report.runs import Run
 from clpo_trl._report.tables import setting_text
+from clpo_trl._report.wording import distinct
 from clpo_trl._runs.settings import On, bears
 
 T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 _DIGESTS = {"dataset_name": "problems", "validation_sets": "validation_problems"}
 """A digest of some problems says more than the path by which they were reached."""
@@ -19,43 +21,53 @@ _PIECE = re.compile(r"\d+|[^\W\d_]+|.", re.DOTALL)
 _SEED_WORD = r"(?:[-_./ =(\[#]|Seed|(?<![^\W_])(?i:seed|s|run)(?![^\W\d_]))*"
 
 
-def seed_of(run: Run) -> str:
-    return json.dumps([run.settings.get(name) for name in ("seed", "data_seed")])
+def grouped(items: Iterable[T], kind: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = defaultdict(list)
+    for item in items:
+        groups[kind(item)].append(item)
+    return dict(groups)
 
 
-def method_of(run: Run) -> str:
-    """Equal for runs that were set up alike but for their seed, and that changed the same settings on the way."""
+def seed_of(run: Run) -> Hashable:
+    """A run that has logged none is like no other."""
+    return json.dumps([run.settings["seed"], run.settings.get("data_seed")]) if "seed" in run.settings else run
+
+
+def learning(run: Run) -> dict[str, Any]:
+    """Equal for runs that were set up to learn alike, and that changed the same settings on the way."""
     ignored = {path for path, digest in _DIGESTS.items() if digest in run.settings}
     settings = {key: value for key, value in run.settings.items() if key not in ignored and bears(key, On.METHOD)}
-    changes = [
-        (resume.rollout, key, old)
+    return settings | {
+        f"{key} up to rollout {resume.rollout}": old
         for resume in run.resumes
-        for key, (old, _) in sorted((resume.changes or {}).items())
+        for key, (old, _) in (resume.changes or {}).items()
         if key not in ignored and bears(key, On.LEARNING)
-    ]
-    return json.dumps([settings, changes], sort_keys=True)
+    }
 
 
-def grouped(items: Iterable[T], kind: Callable[[T], Hashable], seed: Callable[[T], Hashable]) -> list[list[T]]:
-    """Items of one kind together. A seed that comes again is no further evidence, so it starts another group."""
-    groups: dict[Hashable, list[T]] = defaultdict(list)
-    seen: Counter[Hashable] = Counter()
-    for item in items:
-        which = kind(item), seed(item)
-        groups[which[0], seen[which]].append(item)
-        seen[which] += 1
-    return list(groups.values())
+def counted_attempts(runs: Sequence[Run], evaluated: Collection[Run | None]) -> dict[Hashable, Run]:
+    """For each seed of one method, the attempt that got furthest. Of equals it is the last, whatever they scored."""
+    return {
+        seed: max(reversed(attempts), key=lambda run: (run.finished, run.done, run in evaluated))
+        for seed, attempts in grouped(runs, seed_of).items()
+    }
 
 
-def method_names(methods: Sequence[Sequence[Run]]) -> list[str]:
-    """What the names of each one's runs share, as mine-seed1 and mine-seed2 share mine. Else they are listed."""
-    shared = list(map(_shared_name, methods))
-    options = [_telling_options(runs[0], [others[0] for others in methods]) for runs in methods]
-    short = list(zip(shared, options, strict=True))
-    return [
-        (name if name and short.count((name, its)) == 1 else " + ".join(run.source.name for run in runs)) + its
-        for (name, its), runs in zip(short, methods, strict=True)
-    ]
+def methods_of(runs: Sequence[Run], evaluated: Collection[Run | None]) -> dict[str, list[Run]]:
+    """Every attempt, under the name that the user gave it, or else that the runs like it share."""
+
+    def kind(run: Run) -> Hashable:
+        return json.dumps(learning(run), sort_keys=True) if "seed" in run.settings else run
+
+    methods = list(grouped((run for run in runs if not run.source.group), kind).values())
+    short = [(_shared_name(its), _telling_options(its[0], [other[0] for other in methods])) for its in methods]
+    listed = (" + ".join(run.source.name for run in counted_attempts(its, evaluated).values()) for its in methods)
+    names = distinct(
+        (name if name and short.count((name, options)) == 1 else long) + options
+        for (name, options), long in zip(short, listed, strict=True)
+    )
+    name_of = {run: name for name, its in zip(names, methods, strict=True) for run in its}
+    return grouped(runs, lambda run: run.source.group or name_of[run])
 
 
 def _telling_options(run: Run, others: Sequence[Run]) -> str:
@@ -70,14 +82,18 @@ def _telling_options(run: Run, others: Sequence[Run]) -> str:
 
 
 def _shared_name(runs: Sequence[Run]) -> str:
+    """As mine-seed1 and mine-seed2 share mine. A retry may have any name, so the pattern of the most seeds decides."""
+    patterns = grouped(runs, lambda run: re.sub(r"[-_=]?\d+", "0", run.source.name).lower())
+    seeds = {pattern: len({*map(seed_of, its)}) for pattern, its in patterns.items()}
+    usual = max(patterns, key=lambda pattern: (seeds[pattern], "seed0" in pattern, -len(pattern)))
+    runs = patterns[usual] if seeds[usual] > 1 or usual.endswith("seed0") else runs
     if len(runs) == 1:
         seed = re.escape(str(runs[0].settings.get("seed")))
         return re.sub(rf"(?<=.)[-_./ ]seed[-_=]?{seed}$", "", runs[0].source.name, flags=re.IGNORECASE)
-    if all(re.fullmatch(rf"{_SEED_WORD}\d+", run.source.name) for run in runs):
-        parents = {run.folder.parent.name for run in runs}
-        return parents.pop() if len(parents) == 1 else ""
     pieces = [_PIECE.findall(run.source.name) for run in runs]
     start = [same[0] for same in takewhile(lambda column: len(set(column)) == 1, zip(*pieces, strict=False))]
     endings = {"".join(its[len(start) + 1 :]) for its in pieces}  # after the one piece in which they differ
     after = endings.pop().lstrip(")]") if len(endings) == 1 else ""
-    return (re.sub(rf"{_SEED_WORD}$", "", "".join(start)) + after).strip("-_./ ")
+    name = (re.sub(rf"{_SEED_WORD}$", "", "".join(start)) + after).strip("-_./ ")
+    parents = {run.folder.parent.name if re.match(rf"{_SEED_WORD}\d", run.folder.name) else "" for run in runs}
+    return name or (parents.pop() if len(parents) == 1 else "")

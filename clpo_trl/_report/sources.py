@@ -1,5 +1,6 @@
 """Find, name and open the run logs, evaluations and probes behind the user's paths."""
 
+import glob
 import json
 import os
 import re
@@ -25,12 +26,16 @@ _WHAT_TO_GIVE = "Give the output_dir of `clpo train` or `clpo eval`, or a folder
 class Source(NamedTuple):
     file: Path
     name: str
+    group: str = ""
+    """The method that the user has put it in, as NAME=PATH."""
 
 
 class Inputs(NamedTuple):
     logs: list[Source]
     results: list[Source]
     probes: list[Source]
+    idle: list[Path]
+    """Places that hold nothing to read yet."""
 
     @property
     def files(self) -> list[Path]:
@@ -79,14 +84,51 @@ def find_sources(paths: Sequence[AnyPath]) -> Inputs:
     if not paths:
         raise InputError(f"No run is named. {_WHAT_TO_GIVE}")
     unique: dict[Path, Path] = {}
-    for path in paths:
-        for file in _files_of(as_path(path)):
+    groups: dict[Path, str] = {}
+    idle: list[Path] = []
+    for group, places in map(_group_and_places, paths):
+        found = [file for place in places for file in _files_of(place)]
+        files = list(filter(_has_begun, found))
+        idle += [file.parent for file in found if file not in files]
+        for file in files:
             # Not resolved: a link such as `runs/baseline` is the name by which the user knows the run.
-            unique.setdefault(file.resolve(), Path(os.path.abspath(file)))
-    logs = [file for file in unique.values() if file.suffix.lower() == ".jsonl"]
-    others = [file for file in unique.values() if file not in logs]
-    probes = [file for file in others if _is_probe(file)]
-    return Inputs(named(logs), named([file for file in others if file not in probes]), named(probes))
+            known = unique.setdefault(file.resolve(), Path(os.path.abspath(file)))
+            # An evaluation beside runs follows its model, which may be none of theirs.
+            if group and (_is_log(file) or not any(map(_is_log, files))) and groups.setdefault(known, group) != group:
+                raise InputError(f"{file.parent} is named both {groups[known]} and {group}. Give it one name.")
+    if not unique:
+        missing = f"no run log ({LOG_NAME}), or one that is empty, and no finished evaluation ({results.FILE_NAME})"
+        raise InputError(f"{paths[0]} holds {missing}. {_WHAT_TO_GIVE}")
+    logs = list(filter(_is_log, unique.values()))
+    probes = [file for file in unique.values() if file not in logs and _is_probe(file)]
+    kinds = map(named, (logs, [file for file in unique.values() if file not in logs + probes], probes))
+    runs, evaluations, trials = ([one._replace(group=groups.get(one.file, "")) for one in its] for its in kinds)
+    return Inputs(runs, evaluations, trials, list(dict.fromkeys(idle)))
+
+
+def _group_and_places(word: AnyPath) -> tuple[str, list[Path]]:
+    """A name and a path may both hold `=`. No shell expands a pattern that follows a name."""
+    if os.path.exists(path := as_path(word)):
+        return "", [path]
+    signs = list(re.finditer("=(?=.)", word)) if isinstance(word, str) else []
+    for sign in signs:
+        name, place = sign.string[: sign.start()].strip(), str(as_path(sign.string[sign.end() :]))
+        if name and (found := [place] if os.path.exists(place) else glob.glob(place)):
+            return name, sorted(map(Path, found), key=_natural)
+    nor = ", and is no NAME=PATH with a path that does" * bool(signs)
+    raise InputError(f"{path} does not exist{nor}. {_WHAT_TO_GIVE}")
+
+
+def _is_log(file: Path) -> bool:
+    return file.suffix.lower() == ".jsonl"
+
+
+def _has_begun(file: Path) -> bool:
+    """A run has, once its log holds a whole line."""
+    if file.name != LOG_NAME or not os.path.isfile(file):
+        return os.path.isfile(file)
+    with reading(file), file.open("rb") as opened:
+        return opened.readline().endswith(b"\n")
 
 
 def _is_probe(file: Path) -> bool:
@@ -101,22 +143,21 @@ def _files_of(path: Path) -> list[Path]:
             path = path.parent
         if path.is_file() and path.suffix.lower() in (".jsonl", ".json"):
             return [path]
-        if not path.exists():
-            raise InputError(f"{path} does not exist. {_WHAT_TO_GIVE}")
-        files = _ours_in(path, DEEPEST) or _present(path, results.FILE_NAME, probe.FILE_NAME)
-    if not files:
-        missing = f"no run log ({LOG_NAME}) and no finished evaluation ({results.FILE_NAME})"
-        raise InputError(f"{path} holds {missing}. {_WHAT_TO_GIVE}")
-    return files
+        return _ours_in(path, DEEPEST) or _present(path, results.FILE_NAME, probe.FILE_NAME) or [path / LOG_NAME]
 
 
 def _ours_in(folder: Path, depth: int) -> list[Path]:
-    """Other tools also write a results.json, so that must name our format."""
+    """With the log that a new run's folder still lacks. Other tools also write a results.json."""
     own = _present(folder, LOG_NAME) + list(filter(format_of, _present(folder, results.FILE_NAME, probe.FILE_NAME)))
     # What a run has set aside starts with `_`.
     inner = [path for path in folder.glob("*/") if depth and not path.name.startswith(("_", "."))]
-    inner.sort(key=lambda path: re.sub(r"\d+", lambda number: number[0].zfill(20), path.name))
-    return own + [file for path in inner for file in _ours_in(path, depth - 1)]
+    found = own + [file for path in sorted(inner, key=_natural) for file in _ours_in(path, depth - 1)]
+    is_new = _present(folder, "_lock") or not any(folder.glob("*"))
+    return list(filter(os.path.isfile, found)) if own else found or [folder / LOG_NAME] * bool(is_new)
+
+
+def _natural(path: Path) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), str(path))
 
 
 def _present(folder: Path, *names: str) -> list[Path]:

@@ -1,22 +1,24 @@
 """From the files that the user names to what a report compares: methods, their evaluations, and a baseline."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from clpo_trl._errors import InputError
 from clpo_trl._report.charts import Key, key_for
-from clpo_trl._report.entries import Entries, entries_of, joined
+from clpo_trl._report.entries import Entries, Heirs, entries_of, joined
 from clpo_trl._report.evaluations import Evaluation, read_evaluation
 from clpo_trl._report.owners import owner_of
 from clpo_trl._report.probes import Probe, read_probe
 from clpo_trl._report.resumes import whole_runs
 from clpo_trl._report.runs import Run, Take, read_run
-from clpo_trl._report.seeds import grouped, method_names, method_of, seed_of
+from clpo_trl._report.seeds import counted_attempts, learning, methods_of, seed_of
 from clpo_trl._report.sources import Inputs, named
+from clpo_trl._report.wording import between
 from clpo_trl._runs.log import FILE_NAME as LOG_NAME
 
 Methods = Mapping[Key, Sequence[Run]]
@@ -24,11 +26,17 @@ Methods = Mapping[Key, Sequence[Run]]
 _Item = Run | Evaluation
 
 
+class _Grouping(NamedTuple):
+    attempts: Methods
+    heirs: Heirs
+    entries: Entries
+
+
 @dataclass(frozen=True)
 class View:
     methods: Methods
-    unfinished: Sequence[Run]
-    """Left out of `methods`, where they would cut short the lines of seeds that have finished."""
+    notes: Sequence[str]
+    """What was left out, and what is not final."""
     entries: Entries
     baseline: Key | None
     baseline_entry: Key | None
@@ -48,20 +56,20 @@ class Study:
 def read_study(sources: Inputs, take: Take, baseline: str | None) -> Study:
     shown, evaluations = _read(sources, take)
     runs = list(dict.fromkeys([*shown, *(one.run for one in evaluations if one.run)]))
-    groups = grouped(runs, method_of, seed_of)
-    methods = {
-        key_for(name, i): seeds for i, (name, seeds) in enumerate(zip(method_names(groups), groups, strict=True))
-    }
-    singles = {
-        key.variant(run.source.name, index): [run] for key, seeds in methods.items() for index, run in enumerate(seeds)
-    }
+    evaluated = {one.run for one in evaluations if not one.checkpoint}
+    methods = {key_for(name, i): its for i, (name, its) in enumerate(methods_of(runs, evaluated).items())}
+    singles = {key.variant(run.source.name, i): [run] for key, its in methods.items() for i, run in enumerate(its)}
+    heirs = {run: counted_attempts(its, evaluated)[seed_of(run)] for its in methods.values() for run in its}
     both = [
-        (its, entries_of(evaluations, {run: key for key, seeds in its.items() for run in seeds}, len(methods)))
-        for its in (methods, singles)
+        _Grouping(methods, heirs, entries_of(evaluations, methods, heirs, len(methods))),
+        _Grouping(singles, {run: run for run in runs}, entries_of(evaluations, singles, None, len(methods))),
     ]
     chosen = set() if baseline is None else _chosen(baseline, both)
-    by_method, by_run = (_view(its, entries, shown, chosen) for its, entries in both)
-    probes = {key_for(one.name, index): read_probe(one, take) for index, one in enumerate(sources.probes, len(methods))}
+    by_method, by_run = (_view(grouping, shown, chosen, sources.idle) for grouping in both)
+    probes = {
+        key_for(one.group or one.name, index): read_probe(one, take)
+        for index, one in enumerate(sources.probes, len(methods))
+    }
     return Study(by_method, by_run, probes)
 
 
@@ -70,9 +78,11 @@ def _read(sources: Inputs, take: Take) -> tuple[list[Run], list[Evaluation]]:
     found = [read_evaluation(source) for source in sources.results]
     given = [source.file for source in sources.logs]
     owners = [owner_of(evaluation, [file.parent for file in given]) for evaluation in found]
-    logs = {log.resolve(): log for log in (owner.folder / LOG_NAME for owner in owners if owner)}
+    logs = [(owner.folder / LOG_NAME, one.source.group) for one, owner in zip(found, owners, strict=True) if owner]
     known = {file.resolve() for file in given}
-    every = named([*given, *(log for place, log in logs.items() if place not in known)])
+    others = {log.resolve(): (log, group) for log, group in logs if log.resolve() not in known}
+    groups = {source.file: source.group for source in sources.logs} | dict(others.values())
+    every = [source._replace(group=groups[source.file]) for source in named(list(groups))]
     runs, continued = whole_runs(every[: len(given)], partial(read_run, take=take))
     shown = [run for place, run in runs.items() if place not in continued]
     for source in every[len(given) :]:
@@ -83,24 +93,31 @@ def _read(sources: Inputs, take: Take) -> tuple[list[Run], list[Evaluation]]:
     evaluations = []
     for one, owner in zip(found, owners, strict=True):
         if owner and (run := runs.get((owner.folder / LOG_NAME).resolve())) and one.model != run.model:
-            evaluations.append(replace(one, run=run, checkpoint=owner.checkpoint))
+            evaluations.append(replace(one, run=run, checkpoint=owner.checkpoint or "unfinished" * (not run.finished)))
         else:
             evaluations.append(replace(one, untrained=one.model in starts))
     return shown, joined(evaluations)
 
 
-def _view(every: Methods, entries: Entries, shown: Sequence[Run], chosen: set[_Item]) -> View:
-    methods, unfinished = {}, []
+def _view(grouping: _Grouping, shown: Sequence[Run], chosen: set[_Item], idle: Sequence[Path]) -> View:
+    every, heirs, entries = grouping
+    methods = {}
+    notes = [f"{place} is left out, since it holds no run that has begun and no results." for place in idle]
     for key, runs in every.items():
-        if seeds := [run for run in runs if run in shown]:
-            methods[key] = [run for run in seeds if run.finished] or seeds
-            unfinished += [run for run in seeds if run not in methods[key]]
-    baselines = [key for key in methods if chosen.intersection(every[key])]
+        seeds = [run for run in runs if heirs[run] is run and run in shown]
+        # A mean ends with its shortest seed, so one that lags would cut the others short.
+        far = [run for run in seeds if 2 * run.done >= max(other.done for other in seeds)]
+        if kept := [run for run in seeds if run.finished] or far:
+            methods[key] = kept
+        notes += _notes(key.name, {run: heirs[run] for run in runs}, seeds, kept)
+    family = {run for runs in every.values() if chosen.intersection(runs) for run in runs}
+    baselines = [key for key in methods if family.intersection(every[key])]
+    baselines.sort(key=lambda key: not methods[key][0].finished)
     rows = [key for key, seeds in entries.items() if chosen.intersection(seeds)]
-    rows += [key for key, seeds in entries.items() if chosen.intersection(one.run for one in seeds)]
+    rows += [key for key, seeds in entries.items() if family.intersection(one.run for one in seeds)]
     return View(
         methods,
-        unfinished,
+        notes,
         entries,
         baseline=next(iter(baselines or methods), None),
         baseline_entry=next(iter(rows or entries), None),
@@ -109,14 +126,28 @@ def _view(every: Methods, entries: Entries, shown: Sequence[Run], chosen: set[_I
     )
 
 
+def _notes(method: str, heirs: Heirs, seeds: Sequence[Run], kept: Sequence[Run]) -> Iterator[str]:
+    for run, heir in heirs.items():
+        if heir is not run:
+            how = "as far" if (heir.finished, heir.done) == (run.finished, run.done) else "further"
+            yield f"Left out as superseded: {run.source.name}. {heir.source.name} has its seed, and got {how}."
+        elif run in seeds and run not in kept:
+            yield f"Left out as unfinished: {run.source.name}. It is at rollout {run.done:,}."
+    if kept and not kept[0].finished:
+        yield f"{method} is unfinished, at rollout {between(run.done for run in kept)}, so its figures are not final."
+    settings = [learning(run) for run in dict.fromkeys(heirs.values())]
+    if unlike := {key for one in settings for key in one if any(one[key] != other.get(key) for other in settings)}:
+        yield f"The runs that you named {method} differ in {', '.join(sorted(unlike))}."
+
+
 def every_run(methods: Methods) -> list[Run]:
     return [run for runs in methods.values() for run in runs]
 
 
-def _chosen(baseline: str, groupings: Sequence[tuple[Methods, Entries]]) -> set[_Item]:
+def _chosen(baseline: str, groupings: Sequence[_Grouping]) -> set[_Item]:
     """The baseline may be given by any name that the report shows, or by a path that holds one method and no other."""
     rows: list[tuple[Key, Sequence[_Item]]] = []
-    for methods, entries in groupings:
+    for methods, _, entries in groupings:
         rows += [*methods.items(), *entries.items()]
     items = [item for key, its in rows if key.name == baseline for item in its]
     if not items:

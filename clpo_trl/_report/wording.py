@@ -48,6 +48,14 @@ def between(values: Iterable[int]) -> str:
     return f"{least:,} to {rest[-1]:,}" if rest else f"{least:,}"
 
 
+def distinct(names: Iterable[str]) -> list[str]:
+    """A name that comes again gets a number."""
+    found: dict[str, None] = {}
+    for name in names:
+        found[next(its for n in range(1, len(found) + 2) if (its := name + f" ({n})" * (n > 1)) not in found)] = None
+    return list(found)
+
+
 def verdict(names: tuple[str, str], seeds: tuple[int, int], lead: Estimate | None, where: str = "") -> str:
     """Whether the seeds separate two methods, from the first one's `lead` over the second."""
     if lead and lead.excludes_zero:

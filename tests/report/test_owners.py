@@ -77,7 +77,7 @@ def test_a_run_that_another_started_from_is_no_untrained_model():
 @pytest.mark.parametrize(
     ("part", "options", "names"),
     [
-        ("/checkpoint-10", {}, ["g/eval", "g/checkpoint-10"]),
+        ("/checkpoint-10", {}, ["g", "g/checkpoint-10"]),
         ("", {"settings": {"temperature": 0}}, ["g/eval", "g-seed2/eval"]),
     ],
 )

@@ -63,7 +63,7 @@ def test_what_each_method_needs_to_match_the_baseline_and_its_score_at_equal_cos
         | {"tokens_to_match": 3000, "hours_to_match": 40 / 3600}
         | {"equal_tokens": 3000, "score_at_equal_tokens": 0.5, "baseline_at_equal_tokens": 0.4}
         | {"equal_rollouts": 3, "score_at_equal_rollouts": 0.6, "baseline_at_equal_rollouts": 0.4}
-        | {"separated_at_equal_tokens": True, "separated_at_equal_rollouts": True}
+        | {"separated_at_equal_tokens": True, "separated_at_equal_rollouts": True, "finished": True}
     )
     assert (grpo["tokens_to_match"], grpo["hours_to_match"]) == pytest.approx((3000, 42 / 3600))
     html = found.path.read_text()
@@ -116,7 +116,9 @@ def test_a_mean_ends_with_the_shortest_seed(tmp_path, report):
         ({"seed": 1, "data_seed": 5}, True),
         ({"validation_sets": ["/v.csv"], "per_device_eval_batch_size": 1}, True),
         ({"validation_problems": {"v": "3 (b)"}}, False),
-        ({"seed": 1}, False),
+        ({"per_device_train_batch_size": 1, "gradient_accumulation_steps": 8, "steps_per_generation": 16}, True),
+        ({"processes": 2, "back_end": "fsdp", "fsdp_config": {"version": 2}, "ddp_backend": "gloo"}, True),
+        ({"gradient_accumulation_steps": 4}, False),
         ({"beta": 0.1}, False),
         ({"max_steps": 9}, False),
         ({"problems": "8 (b)"}, False),
@@ -125,6 +127,7 @@ def test_a_mean_ends_with_the_shortest_seed(tmp_path, report):
 )
 def test_what_counts_as_only_the_seed(tmp_path, report, second, merged):
     settings = {"beta": 0, "max_steps": 1, "dataset_name": "d.jsonl", "problems": "8 (a)"}
+    settings |= {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 2, "steps_per_generation": 4}
     settings |= {"validation_sets": ["v.csv"], "validation_problems": {"v": "3 (a)"}}
     html = report(seed(tmp_path / "a1", 1, **settings), seed(tmp_path / "a2", 2, **settings | second))
     assert list(table(html, "run-table"))[1:] == (["a"] if merged else ["a1", "a2"])
