@@ -11,12 +11,13 @@ from clpo_trl._report.estimates import Estimate, mean_of, over_seeds
 from clpo_trl._report.evaluations import BenchmarkScore, Evaluation
 from clpo_trl._report.results import Results, Score, benchmark_names, scores_on, seed_lead, seed_verdict
 from clpo_trl._report.tables import Cell, Table
-from clpo_trl._report.wording import between, counted, points, span
+from clpo_trl._report.wording import Record, between, counted, distinct, ends, points, span
 from clpo_trl._statistics import gain_interval, ks_up_to
 
 ALL_PAIRS_UP_TO = 4
 """With more rows of results than this, each is compared with the baseline alone."""
 _PART = "only a part"
+_Shown = tuple[Cell, Record]
 
 
 def score_table(entries: Entries, results: Results, remarks: Sequence[str]) -> Table:
@@ -85,15 +86,19 @@ def difference_table(entries: Entries, baseline: Key) -> Table:
             f"With more than {ALL_PAIRS_UP_TO}, each is compared with {baseline.name} alone. --baseline picks another."
         )
     names = benchmark_names(entries)
-    columns = []
+    titles = distinct([*names, "Mean"]) if names[1:] else names
+    columns: list[list[Cell]] = []
+    records: list[Record] = []
     for other, key in pairs:
-        cells, paired = _differences(entries, key, other, names)
-        columns.append(cells)
+        found, paired = _differences(entries, key, other, names)
+        columns.append([cell for cell, _ in found])
+        for title, (_, numbers) in zip(titles, found, strict=False):
+            records.append({"Method": key.name, "Minus": other.name, "Benchmark": title, **numbers})
         if paired and other != baseline:  # those against the baseline stand under the scores
             notes.append(seed_verdict(entries, key, other, paired))
-    rows = [[Cell(name), *cells] for name, *cells in zip([*names, "Mean"], *columns, strict=True)]
+    rows = [[Cell(name), *cells] for name, *cells in zip(titles, *columns, strict=False)]
     head = [Cell("Benchmark"), *(Cell(key.name, [f"minus {other.name}"], key) for other, key in pairs)]
-    return Table("differences", head, rows if names[1:] else rows[:-1], notes, title)
+    return Table("differences", head, rows, notes, title, records)
 
 
 def _accuracies(seeds: list[BenchmarkScore]) -> dict[str, float]:
@@ -105,34 +110,34 @@ def _accuracies(seeds: list[BenchmarkScore]) -> dict[str, float]:
     return {problem: fmean(values) for problem, values in found.items()}
 
 
-def _differences(entries: Entries, key: Key, other: Key, names: list[str]) -> tuple[list[Cell], list[str]]:
-    """A cell for each benchmark and one for their mean, and the benchmarks on which the two could be paired."""
+def _differences(entries: Entries, key: Key, other: Key, names: list[str]) -> tuple[list[_Shown], list[str]]:
+    """One for each benchmark and one for their mean, and the benchmarks on which the two could be paired."""
 
-    def cell(gain: Estimate, size: str, on: list[str], partial: bool) -> Cell:
+    def cell(gain: Estimate, size: str, on: list[str], partial: bool) -> _Shown:
         lead = seed_lead(entries[key], entries[other], on)
         details = [f"{span(gain, signed=True)}, {size}" + f", {_PART}" * partial]
         details += [f"{span(lead, signed=True)} over seeds"] if lead else []
-        single = len(entries[key]) == len(entries[other]) == 1
-        return Cell(
-            points(gain.value, signed=True),
-            details,
-            strong=gain.excludes_zero and (lead.excludes_zero if lead else single),
-        )
+        clear = gain.excludes_zero and (lead.excludes_zero if lead else len(entries[key]) == len(entries[other]) == 1)
+        return Cell(points(gain.value, signed=True), details, strong=clear), {
+            "Gain (points)": 100 * gain.value,
+            **ends("Over problems, {} (points)", gain),
+            **ends("Over seeds, {} (points)", lead),
+            **{"Problems": sum(sizes[name] for name in on), "Clear": clear, "Partial": partial},
+        }
 
-    cells, estimates, partial = [], {}, {}
+    cells, estimates, partial, sizes = [], {}, {}, {}
     for name in names:
         sides = [scores_on(entries[its], name) for its in (key, other)]
         ours, theirs = map(_accuracies, sides)
-        gains = [value - theirs[problem] for problem, value in ours.items() if problem in theirs]
-        if gains:
-            estimates[name] = Estimate(fmean(gains), *gain_interval(gains))
+        if gains := [value - theirs[problem] for problem, value in ours.items() if problem in theirs]:
+            estimates[name], sizes[name] = Estimate(fmean(gains), *gain_interval(gains)), len(gains)
             partial[name] = len(gains) < len(ours | theirs) or any(its.partial for side in sides for its in side)
             cells.append(cell(estimates[name], f"{len(gains):,} problems", [name], partial[name]))
         else:
             lacking = " or ".join(its.name for its, found in ((key, ours), (other, theirs)) if not found)
-            cells.append(Cell("–", [f"not evaluated for {lacking}" if lacking else "no problem in common"]))
+            cells.append((Cell("–", [f"not evaluated for {lacking}" if lacking else "no problem in common"]), {}))
     if not estimates:
-        return [*cells, Cell("–", ["no benchmark in common"])], []
+        return [*cells, (Cell("–", ["no benchmark in common"]), {})], []
     size, whole = _of_benchmarks(len(estimates), len(names)), len(estimates) == len(names) and not any(partial.values())
     return [*cells, cell(mean_of(list(estimates.values())), size, list(estimates), not whole)], list(estimates)
 
@@ -145,7 +150,7 @@ def pass_at_k_charts(entries: Entries) -> list[Chart]:
         if largest > 1:
             x = axis("k (samples per problem)", type="log", tickvals=ks_up_to(largest))
             figure = line_figure(lines, x, percent_axis("pass@k", range=WHOLE_RANGE), bars=True)
-            note = "Bars are 95% intervals, as in the table."
+            note = "Bars are 95% intervals: over seeds where there are several, and otherwise over problems."
             charts.append(Chart(f"pass-at-k-{number}", f"pass@k on {name}", note, figure))
     return charts
 

@@ -3,21 +3,25 @@
 import html
 import math
 import textwrap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from clpo_trl._report.estimates import Estimate
+from clpo_trl._report.wording import Record, count
 
 # Readers with colour blindness can tell these apart. The yellow is left out.
 _OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
 _COLOURS = (*_OKABE_ITO, "#7b3294", "#8c510a", "#999933")
-_DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
+_PATTERNS = {"solid": "", "dash": "/", "dot": ".", "dashdot": "x", "longdash": "|"}
+"""A bar's, for each dash of a line."""
+_DASHES = list(_PATTERNS)
 _LABEL_WIDTH = 16
 _PERCENT = ".1~%"
 WHOLE_RANGE = (-0.03, 1.03)
+SMOOTH_RADIUS = 4
 _LAYOUT = {
     "margin": {"l": 10, "r": 14, "t": 10, "b": 10},
     "font": {"family": "system-ui, sans-serif", "size": 12, "color": "#39414d"},
@@ -26,8 +30,31 @@ _LAYOUT = {
 }
 
 Json = dict[str, Any]
-Bars = Mapping[str, tuple[float, str]]
-"""One method's value and its label, by category."""
+
+
+class Count(NamedTuple):
+    """Behind a share."""
+
+    part: int
+    whole: int
+
+    def __str__(self) -> str:
+        return f"{self.part:,} of {self.whole:,}"
+
+
+class Bar(NamedTuple):
+    value: float
+    label: str
+    counts: Record | None = None
+
+
+Bars = Mapping[str, Bar]
+"""One method's, by category."""
+
+
+def share_bar(part: float, whole: float) -> Bar:
+    share = part / (whole or 1)
+    return Bar(share, f"{share:.0%} ({count(part)} of {count(whole)})", {"Count": part, "Out of": whole})
 
 
 class Key(NamedTuple):
@@ -60,22 +87,22 @@ class Line(NamedTuple):
     x: Sequence[float]
     y: Sequence[float | None]
     intervals: Sequence[Estimate | None] = ()
-    counts: Sequence[str] = ()
-    """Behind each share, as in "3 of 8"."""
+    counts: Sequence[Count | None] = ()
     marks: Sequence[Mark] = ()
     unsmoothed: Sequence[float | None] = ()
     """If `y` is a moving average."""
-    total: str = ""
+    total: Count | None = None
     """The count over all its points."""
 
 
 class Figure(NamedTuple):
     data: list[Json]
     layout: Json
-    numbers: list[list[Any]]
-    """What it shows, as a table with a head."""
-    legend: Mapping[Key, str]
+    numbers: Sequence[Record]
+    legend: Mapping[Key, Count | None]
     """Each with its total, if it has one."""
+    caption: str = ""
+    """What its bands and its faint lines are, which the page says once for all charts."""
 
 
 class Chart(NamedTuple):
@@ -87,9 +114,10 @@ class Chart(NamedTuple):
 
     @property
     def drawn(self) -> Json:
-        """For `assets/charts.js`, which puts the title into a saved chart."""
+        """For `assets/charts.js`, which puts the title and the caption into a saved chart."""
         assert self.figure
-        return {"data": self.figure.data, "layout": self.figure.layout, "title": _wrapped(self.title, 60)}
+        texts = {"title": _wrapped(self.title, 60), "caption": _wrapped(f"{self.note} {self.figure.caption}", 90)}
+        return {"data": self.figure.data, "layout": self.figure.layout, **texts}
 
 
 def axis(title: str, **options: Any) -> Json:
@@ -112,6 +140,9 @@ def percent_axis(title: str, **options: Any) -> Json:
 def line_figure(lines: Mapping[Key, Line], x: Json, y: Json, bars: bool = False) -> Figure:
     """Intervals are a band, or else `bars`."""
     traces = [] if bars else [band for key, line in lines.items() if (band := _band(key, line))]
+    caption = "A band is the 95% interval of a mean over seeds. " * bool(traces)
+    if any(line.unsmoothed for line in lines.values()):
+        caption += f"A bold line over a faint one is its moving average over {2 * SMOOTH_RADIUS + 1} rollouts."
     for key, line in lines.items():
         trace: Json = {
             **_identity(key),
@@ -143,7 +174,7 @@ def line_figure(lines: Mapping[Key, Line], x: Json, y: Json, bars: bool = False)
     numbers, legend = _line_numbers(lines, x, y), {key: line.total for key, line in lines.items()}
     x = _with_room(x, [value for line in lines.values() for value in line.x])
     y = _with_room(y, [value for trace in traces for value in trace["y"] if value is not None])
-    return Figure(traces, {**_LAYOUT, "xaxis": x, "yaxis": y, "height": 250}, numbers, legend)
+    return Figure(traces, {**_LAYOUT, "xaxis": x, "yaxis": y, "height": 250}, numbers, legend, caption)
 
 
 def _band(key: Key, line: Line) -> Json | None:
@@ -187,25 +218,29 @@ def _height(line: Line, place: float) -> float | None:
     return float(np.interp(place, *zip(*known, strict=True))) if known and place <= known[-1][0] else None
 
 
-def _line_numbers(lines: Mapping[Key, Line], x: Json, y: Json) -> list[list[Any]]:
+def _line_numbers(lines: Mapping[Key, Line], x: Json, y: Json) -> list[Record]:
     """Without the columns that would be empty."""
-    title, scaled = _unit(y)
-    rows: list[list[Any]] = [["Method", x["title"]["text"], title, "Count", "Moving average", "Low", "High"]]
+    unit, factor = _unit(y)
+    records: list[Record] = []
     for key, line in lines.items():
         values, averages = (line.unsmoothed, line.y) if line.unsmoothed else (line.y, ())
         for place, value, counted, average, interval in zip_longest(
             line.x, values, line.counts, averages, line.intervals
         ):
-            ends = interval[1:] if interval else (None, None)
-            rows.append([key.name, place, scaled(value), counted or None, *map(scaled, (average, *ends))])
-    columns = [column for column in zip(*rows, strict=True) if any(cell is not None for cell in column[1:])]
-    return [list(row) for row in zip(*columns, strict=True)]
+            record = {
+                "Method": key.name,
+                x["title"]["text"]: place,
+                y["title"]["text"] + unit: value and factor * value,
+            }
+            record |= zip(("Count", "Out of"), counted or (), strict=False)
+            more = zip(("Moving average", "Low", "High"), (average, *(interval or ())[1:]), strict=False)
+            records.append(record | {name + unit: factor * its for name, its in more if its is not None})
+    return records
 
 
-def _unit(options: Json) -> tuple[str, Callable[[float | None], float | None]]:
-    """An axis's title, and what turns a value into the number that the axis shows."""
-    title, factor = options["title"]["text"], 100 if options.get("tickformat") == _PERCENT else 1
-    return f"{title} (%)" if factor > 1 else title, lambda value: value and factor * value
+def _unit(options: Json) -> tuple[str, int]:
+    """What follows a heading, and the factor by which the axis shows a value."""
+    return (" (%)", 100) if options.get("tickformat") == _PERCENT else ("", 1)
 
 
 def bar_figure(bars: Mapping[Key, Bars], x: Json, first: Iterable[str] = ()) -> Figure | None:
@@ -217,7 +252,7 @@ def bar_figure(bars: Mapping[Key, Bars], x: Json, first: Iterable[str] = ()) -> 
     traces: list[Json] = []
     for key, values in bars.items():
         # Rows are numbered, since two long categories may be cut to the same text.
-        shown = [(row, *values[category]) for row, category in enumerate(categories) if category in values]
+        shown = [(row, *values[category][:2]) for row, category in enumerate(categories) if category in values]
         traces.append(
             {
                 **_identity(key),
@@ -231,7 +266,7 @@ def bar_figure(bars: Mapping[Key, Bars], x: Json, first: Iterable[str] = ()) -> 
                 "textfont": {"size": 11},
                 "constraintext": "none",
                 "cliponaxis": False,
-                "marker": {"color": key.colour, "pattern": {"shape": "" if key.dash == "solid" else "/"}},
+                "marker": {"color": key.colour, "pattern": {"shape": _PATTERNS[key.dash]}},
                 "hovertemplate": "%{meta}<br>%{customdata}: %{text}<extra></extra>",
             }
         )
@@ -245,10 +280,14 @@ def bar_figure(bars: Mapping[Key, Bars], x: Json, first: Iterable[str] = ()) -> 
         # The room for the labels is no share above 100%.
         x |= {"tickvals": [0, 0.5, 1], "ticktext": ["0%", "50%", "100%"]}
     height = max(250, 60 + rows * max(34, 10 + 15 * len(bars)))
-    title, scaled = _unit(x)
-    numbers = [[key.name, name, scaled(value), label] for key in bars for name, (value, label) in bars[key].items()]
+    unit, factor = _unit(x)
+    numbers = [
+        {"Method": key.name, "Category": name, x["title"]["text"] + unit: factor * bar.value, **(bar.counts or {})}
+        for key in bars
+        for name, bar in bars[key].items()
+    ]
     layout = {**_LAYOUT, "xaxis": x, "yaxis": y, "height": height, "bargap": 0.25}
-    return Figure(traces, layout, [["Method", "Category", title, "Label"], *numbers], dict.fromkeys(bars, ""))
+    return Figure(traces, layout, numbers, dict.fromkeys(bars))
 
 
 def _with_room(options: Json, values: Sequence[float]) -> Json:

@@ -116,9 +116,7 @@ def comparison_table(view: View, comparison: Comparison, number: int) -> Table:
         elif key != baseline and (equal := standings[key].at_equal["tokens"]):
             seeds = standings[key].seeds, target.seeds
             notes.append(verdict((key.name, baseline.name), seeds, equal.lead, " at equal tokens"))
-    found = records(comparison)
-    data = [list(found[0]), *(list(row.values()) for row in found)]
-    return Table(f"comparison-{number}", [Cell(text) for text in _HEAD], rows, notes, title, data)
+    return Table(f"comparison-{number}", [Cell(text) for text in _HEAD], rows, notes, title, records(comparison))
 
 
 def _cells(standing: Standing, baseline: Standing) -> list[Cell]:

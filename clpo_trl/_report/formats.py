@@ -3,16 +3,17 @@
 import csv
 import html
 import io
+import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from clpo_trl._report.estimates import seed_margin
 from clpo_trl._report.results import TITLES, Results, Score
+from clpo_trl._report.wording import Record, distinct, percent
 from clpo_trl._text import printable
 
 _STARTS_A_FORMULA = re.compile(r"\s*[-+=@＝＋－＠]|[\t\r\n]")
-_SIGNED_NUMBER = re.compile(r"[-+]\d+(?:\.\d+)?")
 _SIGNS = "alpha beta gamma delta varepsilon eta theta kappa lambda mu pi rho sigma tau phi omega leq geq approx"
 _IN_LATEX = {
     **{sign: f"\\{sign}" for sign in "#$%&_{}"},
@@ -32,24 +33,36 @@ _MARGIN = "is the margin of a 95% interval over seeds."
 _PARTIAL = "Rests on only a part of the problems, seeds or benchmarks."
 
 
-def csv_text(rows: Iterable[Sequence[Any]]) -> str:
+def csv_text(records: Sequence[Record]) -> str:
+    """With a column for each key."""
+    keys = dict.fromkeys(key for record in records for key in record)
+    return _csv([list(keys), *([record.get(key) for key in keys] for record in records)])
+
+
+def _csv(rows: Iterable[Sequence[Any]]) -> str:
     """A spreadsheet takes a cell that starts with an apostrophe as text."""
 
     def cell(value: Any) -> Any:
-        if isinstance(value, float):
-            return int(value) if value.is_integer() else float(f"{value:.9g}")
-        risky = isinstance(value, str) and _STARTS_A_FORMULA.match(value) and not _SIGNED_NUMBER.fullmatch(value)
-        return f"'{value}" if risky else value
+        if isinstance(value, str):
+            return f"'{value}" if _STARTS_A_FORMULA.match(value) else value
+        if value is None or not math.isfinite(value):
+            return ""
+        rounded = value if isinstance(value, int) else float(f"{value:.15g}")  # all but the noise of binary fractions
+        return int(rounded) if rounded == int(rounded) else rounded
 
     text = io.StringIO()
+    head, *body = (list(map(cell, row)) for row in rows)
     # All text is quoted, or a spreadsheet that splits at semicolons would find a formula inside a name.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(map(cell, row) for row in rows)
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows([distinct(head), *body])
     return text.getvalue()
 
 
 def _columns(results: Results) -> list[tuple[str, list[Score | None]]]:
-    rows = results.rows.values()
-    columns = [(TITLES.get(name, name), [row.scores.get(name) for row in rows]) for name in results.benchmarks]
+    rows, ours = results.rows.values(), ("Method", "Seeds", "Mean", "Mean low", "Mean high", "Partial")
+    titles = distinct([*ours, *(TITLES.get(name, name) for name in results.benchmarks)])[len(ours) :]
+    columns = [
+        (title, [row.scores.get(name) for row in rows]) for title, name in zip(titles, results.benchmarks, strict=True)
+    ]
     return [*columns, ("Mean", [row.mean for row in rows])] if columns[1:] and results.shared else columns
 
 
@@ -64,8 +77,8 @@ def as_csv(results: Results, remarks: Sequence[str]) -> str:
         shares = [score and score.value for score in scores]
         shares += [end for spread in spreads for end in (spread[1:] if spread else (None, None))]
         partial = [title for title, score in zip(titles, scores, strict=True) if score and score.partial]
-        rows.append([key.name, row.seeds, *(share and round(100 * share, 4) for share in shares), ", ".join(partial)])
-    return csv_text(rows)
+        rows.append([key.name, row.seeds, *map(percent, shares), ", ".join(partial)])
+    return _csv(rows)
 
 
 def _grid(results: Results, escape: Callable[[str], str], bold: str, margin: str, mark: str) -> list[list[str]]:

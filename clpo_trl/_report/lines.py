@@ -4,16 +4,14 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from clpo_trl._report.charts import Line, Mark
+from clpo_trl._report.charts import SMOOTH_RADIUS, Count, Line, Mark
 from clpo_trl._report.curves import Axis, MeanPoint
 from clpo_trl._report.estimates import over_seeds
 from clpo_trl._report.overview import changed, tokens_at
 from clpo_trl._report.runs import OWN, Run
-from clpo_trl._report.wording import out_of
 
 SMOOTH_FROM = 40
 """Points from which a noisy line is drawn faint, under its moving average."""
-SMOOTH_RADIUS = 4
 
 
 def metric_line(runs: Sequence[Run], metric: str) -> Line | None:
@@ -39,11 +37,10 @@ def metric_line(runs: Sequence[Run], metric: str) -> Line | None:
     return Line(numbers, means, intervals, list(map(_counted, parts)), _marks(runs, "rollouts"), unsmoothed, total)
 
 
-def _counted(parts: Sequence[tuple[float, float]]) -> str:
-    """Of shares, each with its total. One whose count is not known, as when a completion went unjudged, is left out."""
-    known = [(share, total) for share, total in parts if out_of(share, total)]
-    whole = sum(total for _, total in known)
-    return out_of(sum(share * total for share, total in known) / whole, whole) if known else ""
+def _counted(parts: Sequence[tuple[float, float]]) -> Count | None:
+    """Of shares, each with its total. One that is no whole count, as when a sample went unjudged, is left out."""
+    known = [(share * total, total) for share, total in parts if total and abs(math.remainder(share * total, 1)) < 1e-4]
+    return Count(*(round(sum(its)) for its in zip(*known, strict=True))) if known else None
 
 
 def validation_line(runs: Sequence[Run], means: Sequence[MeanPoint], axis: Axis) -> Line:

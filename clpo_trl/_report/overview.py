@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from clpo_trl._report.charts import Key
-from clpo_trl._report.curves import curves_of, mean_curve, set_names, set_sizes
+from clpo_trl._report.curves import Point, curves_of, mean_curve, set_names, set_sizes
 from clpo_trl._report.runs import ACCEPTED_FATES, CARRIED, TRAINED, Resume, Run, summed
-from clpo_trl._report.study import Methods
-from clpo_trl._report.tables import ABSENT, Cell, Table, method_cell, setting_text
-from clpo_trl._report.wording import between, count, counted, duration
+from clpo_trl._report.study import Methods, every_run
+from clpo_trl._report.tables import ABSENT, Cell, Table, in_cells, method_cell, setting_text
+from clpo_trl._report.wording import Record, between, count, counted, duration, percent
 
 
 def overview(methods: Methods) -> Table:
@@ -21,17 +21,7 @@ def overview(methods: Methods) -> Table:
         "Time",
         "Rewrites",
     ]
-    rows = [
-        [
-            method_cell(key, runs, runs[0].model),
-            _progress(runs),
-            _best_validation(key, runs),
-            Cell(count(fmean(run.tokens[-1] for run in runs))),
-            Cell(duration(fmean(sum(run.totals("seconds/").values()) for run in runs))),
-            _rewrites(runs),
-        ]
-        for key, runs in methods.items()
-    ]
+    rows = [_row(key, runs) for key, runs in methods.items()]
     notes = ["Scores, tokens and time are means over the seeds. Rewrites are those of all seeds."] * several
     for key, runs in methods.items():
         if len({run.done for run in runs}) > 1:
@@ -42,7 +32,7 @@ def overview(methods: Methods) -> Table:
                 f"The log of {run.source.name} starts at rollout {run.start + 1}, and the one before it was not found"
             )
             notes.append(f"{where}, so {lacking} count from there.")
-    return Table("run-table", [Cell(text) for text in head], rows, notes)
+    return Table("run-table", list(map(Cell, head)), [row for row, _ in rows], notes, "", [its for _, its in rows])
 
 
 def resume_table(methods: Methods) -> Table:
@@ -57,8 +47,20 @@ def resume_table(methods: Methods) -> Table:
         for run in runs
         for resume in run.resumes
     ]
+    records: list[Record] = []
+    for run in every_run(methods):
+        for resume in run.resumes:
+            old, new = (in_cells({key: its[side] for key, its in (resume.changes or {}).items()}) for side in (0, 1))
+            where: Record = {
+                "Run": run.source.name,
+                "After rollout": resume.rollout,
+                "Generated tokens": tokens_at(run, resume),
+            }
+            records += [
+                {**where, "Setting": key, "Old": old.get(key), "New": new.get(key)} for key in {**old, **new} or [""]
+            ]
     head = [Cell(text) for text in ("Run", "After rollout", "Generated tokens", "Changed settings")]
-    return Table("resumes", head, rows, ["A diamond marks each resume in the charts."], "Resumes")
+    return Table("resumes", head, rows, ["A diamond marks each resume in the charts."], "Resumes", records)
 
 
 def tokens_at(run: Run, resume: Resume) -> float:
@@ -74,29 +76,36 @@ def _changes(resume: Resume) -> Cell:
     return Cell("not logged" if resume.changes is None else str(len(resume.changes) or "none"), changed(resume))
 
 
-def _progress(runs: Sequence[Run]) -> Cell:
-    done, planned = between(run.done for run in runs), runs[0].planned
-    state = "finished" if runs[0].finished else "running or interrupted"
-    return Cell(f"{done} of {planned:,}" if planned else done, [state])
-
-
-def _best_validation(key: Key, runs: Sequence[Run]) -> Cell:
-    """Of the first validation set; the charts show the others."""
+def _row(key: Key, runs: Sequence[Run]) -> tuple[list[Cell], Record]:
+    """The score is on the first validation set. The charts show the others."""
+    first, done, fates = runs[0], [run.done for run in runs], summed(run.fates for run in runs)
+    tokens, seconds = fmean(run.tokens[-1] for run in runs), fmean(sum(run.totals("seconds/").values()) for run in runs)
+    accepted, trained = sum(fates[fate] for fate in ACCEPTED_FATES), fates[TRAINED] + fates[CARRIED]
     name = next(iter(set_names({key: runs})), "")
-    curves = curves_of({key: runs}, name).get(key)
-    if not curves or not (means := [point.mean for point in mean_curve(curves)]):
-        return ABSENT
-    best = max(means, key=lambda point: point.score)
-    detail = f"at rollout {best.rollouts:,g}" if best.rollouts else "before training"
-    if best.rollouts and not means[0].rollouts:
-        detail += f", from {means[0].score:.1%}"
+    means = [point.mean for curves in curves_of({key: runs}, name).values() for point in mean_curve(curves)]
+    best = max(means, key=lambda point: point.score, default=None)
+    start = next((point.score for point in means if not point.rollouts), None)
     sizes = [counted(size, "problem") for size in set_sizes({key: runs}, name)]
-    return Cell(f"{best.score:.1%}", [detail, *filter(None, [", ".join(filter(None, [name, *sizes]))])])
+    state = "finished" if first.finished else "running or interrupted"
+    cell = method_cell(key, runs, first.model)
+    folders = ", ".join(run.source.name for run in runs)
+    cells = [
+        cell._replace(details=[*cell.details, *[folders] * (folders != key.name)]),
+        Cell(between(done) + f" of {first.planned:,}" * bool(first.planned), [state]),
+        _best_validation(best, start, ", ".join(filter(None, [name, *sizes]))) if best else ABSENT,
+        Cell(count(tokens)),
+        Cell(duration(seconds)),
+        Cell(f"{fates.total():,}", [f"{accepted:,} accepted, {trained:,} trained on"]) if fates else Cell("none"),
+    ]
+    return cells, {
+        **{"Method": key.name, "Model": first.model, "Seeds": len(runs), "Finished": first.finished},
+        **{"Fewest rollouts": min(done), "Most rollouts": max(done), "Planned rollouts": first.planned or None},
+        **{"Validation set": name, "Starting pass@1 (%)": percent(start), "Best pass@1 (%)": best and 100 * best.score},
+        **{"Best at rollout": best and best.rollouts, "Generated tokens": tokens, "Time (s)": seconds},
+        **{"Rewrites": fates.total(), "Rewrites accepted": accepted, "Rewrites trained on": trained},
+    }
 
 
-def _rewrites(runs: Sequence[Run]) -> Cell:
-    fates = summed(run.fates for run in runs)
-    if not fates:
-        return Cell("none")
-    accepted = sum(fates[fate] for fate in ACCEPTED_FATES)
-    return Cell(f"{fates.total():,}", [f"{accepted:,} accepted, {fates[TRAINED] + fates[CARRIED]:,} trained on"])
+def _best_validation(best: Point, start: float | None, on: str) -> Cell:
+    when = f"at rollout {best.rollouts:,g}" + ("" if start is None else f", from {start:.1%}")
+    return Cell(f"{best.score:.1%}", [when if best.rollouts else "before training", *filter(None, [on])])

@@ -13,10 +13,10 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from clpo_trl._report import benchmarks, results, training_charts
-from clpo_trl._report.charts import Json
+from clpo_trl._report.charts import SMOOTH_RADIUS, Json
 from clpo_trl._report.comparison import compare, comparison_table
 from clpo_trl._report.formats import WRITERS, csv_text
-from clpo_trl._report.lines import SMOOTH_FROM, SMOOTH_RADIUS
+from clpo_trl._report.lines import SMOOTH_FROM
 from clpo_trl._report.overview import overview, resume_table
 from clpo_trl._report.probes import probe_charts, probe_table
 from clpo_trl._report.study import Study, View, every_run
@@ -67,7 +67,7 @@ def _contents(study: Study, view: View) -> Json:
         "overview": overview(methods) if methods else None,
         "resumes": resume_table(methods),
         "settings": differing_settings(
-            "settings", {key: [run.settings for run in its] for key, its in methods.items()}
+            "settings", {key: {run.source.name: run.settings for run in its} for key, its in methods.items()}
         ),
         "comparisons": [comparison_table(view, one, number) for number, one in enumerate(compare(view))],
         "smoothed": any(len(run.rollouts) >= SMOOTH_FROM for run in every_run(methods)) and 2 * SMOOTH_RADIUS + 1,

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from clpo_trl._report.charts import Chart, Key, bar_figure, percent_axis
+from clpo_trl._report.charts import Chart, Key, bar_figure, percent_axis, share_bar
 from clpo_trl._report.runs import Take, logged_rewrite
 from clpo_trl._report.sources import Source, written_by
 from clpo_trl._report.tables import ABSENT, Cell, Table
+from clpo_trl._report.wording import Record, ends
 from clpo_trl._runs.probe_file import FORMAT, TITLES, VERSION, Finding, figures, remarks
 
 _NOTES = {
@@ -39,7 +40,7 @@ def probe_charts(probes: Mapping[Key, Probe]) -> list[Chart]:
     charts = []
     for name, title in TITLES.items():
         bars = {
-            key: {label: (row.share, f"{row.share:.0%} ({row.counted})") for label, row in probe.sections[name].items()}
+            key: {label: share_bar(row.part, row.whole) for label, row in probe.sections[name].items()}
             for key, probe in probes.items()
         }
         figure = bar_figure(bars, percent_axis("Share"))
@@ -49,11 +50,30 @@ def probe_charts(probes: Mapping[Key, Probe]) -> list[Chart]:
 
 def probe_table(probes: Mapping[Key, Probe]) -> Table:
     def cell(row: Finding | None) -> Cell:
-        return Cell(row.counted, [f"{row.share:.0%} ({row.interval})", *filter(None, [row.note])]) if row else ABSENT
+        if row is None:
+            return ABSENT
+        counted, interval, tokens = row.texts
+        return Cell(counted, [f"{row.share:.0%} ({interval})", *filter(None, [tokens])])
 
     rows = [
         [Cell(label, [title]), *(cell(probe.sections[name].get(label)) for probe in probes.values())]
         for name, title in TITLES.items()
         for label in dict.fromkeys(label for probe in probes.values() for label in probe.sections[name])
     ]
-    return Table("probe-table", [Cell(""), *(Cell(key.name, [one.model], key) for key, one in probes.items())], rows)
+    records: list[Record] = [
+        {
+            **{
+                "Probe": key.name,
+                "Section": TITLES[name],
+                "Finding": row.label,
+                "Count": row.part,
+                "Out of": row.whole,
+            },
+            **{"Share (%)": 100 * row.share, **ends("Share, {} (%)", row.ends), "Tokens": row.tokens},
+        }
+        for key, probe in probes.items()
+        for name, section in probe.sections.items()
+        for row in section.values()
+    ]
+    head = [Cell(""), *(Cell(key.name, [one.model], key) for key, one in probes.items())]
+    return Table("probe-table", head, rows, records=records)

@@ -102,7 +102,7 @@ def seed_verdict(entries: Entries, key: Key, baseline: Key, names: Sequence[str]
 
 
 def settings_table(entries: Entries) -> Table:
-    settings = {key: [one.settings for one in seeds] for key, seeds in entries.items()}
+    settings = {key: {one.source.name: one.settings for one in seeds} for key, seeds in entries.items()}
     return differing_settings("evaluation-settings", settings)
 
 

@@ -1,11 +1,13 @@
-"""Tables as plain text, for the page to escape."""
+"""Tables as plain text, for the page to escape, and as the numbers that they save as."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clpo_trl._report.charts import Key
 from clpo_trl._report.runs import Run
+from clpo_trl._report.wording import Record
 from clpo_trl._runs.settings import On, bears
 
 
@@ -22,16 +24,7 @@ class Table(NamedTuple):
     rows: list[list[Cell]]
     notes: Sequence[str] = ()
     title: str = ""
-    data: list[list[Any]] | None = None
-    """What it saves as, where that is not its text."""
-
-    @property
-    def saved(self) -> list[list[Any]]:
-        """Each column's details follow it, in a column of their own."""
-        if self.data:
-            return self.data
-        head = [text for cell in self.head for text in (" ".join([cell.text, *cell.details]), "Details")]
-        return [head, *([text for cell in row for text in (cell.text, "; ".join(cell.details))] for row in self.rows)]
+    records: Sequence[Record] = ()
 
 
 ABSENT = Cell("–")
@@ -42,15 +35,37 @@ def method_cell(key: Key, runs: Sequence[Run], *details: str) -> Cell:
     return Cell(key.name, [*details, seeds] if runs[1:] else details, key)
 
 
-def differing_settings(table_id: str, settings: Mapping[Key, Sequence[Mapping[str, Any]]]) -> Table:
-    """Where the seeds of one method differ, its cell lists each value."""
+def differing_settings(table_id: str, settings: Mapping[Key, Mapping[str, Mapping[str, Any]]]) -> Table:
+    """Given by the name of each seed. Where those of one method differ, its cell lists each value."""
     rows = []
-    for name in sorted({name for seeds in settings.values() for values in seeds for name in values}):
-        texts = [dict.fromkeys(setting_text(one[name]) for one in seeds if name in one) for seeds in settings.values()]
+    for name in sorted({name for seeds in settings.values() for values in seeds.values() for name in values}):
+        texts = [
+            dict.fromkeys(setting_text(one[name]) for one in seeds.values() if name in one)
+            for seeds in settings.values()
+        ]
         cells = [Cell(", ".join(its)) if its else ABSENT for its in texts]
-        if len(set(cells)) > 1 and bears(name, On.RECORD):
+        if bears(name, On.RECORD) and (len(set(cells)) > 1 or (len(texts[0]) > 1 and name != "seed")):
             rows.append([Cell(name), *cells])
-    return Table(table_id, [Cell("Setting"), *(Cell(key.name, key=key) for key in settings)], rows)
+    records = [
+        {"Method": key.name, "Folder": folder, **in_cells({row[0].text: one.get(row[0].text) for row in rows})}
+        for key, seeds in settings.items()
+        for folder, one in seeds.items()
+    ]
+    return Table(table_id, [Cell("Setting"), *(Cell(key.name, key=key) for key in settings)], rows, records=records)
+
+
+def in_cells(settings: Mapping[str, Any]) -> Record:
+    """Each part of a list, of a mapping, or of a count with its digest, under a name such as reward_weights.0."""
+    cells: dict[str, Any] = {}
+    for name, value in settings.items():
+        if isinstance(value, str) and (found := re.fullmatch(r"(\d+) (\(\w+\))", value)):
+            value = {"count": int(found[1]), "digest": found[2]}
+        if value and isinstance(value, list | dict):
+            parts = value.items() if isinstance(value, dict) else enumerate(value)
+            cells |= in_cells({f"{name}.{key}": part for key, part in parts})
+        elif value is not None:
+            cells[name] = value if type(value) in (int, float) else setting_text(value)
+    return cells
 
 
 def setting_text(value: Any) -> str:

@@ -5,7 +5,7 @@ from functools import partial
 from statistics import fmean
 
 from clpo_trl._report import charts
-from clpo_trl._report.charts import WHOLE_RANGE, Bars, Chart, Json, axis, percent_axis
+from clpo_trl._report.charts import WHOLE_RANGE, Bar, Bars, Chart, Json, axis, percent_axis, share_bar
 from clpo_trl._report.curves import Axis, curves_of, mean_curve, set_names, set_sizes
 from clpo_trl._report.lines import metric_line, validation_line
 from clpo_trl._report.runs import ACCEPTED_FATES, OWN, Run, summed
@@ -65,7 +65,7 @@ def cost(methods: Methods) -> list[Chart]:
     def by_phase(kind: str, title: str, x: str, size: float, worded: Callable[[float], str]) -> Chart:
         def bars(runs: Sequence[Run]) -> Bars:
             means = {phase: n / len(runs) for phase, n in summed(run.totals(f"{kind}/") for run in runs).items()}
-            return {_PHASES.get(phase, phase): (n / size, worded(n)) for phase, n in means.items()}
+            return {_PHASES.get(phase, phase): Bar(n / size, worded(n)) for phase, n in means.items()}
 
         note = "Over all rollouts of a run, without validation."
         return _bar_chart(methods, Chart(kind, title, note), bars, axis(x), _NOT_LOGGED, _PHASES.values())
@@ -197,20 +197,16 @@ def _bar_chart(
     return chart._replace(figure=figure) if figure else chart._replace(note=_why_empty(methods, absent))
 
 
-def _share(part: float, total: float) -> tuple[float, str]:
-    return part / total, f"{part / total:.0%} ({count(part)} of {count(total)})"
-
-
 def _fate_bars(runs: Sequence[Run]) -> Bars:
     fates = summed(run.fates for run in runs)
-    return {fate: _share(n, fates.total()) for fate, n in fates.most_common()}
+    return {fate: share_bar(n, fates.total()) for fate, n in fates.most_common()}
 
 
 def _guest_bars(runs: Sequence[Run]) -> Bars:
     fates = summed(run.totals("guests/") for run in runs)
     asked = fates.pop("asked", 0)
     names = {fate: _GUEST_FATES.get(fate, fate.replace("rejected/", "Rejected: ").replace("_", " ")) for fate in fates}
-    return {names[fate]: _share(n, asked) for fate, n in fates.items() if n and asked}
+    return {names[fate]: share_bar(n, asked) for fate, n in fates.items() if n and asked}
 
 
 def _accuracy_bars(runs: Sequence[Run]) -> Bars:
@@ -219,7 +215,9 @@ def _accuracy_bars(runs: Sequence[Run]) -> Bars:
     for level in dict.fromkeys(level for level, _, _ in pairs):
         _, before, after = zip(*(pair for pair in pairs.elements() if pair[0] == level), strict=True)
         for side, mean in (("original", fmean(before)), ("rewrite", fmean(after))):
-            bars[f"{level.title()}: {side}"] = mean, f"{mean:.0%} ({count(len(before))})"
+            bars[f"{level.title()}: {side}"] = Bar(
+                mean, f"{mean:.0%} ({count(len(before))})", {"Rewrites scored": len(before)}
+            )
     return bars
 
 

@@ -1,8 +1,11 @@
-"""Numbers as a reader wants them."""
+"""Numbers as a reader wants them, and as a spreadsheet does."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from clpo_trl._report.estimates import Estimate
+
+Record = Mapping[str, str | float | None]
+"""A row of a CSV file, by heading. A number is never inside a text."""
 
 
 def count(value: float) -> str:
@@ -16,10 +19,14 @@ def counted(number: float, noun: str) -> str:
     return f"{number:,g} {noun}{'s' * (number != 1)}"
 
 
-def out_of(share: float, total: float) -> str:
-    """Such as "3 of 8". Empty if the share is no whole count of this total, and so was taken of another."""
-    part = share * total
-    return f"{part:,.0f} of {total:,.0f}" if total and abs(part - round(part)) < 1e-4 else ""
+def percent(fraction: float | None) -> float | None:
+    return fraction and 100 * fraction
+
+
+def ends(heading: str, interval: Sequence[float] | None) -> Record:
+    """Of an interval of fractions, in percent. `heading` has a place for "low" and "high"."""
+    low, high = interval[-2:] if interval else (None, None)
+    return {heading.format("low"): percent(low), heading.format("high"): percent(high)}
 
 
 def time_unit(seconds: float) -> tuple[float, str]:

@@ -23,10 +23,17 @@ _LABELS = {
 
 class Finding(NamedTuple):
     label: str
-    counted: str
+    part: int
+    whole: int
     share: float
-    interval: str
-    note: str
+    ends: tuple[float, float]
+    tokens: int | None
+
+    @property
+    def texts(self) -> tuple[str, str, str]:
+        """The count, the interval and the tokens."""
+        tokens = "" if self.tokens is None else f"{self.tokens:,} tokens"
+        return f"{self.part:,} of {self.whole:,}", "{:.0%} to {:.0%}".format(*self.ends), tokens
 
 
 def write_probe(results: dict[str, Any], folder: Path) -> dict[str, Any]:
@@ -39,11 +46,10 @@ def write_probe(results: dict[str, Any], folder: Path) -> dict[str, Any]:
 def figures(findings: dict[str, Any], section: str) -> Iterator[Finding]:
     for name, entry in findings[section].items():
         if entry["count"] or name != "unscorable":
-            low, high = entry["interval"]
+            low, high = map(float, entry["interval"])
             label = name if section == "rewrites" else _LABELS.get(name, name)
-            note = f"{entry['tokens']:,} tokens" if "tokens" in entry else ""
-            counted, share = f"{entry['count']:,} of {entry['of']:,}", float(entry["share"])
-            yield Finding(label, counted, share, f"{low:.0%} to {high:.0%}", note)
+            tokens = int(entry["tokens"]) if "tokens" in entry else None
+            yield Finding(label, int(entry["count"]), int(entry["of"]), float(entry["share"]), (low, high), tokens)
 
 
 def remarks(results: dict[str, Any]) -> list[str]:
@@ -61,5 +67,7 @@ def as_text(results: dict[str, Any]) -> str:
     for section, title in TITLES.items():
         rows = list(figures(results["findings"], section))
         lines += [title] * bool(rows)
-        lines += [f"  {r.label:<26}{r.counted:>12}{r.share:>6.0%}  ({r.interval})  {r.note}".rstrip() for r in rows]
+        lines += [
+            "  {0:<26}{2:>12}{1:>6.0%}  ({3})  {4}".format(row.label, row.share, *row.texts).rstrip() for row in rows
+        ]
     return "\n".join([*lines, *remarks(results), "", results["advice"]])

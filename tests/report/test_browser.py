@@ -84,12 +84,13 @@ def test_search_filters_and_order(open_report, tmp_path):
         [rewrite("red fox", accuracy=0), rewrite("fox, red", verdict="leak")],
         [rewrite(r"$\sqrt{2}$", difficulty="medium", accuracy=0.5, rewrite_accuracy=0, trained=False)],
     ]
-    second = [[rewrite("owl", "A barn?", rewrite_accuracy=0.25)]]
+    second = [[rewrite("owl", "A\nbarn? Tom’s barn.", rewrite_accuracy=0.25)]]
     page = open_report(write_run(tmp_path / "a", first), write_run(tmp_path / "b", second))
     for name, value, expected in [
         ("search", "RED fox", ["red fox", "fox, red"]),
         ("search", '"red fox"', ["red fox"]),
-        ("search", "barn", ["owl"]),
+        *(("search", phrase, ["red fox"]) for phrase in ("“red fox”", "„red\xa0 fox“", "‘red fox’", '"red fox')),
+        *(("search", words, ["owl"]) for words in ("barn", "tom's", '"a barn" “Tom’s barn”')),
         ("search", r"\sqrt{", ["2"]),
         ("search", ".*", []),
         ("run", "1", ["owl"]),

@@ -201,9 +201,9 @@ def test_shares_come_with_their_counts(tmp_path, report):
     assert series(html, "fates", "text") == {"a": [["50% (1 of 2)"] * 2]}
     assert all(f"a<small>{total}</small>" in html for total in ("10 of 30", "12 of 120", "6 of 8"))
     assert saved(html, "share-hard.csv") == [
-        ["Method", "Rollout", "Share of problems (%)", "Count"],
-        ["a", "1", "50", "5 of 10"],
-        ["a", "2", "25", "5 of 20"],
+        ["Method", "Rollout", "Share of problems (%)", "Count", "Out of"],
+        ["a", "1", "50", "5", "10"],
+        ["a", "2", "25", "5", "20"],
     ]
 
 

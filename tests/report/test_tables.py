@@ -56,7 +56,7 @@ def test_markdown_csv_the_page_and_python_hold_the_same(runs, report, tmp_path, 
     assert saved(report(*runs), "scores.csv") == list(csv.reader(io.StringIO(text)))
     _, row = csv.DictReader(io.StringIO(text))
     shown = [row[name] for name in ("Method", "Seeds", "AIME24", "Mean", "Mean low", "Mean high", "Partial")]
-    assert shown == ["clpo", "2", "55", "67.5", "35.7345", "99.2655", ""]
+    assert shown == ["clpo", "2", "55", "67.5", "35.7344881595633", "99.2655118404367", ""]
     _, row = clpo_trl.report(*runs, output=tmp_path / "t.md").results
     assert row["benchmarks"]["aime24"]["pass@1"] == pytest.approx(0.55) and not row["mean"]["partial"]
     assert row["mean"]["interval"] == pytest.approx([0.357345, 0.992655], abs=1e-6)

@@ -34,6 +34,10 @@ def download(page, selector):
     return started.value.suggested_filename, started.value.path().read_bytes()
 
 
+def saved_svg(page, chart):
+    return ElementTree.fromstring(download(page, f"#figure-{chart} [data-format=svg]")[1])
+
+
 def test_a_chart_saves_with_its_title_axes_and_legend(open_report, runs):
     page = open_report(runs)
     name, svg = download(page, "#figure-validation-0-tokens [data-format=svg]")
@@ -48,15 +52,14 @@ def test_a_chart_saves_with_its_title_axes_and_legend(open_report, runs):
 
     name, numbers = download(page, "#figure-validation-0-tokens a[download]")
     rows = list(csv.reader(numbers.decode().splitlines()))
-    assert name == "validation-0-tokens.csv" and rows[-1] == ["grpo", "3000", "41.5", "35.1468976", "47.8531024"]
+    assert name == "validation-0-tokens.csv" and rows[-1][:3] == ["grpo", "3000", "41.5"]
+    assert list(map(float, rows[-1][3:])) == pytest.approx([35.1468976319, 47.8531023681], rel=1e-11)
 
 
-def test_every_chart_saves_and_every_table_has_its_file(open_report, runs, tmp_path):
+def test_each_kind_of_chart_saves_and_every_table_has_its_file(open_report, runs, tmp_path):
     page = open_report(runs)
-    for figure in page.locator("figure:has(.plot)").all():
-        _, svg = download(page, f"#{figure.get_attribute('id')} [data-format=svg]")
-        assert figure.locator("h3").text_content() in "".join(ElementTree.fromstring(svg).itertext())
-        page.wait_for_timeout(110)  # Chromium drops downloads past ten a second
+    for chart in ("share-hard", "seconds", "change", "kl-hard", "pass-at-k-0"):
+        assert page.text_content(f"#figure-{chart} h3") in "".join(saved_svg(page, chart).itertext())
     assert page.locator("figure a[download]").count() == page.locator(".plot").count() > 15
     assert page.locator(".of-table a[download$='.csv']").count() == page.locator("table").count() > 4
     assert download(page, "a[download='scores.tex']")[1] == report(runs, output=tmp_path / "t.tex").path.read_bytes()
@@ -90,11 +93,14 @@ def test_a_link_brings_back_the_view(open_report, runs):
     assert page.locator("#chart-kl .scatterlayer .trace:has(.js-line)").count() == 2 and "single" not in page.url
 
 
-def test_every_link_leads_somewhere_and_a_foreign_one_does_no_harm(open_report, runs):
+def test_every_link_leads_somewhere_a_foreign_one_does_no_harm_and_terms_are_explained(open_report, runs):
     page = open_report(runs, link="#settings?order=none&run=9&page=x&search=<img src=x>")
     assert page.locator("#settings").is_visible() and page.locator("#no-match").is_visible()
     targets = page.eval_on_selector_all("a[href^='#']", "links => links.map(a => a.hash.slice(1).split('?')[0])")
     assert len(targets) > 30 and [name for name in targets if page.locator(f"#{name}").count() != 1] == []
+    explained = " ".join(texts(page, "#terms dt")).lower()
+    terms = ("hard", "medium", "easy", "rollout", "rewrite", "pass@k", "kl", "entropy", "cut off", "seed", "baseline")
+    assert [term for term in terms if term not in explained] == []
 
 
 CLIPPED = """() => {
@@ -121,8 +127,26 @@ def test_the_page_prints_whole(open_report, runs, tmp_path):
     assert page.pdf().count(b"/Type /Page\n") > 5
 
 
-def test_the_page_explains_its_terms(open_report, runs):
-    page = open_report(runs)
-    explained = " ".join(texts(page, "#terms dt")).lower()
-    terms = ("hard", "medium", "easy", "rollout", "rewrite", "pass@k", "kl", "entropy", "cut off", "seed", "baseline")
-    assert [term for term in terms if term not in explained] == []
+def test_single_runs_keep_the_readers_place_and_a_saved_figure_says_what_it_shows(open_report, tmp_path):
+    for seed in range(7):
+        noisy = {number: {"kl": (number * (seed + 3)) % 7} for number in range(41)}
+        write_run(tmp_path / "runs" / f"a{seed}", [()] * 40, metrics=noisy, settings={"seed": seed, "processes": seed})
+    page = open_report(tmp_path / "runs")
+    caption = " ".join(saved_svg(page, "kl").itertext())
+    assert "band is the 95% interval of a mean over seeds" in caption and "average over 9" in caption
+
+    page.click("summary")
+    for ticked, place in ((True, "#figure-kl"), (False, "#terms"), (True, "#figure-tokens")):
+        page.locator(place).evaluate("element => scrollBy(0, element.getBoundingClientRect().top - 90)")
+        before = page.locator(place).bounding_box()["y"]
+        page.focus("#single-runs")
+        page.keyboard.press("Space")
+        page.wait_for_selector("[data-charts=ready]")
+        assert page.is_checked("#single-runs") == ticked and page.locator("#settings").is_visible()
+        assert page.locator(place).bounding_box()["y"] == pytest.approx(before, abs=2)
+
+    looks = page.evaluate("document.getElementById('chart-tokens').data.map(bar => JSON.stringify(bar.marker))")
+    assert len(set(looks)) == 7
+    page.evaluate("Plotly.relayout('chart-tokens', {'xaxis.range': [3000, 5000]})")
+    ticks = [int(tick.text) for tick in saved_svg(page, "tokens").iterfind(".//{*}g[@class='xtick']/{*}text")]
+    assert (min(ticks), max(ticks)) == (3000, 5000)

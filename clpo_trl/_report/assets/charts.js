@@ -21,13 +21,27 @@ const resizer = new ResizeObserver((entries) => {
   }
 });
 
+// What the reader has opened stays open, and what is nearest the top of the window stays where it is.
+function inPlace(change) {
+  const top = (element) => element.getBoundingClientRect().top;
+  const marks = [...document.querySelectorAll("main :is(section, figure, table)")].filter((one) => one.checkVisibility());
+  const places = marks.map((one) => [one.id, top(one)]).sort((a, b) => Math.abs(a[1] - 100) - Math.abs(b[1] - 100));
+  const scrolled = scrollY > 0;
+  change();
+  for (const details of view.querySelectorAll("details")) {
+    details.open ||= places.some(([id]) => id === details.querySelector("table").id);
+  }
+  const [id, before] = places.find(([id]) => document.getElementById(id)) ?? [];
+  if (id && scrolled) scrollBy(0, top(document.getElementById(id)) - before);
+}
+
 async function showView(name) {
   if (name === shownView) return;
   document.body.dataset.charts = "drawing";
   if (shownView || name === "runs") {
     resizer.disconnect();
     for (const plot of view.querySelectorAll(".plot")) Plotly.purge(plot);
-    view.replaceChildren(...views[name].cloneNode(true).childNodes);
+    inPlace(() => view.replaceChildren(...views[name].cloneNode(true).childNodes));
   }
   shownView = name;
   updateLinks();
@@ -44,18 +58,19 @@ async function showView(name) {
 
 // As the reader has zoomed it, with the title and the legend that the page keeps outside the plot.
 async function save(plot, format) {
-  const { data, layout, title } = structuredClone(figures[plot.id]);
-  for (const axis of ["xaxis", "yaxis"]) if (!plot.layout[axis].autorange) layout[axis].range = plot.layout[axis].range;
-  if (data[0]?.type === "bar") {
+  const { data, layout, title, caption } = structuredClone(figures[plot.id]);
+  const isZoomed = String(plot.layout.xaxis.range) !== String(layout.xaxis.range);
+  for (const axis of ["xaxis", "yaxis"]) if (!plot.layout[axis].autorange) layout[axis].range = [...plot.layout[axis].range];
+  if (data[0]?.type === "bar" && !isZoomed) {
     const longest = Math.max(...data.flatMap((trace) => trace.x)); // its label needs less of a wider plot
     layout.xaxis.range = [0, longest + 0.35 * Math.max(layout.xaxis.range[1] - longest, longest / 2)];
   }
   const lines = (text) => text.split("<br>").length;
   const legend = data.filter((trace) => trace.showlegend !== false).reduce((sum, { name }) => sum + 8 + 18 * lines(name), 0);
-  const top = 24 + 22 * lines(title);
+  const top = 30 + 22 * lines(title) + 16 * lines(caption);
   const height = top + Math.max(layout.height + 110, legend + 80);
   Object.assign(layout, {
-    title: { text: title, font: { size: 17 }, x: 0.5, y: 1 - 22 / height },
+    title: { text: title, subtitle: { text: caption, font: { size: 12 } }, font: { size: 17 }, x: 0.5, y: 1 - 22 / height },
     font: SAVED.font,
     margin: { ...layout.margin, t: top },
     showlegend: true,

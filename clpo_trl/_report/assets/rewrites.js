@@ -3,6 +3,7 @@
 const PAGE_SIZE = 20;
 const TYPING_PAUSE_MS = 150;
 const UNPACKED_AT_ONCE = 50;
+const TERM = /"([^"]*)"?|'(.+?)'(?!\S)|\S+/g;
 
 const byId = (id) => document.getElementById(id);
 const controls = byId("filters").elements;
@@ -18,6 +19,11 @@ async function unpack(script) {
   const bytes = new Uint8Array(binary.length);
   for (let i = 0; i < binary.length; i++) bytes[i] = binary.charCodeAt(i);
   return new Response(new Response(bytes).body.pipeThrough(new DecompressionStream("deflate"))).json();
+}
+
+// A phone or a word processor types other quotes and spaces than a keyboard does.
+function plain(text) {
+  return text.toLowerCase().replace(/[“”„‟«»＂「」]/g, '"').replace(/[‘’‚‛]/g, "'").replace(/\s{2,}|[^\S ]/g, " ");
 }
 
 function change(row) {
@@ -48,7 +54,7 @@ function applyFilters(wantedPage) {
   const value = (name) => controls[name].value;
   const [run, difficulty, fate, changed] = ["run", "difficulty", "fate", "change"].map(value);
   const [first, last] = [Number(value("first") || 0), Number(value("last") || Infinity)];
-  const terms = [...value("search").toLowerCase().matchAll(/"([^"]+)"|\S+/g)].map((match) => match[1] ?? match[0]);
+  const terms = [...plain(value("search")).matchAll(TERM)].map((match) => match[1] ?? match[2] ?? match[0]);
   matches = rows.filter(
     (row) =>
       (!run || row.run === Number(run)) &&
@@ -128,8 +134,8 @@ async function rowsOf(block) {
   const its = await unpack(block);
   const run = Number(block.dataset.run);
   for (const row of its) {
-    const searched = [row.original, row.rewrite, row.solution ?? []].map((pieces) => pieces.join("")).join("\n");
-    Object.assign(row, { run, searched: searched.toLowerCase() });
+    const searched = [row.original, row.rewrite, row.solution ?? []].map((pieces) => plain(pieces.join(""))).join("\n");
+    Object.assign(row, { run, searched });
   }
   return its;
 }
