@@ -101,7 +101,7 @@ class Figure(NamedTuple):
     numbers: Sequence[Record]
     legend: Mapping[Key, Count | None]
     """Each with its total, if it has one."""
-    caption: str = ""
+    caption: Sequence[str] = ()
     """What its bands and its faint lines are, which the page says once for all charts."""
 
 
@@ -112,12 +112,16 @@ class Chart(NamedTuple):
     """Shown below the title, or in place of the plot when there is nothing to draw."""
     figure: Figure | None = None
 
-    @property
-    def drawn(self) -> Json:
+    def drawn(self, warnings: Sequence[str]) -> Json:
         """For `assets/charts.js`, which puts the title and the caption into a saved chart."""
         assert self.figure
-        texts = {"title": _wrapped(self.title, 60), "caption": _wrapped(f"{self.note} {self.figure.caption}", 90)}
-        return {"data": self.figure.data, "layout": self.figure.layout, **texts}
+        caption = _wrapped(" ".join([self.note, *self.figure.caption, *warnings]), 90)
+        return {
+            "data": self.figure.data,
+            "layout": self.figure.layout,
+            "title": _wrapped(self.title, 60),
+            "caption": caption,
+        }
 
 
 def axis(title: str, **options: Any) -> Json:
@@ -140,9 +144,9 @@ def percent_axis(title: str, **options: Any) -> Json:
 def line_figure(lines: Mapping[Key, Line], x: Json, y: Json, bars: bool = False) -> Figure:
     """Intervals are a band, or else `bars`."""
     traces = [] if bars else [band for key, line in lines.items() if (band := _band(key, line))]
-    caption = "A band is the 95% interval of a mean over seeds. " * bool(traces)
+    caption = ["A band is the 95% interval of a mean over seeds."] * bool(traces)
     if any(line.unsmoothed for line in lines.values()):
-        caption += f"A bold line over a faint one is its moving average over {2 * SMOOTH_RADIUS + 1} rollouts."
+        caption.append(f"A bold line over a faint one is its moving average over {2 * SMOOTH_RADIUS + 1} rollouts.")
     for key, line in lines.items():
         trace: Json = {
             **_identity(key),

@@ -1,6 +1,7 @@
 """The tables at the top of the page: how far each method has come, and where its runs were resumed."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import fmean
 
 from clpo_trl._report.charts import Key
@@ -38,7 +39,9 @@ def overview(methods: Methods) -> Table:
 def resume_table(methods: Methods) -> Table:
     rows = [
         [
-            Cell(run.source.name, key=key),
+            Cell(
+                run.source.name, [f"from {'/'.join(Path(resume.checkpoint).parts[-2:])}"] * bool(resume.checkpoint), key
+            ),
             Cell(f"{resume.rollout:,}"),
             Cell(count(tokens_at(run, resume))),
             _changes(resume),

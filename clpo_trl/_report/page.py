@@ -13,10 +13,9 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from clpo_trl._report import benchmarks, results, training_charts
-from clpo_trl._report.charts import SMOOTH_RADIUS, Json
+from clpo_trl._report.charts import Json
 from clpo_trl._report.comparison import compare, comparison_table
 from clpo_trl._report.formats import WRITERS, csv_text
-from clpo_trl._report.lines import SMOOTH_FROM
 from clpo_trl._report.overview import overview, resume_table
 from clpo_trl._report.probes import probe_charts, probe_table
 from clpo_trl._report.study import Study, View, every_run
@@ -61,7 +60,9 @@ def _contents(study: Study, view: View) -> Json:
     methods, entries = view.methods, view.entries
     sections = {name: drawn for name, draw in training_charts.SECTIONS.items() if methods and (drawn := draw(methods))}
     curves, previews = benchmarks.pass_at_k_charts(entries), probe_charts(study.probes) if study.probes else []
-    charts = chain(*sections.values(), curves, previews)
+    charts = list(chain(*sections.values(), curves, previews))
+    unfinished = ", ".join(key.name for key, runs in methods.items() if not runs[0].finished)
+    warnings = [f"Unfinished: {unfinished}."] * bool(unfinished)
     return {
         "notes": view.notes,
         "overview": overview(methods) if methods else None,
@@ -70,13 +71,12 @@ def _contents(study: Study, view: View) -> Json:
             "settings", {key: {run.source.name: run.settings for run in its} for key, its in methods.items()}
         ),
         "comparisons": [comparison_table(view, one, number) for number, one in enumerate(compare(view))],
-        "smoothed": any(len(run.rollouts) >= SMOOTH_FROM for run in every_run(methods)) and 2 * SMOOTH_RADIUS + 1,
-        "has_seeds": any(runs[1:] for runs in methods.values()),
+        "captions": dict.fromkeys(text for chart in charts if chart.figure for text in chart.figure.caption),
         "has_rivals": len(methods) > 1,
         "sections": sections,
         "probe_charts": previews,
         "curves": curves,
-        "figures": {f"chart-{chart.id}": chart.drawn for chart in charts if chart.figure},
+        "figures": {f"chart-{chart.id}": chart.drawn(warnings) for chart in charts if chart.figure},
         "benchmarks": _benchmarks(view),
     }
 

@@ -135,7 +135,7 @@ def _notes(method: str, heirs: Heirs, seeds: Sequence[Run], kept: Sequence[Run])
             yield f"Left out as unfinished: {run.source.name}. It is at rollout {run.done:,}."
     if kept and not kept[0].finished:
         yield f"{method} is unfinished, at rollout {between(run.done for run in kept)}, so its figures are not final."
-    settings = [learning(run) for run in dict.fromkeys(heirs.values())]
+    settings = list(map(learning, heirs))
     if unlike := {key for one in settings for key in one if any(one[key] != other.get(key) for other in settings)}:
         yield f"The runs that you named {method} differ in {', '.join(sorted(unlike))}."
 

@@ -111,7 +111,9 @@ def test_an_unfinished_method_is_marked_wherever_it_is_compared(report):
     attempt("a", 1, beta=0), attempt("b1", 1, 2), attempt("b2", 2, 3, right=9)
     assert rows("runs") == [("a", 1, 1), ("b/unfinished", 1, 9)]
     assert "b is unfinished, at rollout 2 to 3, so its figures are not final." in Path("t.md").read_text()
-    assert table(report("runs"), "comparison-0")["b"][0].endswith("at rollout 2, unfinished")
+    html = report("runs")
+    assert table(html, "comparison-0")["b"][0].endswith("at rollout 2, unfinished")
+    assert figures_of(html)["chart-tokens"]["caption"].endswith("Unfinished: b.")
     assert [row["finished"] for row in clpo_trl.report("runs").comparison] == [True, False]
 
 
@@ -187,4 +189,5 @@ def test_real_runs_that_were_killed_and_run_again(tiny_model, tmp_path, report):
     top = dict(zip(*saved(html, "run-table.csv"), strict=True))
     assert (top["Seeds"], float(top["Generated tokens"])) == ("2", tokens)
     assert series(html, "share-hard", "x")["clpo"] == [[1, 2, 3]]
+    assert "moved<small>from clpo-seed1/checkpoint-1<" in html
     assert "superseded: clpo-seed2. job-8841 has" in html and "unfinished: clpo-seed3. It is at rollout 0." in html
