@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from clpo_trl._data.chats import spoken, turns_of
-from clpo_trl._data.choices import TEXT, choices_in
+from clpo_trl._data.choices import LETTER, TEXT, choices_in, option_columns
 from clpo_trl._data.columns import Columns, Draft
 from clpo_trl._data.golds import gold_or_none, is_same
 from clpo_trl._data.names import ColumnPath, flag, is_sure_gold, listed, name_words, role_of
@@ -19,16 +19,16 @@ from clpo_trl._text import bare_words, excerpt
 # Prose, several lines, a formula, several numbers, or a picture. An address, a date or a label is none of these.
 _CONTENT = re.compile(
     r"(?!\w+://|\d{4}-\d\d-)(?:(?:\S+\s+){4}|(?=.*(?:[.?!]$|\d [a-z]))(?:\S+\s+){2}"
-    r"|.*(?:[\n。？，=$\\^*+|]|\d[, ]+-?\d|\.(?:png|jpe?g|svg)$))"
+    r"|.*(?:[\n。？，=$\\^*+|]|\w\(\S|\d[, ]+-?\d|\.(?:png|jpe?g|svg)$))"
 )
 _JUDGED = 1000  # of each column's filled cells
-_AGREES = "Agrees with the gold"
 
 
 class Account:
     def __init__(self, options: DataOptions, needs: Needs) -> None:
-        self.options, self.needs, self._rows, self._stated, self._disagreement = options, needs, 0, 0, ""
-        self._roles: dict[str, dict[ColumnPath, None]] = {role: {} for role in ("Problem", "Options", "Gold", _AGREES)}
+        self.options, self.needs, self._rows, self._stated = options, needs, 0, 0
+        self._disagreements: dict[ColumnPath, str] = {}
+        self._roles: dict[str, dict[ColumnPath, None]] = {role: {} for role in ("Problem", "Options", "Gold")}
         self._signs: dict[ColumnPath, Counter[str]] = defaultdict(Counter)  # for each column with no role in some row
         self._dresses: dict[ColumnPath, set[int]] = defaultdict(set)
         self._golds: dict[int, str] = {}
@@ -42,62 +42,80 @@ class Account:
         shown = f"{draft.choices.posed(draft.text) if draft.choices else draft.text}\n{draft.system}"
         gold = gold_or_none(draft.gold) or ""
         is_clash = self._golds.setdefault(hash(shown), gold) != gold and bool(draft.text)
-        for name in [name for name in others if self._signs[name]["filled"] < _JUDGED]:
+        for name in (judged := [name for name in others if self._signs[name]["filled"] < _JUDGED]):
             signs = self._judge(name, others[name], draft.text, shown, gold, is_clash) if role_of(name).part else []
             self._signs[name].update(["filled", *signs])
+        if judged and re.fullmatch(r"(?i)\(?[A-J]\)?(?:, [A-J])*|\d", gold) and not choices_in(shown):
+            family = option_columns([n for n in judged if role_of(n).part and isinstance(others[n], str)], True)
+            is_unseen = not gold.isdigit() and not re.search(r"\bB\b", shown)  # Then no name rules a list out.
+            for name in [name for name in judged if role_of(name).part == "perhaps" or is_unseen]:
+                count = len(others[name]) if _is_list(others[name]) else len(family) * (name in family)
+                self._signs[name]["options"] += count > 1 and not (gold.isdigit() and int(gold) > count)
         if gold.isdigit() and not draft.choices and gold in re.findall(r"\d+(?:\.\d+)?", shown):
-            self._stated += " once" in shown or "target" in name_words(" ".join((*draft.column, *draft.row.values)))
-        rivals = dict(columns.gold_cells(draft.row)) | {n: others[n] for n in others if role_of(n).gold}
-        for name in [name for name in rivals if name != draft.column and gold]:
-            self._compare(draft, gold, name, rivals[name])
+            names = name_words(" ".join((*draft.column, *draft.row.values)))
+            self._stated += " once" in shown or "target" in names or "goal" in names
+        rivals = {name: others[name] for name in others if role_of(name).gold or self._may_repeat_gold(name)}
+        for name, cell in (dict(columns.gold_cells(draft.row)) | rivals).items():
+            if gold and name != draft.column:
+                self._signs[name]["same" if self._agrees(draft, gold, name, cell) else "differs"] += 1
 
     def _judge(self, name: ColumnPath, cell: Any, question: str, shown: str, gold: str, is_clash: bool) -> list[str]:
         """The signs that the cell is a part of its problem."""
         text = str(cell)
         with suppress(InputError):
             text = spoken(cell, whole=False)[1].strip()
-        words, known, own = bare_words(text[:20_000]), set(bare_words(shown)), set(name_words(name[-1]))
+        words, known, owns = bare_words(text[:20_000]), set(bare_words(shown)), map(set, map(name_words, name))
         is_new, is_open = len(set(words) - known) > len(set(words)) / 10, role_of(name).part == "perhaps"
-        is_list = isinstance(cell, list) and len(cell) > 1 and type(cell[0]) is not bool and not turns_of(cell)
         # Even a label is needed if the problem speaks of it, or has several answers without it.
-        signs = {"needed": is_new and (is_clash or set() < own <= known | {"unit", "units"})}
-        if question and question in text:  # the problem in a dress, which matters if it changes from row to row
-            self._dresses[name].add(hash(text.replace(question, "")))
-        elif is_new and is_open and (is_list or _CONTENT.match(text[:2000])):
-            works_out = words[-1:] == [gold] and any(word.isdigit() and word in known for word in words[:-1])
+        signs = {"needed": is_new and (is_clash or any(set() < own <= known | {"unit", "units"} for own in owns))}
+        if question and question in text:  # the problem in a dress, which matters if it changes or brings a number
+            self._dresses[name].add(hash(dress := text.replace(question, "")))
+            signs["content"] = is_open and bool(re.search(r"\w \d+\b(?!:)", dress))
+        elif is_new and is_open and (_is_list(cell) or _CONTENT.match(text[:2000])):
+            # A worked solution starts from the problem's numbers, and comes to the gold near its end.
+            ending = max((place for place in range(len(words))[-6:] if words[place] == gold), default=0)
+            works_out = any(word.isdigit() and word in known for word in words[:ending])
             signs["content"] = not works_out and extract_answer(text[-2000:]) is None
-        family = [other for other in self._signs if other[-1][:-1] == name[-1][:-1] and other[-1][-1:].isdigit()]
-        if is_open and (is_list or (len(family) > 1 and isinstance(cell, str))) and not choices_in(shown):
-            is_place = gold.isdigit() and len(gold) == 1 and int(gold) <= (len(cell) if is_list else 9)
-            is_named = is_place or (is_list and is_new and gold in map(str, cell))
-            signs["options"] = is_named or bool(re.fullmatch(r"\(?[A-J]\)?(?:, [A-J])*", gold))
         return [sign for sign in signs if signs[sign]]
 
-    def _compare(self, draft: Draft, gold: str, name: ColumnPath, cell: Any) -> None:
+    def _may_repeat_gold(self, name: ColumnPath) -> bool:
+        return bool(role_of(name).part) and self._signs[name]["differs"] < self._signs[name]["same"] + 20
+
+    def _is_rival(self, name: ColumnPath) -> bool:
+        """By its name and its kind of value, or since it is the gold in at least half of the rows."""
+        signs = self._signs[name]
+        return signs["rival"] > 0 or (bool(role_of(name).part) and signs["same"] >= signs["differs"])
+
+    def _agrees(self, draft: Draft, gold: str, name: ColumnPath, cell: Any) -> bool:
         written, is_sure = str(cell).strip(), is_sure_gold(draft.column)
+        role = role_of(name).gold or ("perhaps" if turns_of(draft.row.values[name[0]]) else "")
         other = None if is_sure and (len(written) > 200 or "\n" in written) else gold_or_none(cell)
         if is_sure and (not other or len(written) > len(other) + 15):  # A worked solution stops no file.
-            self._signs[name]["differs"] += 1
-            return
+            return False
         choices = draft.choices or choices_in(draft.text)
-        named = [set(map(tuple, choices.readings(one).values())) if choices else set() for one in (draft.gold, cell)]
+        named = [set(map(frozenset, choices.readings(x).values())) if choices else set() for x in (draft.gold, cell)]
         letter, value = sorted((gold, other or ""), key=lambda text: not re.fullmatch("[A-J]", text))
-        is_pair = re.fullmatch("[A-J] (?![A-J]$).+", f"{letter} {value}") and role_of(name).gold == "yes"
+        is_pair = re.fullmatch("[A-J] (?![A-J]$).+", f"{letter} {value}") and role == "yes"
         if is_pair and not draft.choices and not all(named):  # as where the options are typeset in another way
             is_wanted = self.needs.letter_and_value and not self.options.solution_column
             if is_wanted and re.search(rf"(?<![A-Za-z]){letter} ?[.):．、]", draft.text):
                 draft.gold = f"({letter}) {re.sub(rf'^{letter}[.)] ', '', value)}"
-        elif not (named[0] & named[1] if all(named) else gold in written.strip(".").split() or is_same(gold, other)):
-            self._signs[name]["differs"] += 1
-            alike = all(named) or re.fullmatch(r"[A-J] [A-J]|-?[\d./]+ -?[\d./]+", f"{gold} {other}")
-            if alike or not is_sure or (role_of(name).gold == "yes" and type(cell) is not bool):
-                pair = ((draft.column, draft.gold), (name, cell))
-                self._disagreement = self._disagreement or (
-                    f"the answer could be {' or '.join(f'{excerpt(its)} in {listed([at])}' for at, its in pair)} "
-                    f"({draft.row.location}). Choose with {' or '.join(flag('solution', [at]) for at, _ in pair)}."
-                )
-            return
-        self._roles[_AGREES][name] = None
+            return True
+        if named[0] & named[1] if role and all(named) else is_same(gold, other, by_algebra=bool(role)):
+            return True
+        alike = all(named) or re.fullmatch(r"[A-J] [A-J]|-?[\d./]+ -?[\d./]+", f"{gold} {other}")
+        is_verdict = type(cell) is bool or (other in ("0", "1") and name[-1] in ("correct", "label") and not choices)
+        self._signs[name]["rival"] += bool(role and (not is_sure or ((alike or role == "yes") and not is_verdict)))
+        if name not in self._disagreements:
+            pair = ((draft.column, draft.gold), (name, cell))
+            self._disagreements[name] = (
+                f"the answer could be {' or '.join(f'{excerpt(its)} in {listed([at])}' for at, its in pair)} "
+                f"({draft.row.location}). Choose with {' or '.join(flag('solution', [at]) for at, _ in pair)}."
+            )
+        return False
+
+    def gold_option(self) -> str:
+        return flag("solution", [*self._roles["Gold"]][:1])
 
     def require_trusted(self, column: ColumnPath) -> None:
         if self.needs.check_gold and self._signs.get(column, Counter())["differs"] and not is_sure_gold(column):
@@ -110,12 +128,12 @@ class Account:
             if 2 * signs["content"] >= signs["filled"] > 0
             or 2 * max(signs["needed"], signs["options"]) >= min(self._rows, _JUDGED)
             or len(self._dresses[name]) > max(1, signs["filled"] / 20)
-            if not any(name in paths for paths in self._roles.values())
+            if not signs["same"] > 0 == signs["differs"] and not any(name in paths for paths in self._roles.values())
         ]
 
     def questions(self, source: str, drafts: list[Draft], form: str | None) -> list[str]:
         """Each names the option that settles it. They are raised at once if no problem or no gold was found."""
-        (parts, options, golds, _), doubtful = map(list, self._roles.values()), self._doubtful()
+        (parts, options, golds), doubtful = map(list, self._roles.values()), self._doubtful()
         lists = [name for name in doubtful if self._signs[name]["options"] >= 0.9 * self._signs[name]["filled"]]
         whole = flag("problem", [*(name for name in doubtful if name not in lists), *parts, *(options or lists)])
         given, needs, found, asked = self.options, self.needs, listed([*parts, *golds, *self._signs]), []
@@ -128,9 +146,10 @@ class Account:
         elif not given.rebuilding and all(re.fullmatch(r"[\d\s,.\[\]]+", draft.text) for draft in drafts):
             asked.append("the problems are only numbers. Say what to do with them in --instruction.")
         if lacks_gold := not golds and (needs.check_gold or given.solution_column):
-            asked.append(f"no answer column among the filled ones: {found}. Name it with --solution_column.")
+            fix = " or ".join(flag("solution", [n]) for n in self._signs if role_of(n).gold) or "--solution_column"
+            asked.append(f"no answer column among the filled ones: {found}. Name it with {fix}.")
         if not given.solution_column and (needs.verifier or needs.in_dollars):
-            asked += filter(None, [self._disagreement])
+            asked += [text for name, text in self._disagreements.items() if self._is_rival(name)][:1]
             if self._stated >= 0.9 * self._rows:
                 fix = f"Grade with a function of your own in --reward_funcs, or if not, set {flag('solution', golds)}."
                 asked.append(f"the problems state {listed(golds)}, so it may be a goal and not the answer. {fix}")
@@ -143,10 +162,14 @@ class Account:
 
     def lines(self, drafts: list[Draft], form: str | None) -> list[str]:
         roles = {role: list(paths) for role, paths in self._roles.items()}
-        roles[_AGREES] = [name for name in roles[_AGREES] if not self._signs[name]["differs"]]
+        roles["Agrees with the gold"] = [n for n, signs in self._signs.items() if signs["same"] > 0 == signs["differs"]]
         roles["Not in the prompt, though it may belong there"] = self._doubtful()
         rest = [name for name in self._signs if not any(name in paths for paths in roles.values())]
         roles["For your own functions" if self.needs.own else "Not used"] = rest
-        how = {"Gold": f", as a position {form}".replace("_", " ") if form != TEXT else ""}
+        how = {"Gold": f", as a position {form}".replace("_", " ") if form not in (TEXT, LETTER) else ""}
         how["Problem"] = ", with a system message" if any(draft.system for draft in drafts) else ""
         return [f"{role}: {listed(paths)}{how.get(role, '')}" for role, paths in roles.items() if paths]
+
+
+def _is_list(cell: Any) -> bool:
+    return isinstance(cell, list | dict) and len(cell) > 1 and type(next(iter(cell))) is not bool and not turns_of(cell)

@@ -34,16 +34,14 @@ def take_as_is(rows: Iterable[SourceRow], needs: Needs, into: ProblemSet) -> Non
             if into.rows and type(seen[key]["prompt"]) is not type(into.rows[0]["prompt"]):
                 raise InputError("some prompts are chats and some are plain text. Give them all one form.")
             into.rows.append(seen[key])
-    into.refuse_if_needed()
+    into.refuse_if_needed(naming="--solution_column")
 
 
 def _completed(row: SourceRow, needs: Needs, into: ProblemSet) -> dict[str, Any]:
     values = {name: str(cell) if isinstance(cell, str) else cell for name, cell in row.values.items()}
     if not is_prompt(values.get("prompt")) or not values["prompt"]:
-        raise InputError(
-            f"`prompt` is {excerpt(values.get('prompt'))}, not a text or a list of messages with `role` and "
-            "`content`. Correct it, or pass --dataset_as_is false to build prompts from the other columns."
-        )
+        fix = "Correct it, or pass --dataset_as_is false to build prompts from the other columns."
+        raise InputError(f"`prompt` is {excerpt(values.get('prompt'))}, not a text or a list of messages. {fix}")
     if values.pop("image", None) or values.pop("images", None):
         raise InputError("it has a picture, and only text can be trained on. Remove such rows.")
     with suppress(InputError):

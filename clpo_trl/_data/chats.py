@@ -68,7 +68,7 @@ def _split(text: str, opening: re.Pattern[str]) -> list[Turn] | None:
         for start, end in zip(starts, ends, strict=False)
     ]
     # What precedes the first turn is a system message, unless it only describes the template.
-    if starts and not re.search("(?i)assistant|instruction", opening_words := text[: starts[0].start()]):
+    if starts and not re.search("(?i)between .*assistant|below is an", opening_words := text[: starts[0].start()]):
         turns.insert(0, Turn("system", re.sub(_TOKEN, "", opening_words).strip(), {}))
     # A template at least closes the user's turn. A problem that only mentions a token does not.
     closed = len(starts) > 1 or (starts and starts[0].start() == 0)
@@ -82,13 +82,14 @@ def spoken(cell: Any, whole: bool = True) -> tuple[str, str]:
     if not turns:
         lines = cell if isinstance(cell, list) and all(isinstance(line, str) for line in cell) else [cell]
         return "", "\n".join(x if isinstance(x, str) else json.dumps(x, ensure_ascii=False, default=str) for x in lines)
-    questions = [text_of(turn.content) for turn in turns if turn.role == "user"]
+    questions = [place for place, turn in enumerate(turns) if turn.role == "user"]
     if len(questions) != 1 and whole:
-        raise InputError(
-            f"the chat has {len(questions)} user messages. Put the whole problem in one, with role 'user', or pass "
-            "--dataset_as_is true to keep each `prompt` whole."
-        )
-    inner, text = ("", "\n\n".join(questions)) if isinstance(cell, str) else spoken("\n\n".join(questions), whole)
+        fix = "Put the whole problem in one, with role 'user', or pass --dataset_as_is true to keep each `prompt`."
+        raise InputError(f"the chat has {len(questions)} user messages. {fix}")
+    replies = [place for place, turn in enumerate(turns) if turn.role == "assistant" and [place] > questions]
+    said = [turn for turn in turns[: replies[0] if replies and len(questions) < 2 else None] if turn.role != "system"]
+    text = "\n\n".join(f"{turn.role}: " * (len(said) > 1) + text_of(turn.content) for turn in said)
+    inner, text = ("", text) if isinstance(cell, str) or len(said) > 1 else spoken(text, whole)
     return "\n\n".join([*(text_of(turn.content) for turn in turns if turn.role == "system"), inner]).strip(), text
 
 

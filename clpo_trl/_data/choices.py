@@ -14,6 +14,7 @@ from clpo_trl._text import excerpt, loose_key, problem_id
 _LISTS = ("options", "choices", "answer_choices", "answer_options", "endings")
 _ONE_OPTION = r"(?:(?:option|choice|answer|op)_?)?\(?([a-z])\)?|(?:option|choice|ending)_?(\d\d?)"
 _DISTRACTOR = re.compile(r"(?:distractor|(?:incorrect|wrong)_answer)(?:s|_?\d)")
+_SEVERAL = re.compile(r"(?:\(?[A-Z]\)?(?:[\s,;，、&]|and)*+){2,}|[a-z\d](?:, ?[a-z\d])+")
 
 # How a gold may name an option. The last three are values of `solution_form`.
 LETTER, TEXT, FROM_ZERO, FROM_ONE = "letter", "text", "from_0", "from_1"
@@ -34,26 +35,25 @@ def option_columns(paths: list[ColumnPath], any_family: bool = False) -> list[Co
 
 class Choices(NamedTuple):
     texts: tuple[str, ...]
-    labels: tuple[str, ...] = ()
-    """The source's own, which need not be letters."""
-    counted: str | None = None
-    """As the options' own columns are numbered."""
-    in_text: bool = False
-    """They were found in the problem, so the gold need not be one of them."""
+    labels: tuple[str, ...] = ()  # the source's own, which need not be letters
+    counted: str | None = None  # as their own columns or keys are numbered
+    in_text: bool = False  # found in the problem, so the gold need not be one of them
 
     def readings(self, gold: Any) -> dict[str, list[int]]:
         """The options that the gold names, under each reading that it allows."""
         if whole := self._one(gold):
             return {form: [index] for form, index in whole.items()}
-        if isinstance(gold, str) and re.fullmatch(r"[A-Z](?:[\s,;，、]*[A-Z])+|\d(?:, ?\d)+", gold.strip()):
-            gold = re.findall(r"\w", gold)
+        if isinstance(gold, str) and _SEVERAL.fullmatch(gold.strip()):
+            gold = re.findall(r"\w", gold.replace("and", "").upper())
+        if isinstance(gold, list) and len(gold) == len(self.texts) and all(mark in (0, 1) for mark in gold):
+            return {LETTER: [index for index, mark in enumerate(gold) if mark]} if any(gold) else {}
         each = [self._one(item) for item in gold] if isinstance(gold, list) and gold else [{}]
-        return {form: sorted({one[form] for one in each}) for form in each[0] if all(form in one for one in each)}
+        return {form: [one[form] for one in each] for form in each[0] if all(form in one for one in each)}
 
     def _one(self, gold: Any) -> dict[str, int]:
         said, letters = str(gold).strip(), list(ascii_uppercase[: len(self.texts)])
         if names := self.labels if said in self.labels else letters if said in letters else None:
-            return {LETTER: names.index(said)}
+            return {LETTER: names.index(said)} | ({TEXT: self.texts.index(said)} if said in self.texts else {})
         keys, key = [loose_key(text).strip("*") for text in self.texts], loose_key(said)
         found = {TEXT: keys.index(key)} if key and keys.count(key) == 1 else {}
         found |= {TEXT: self.texts.index(said)} if said in self.texts else {}
@@ -62,22 +62,22 @@ class Choices(NamedTuple):
             return found | {form: index for form, index in places if 0 <= index < len(letters)}
         if not found and (label := split_label(said)) and label.letter in letters:
             index = letters.index(label.letter)
-            found = {LETTER: index} if loose_key(label.text) in ("", keys[index]) else {}
+            found = {LETTER: index} if loose_key(label.text).strip("*") in ("", keys[index]) else {}
         plain = None if found else gold_or_none(gold)  # 29.0, or a worked text that ends in a box
         return self._one(plain) if plain and plain != said else found
 
     def settled(self, problem: str, gold: Any, form: str, letter_and_value: bool) -> tuple[str, Any, bool]:
         """The problem with its options, the gold as a right answer would give it, and whether the gold fits."""
         readings = {} if gold is None else self.readings(gold)
-        form = next((one for one in (LETTER, form, TEXT) if one in readings), "")
+        form = next((one for one in (form, LETTER, TEXT) if one in readings), "")
         if not form or (self.in_text and form == LETTER):
             return self.posed(problem), gold, self.in_text or gold is None
-        letters = ", ".join(ascii_uppercase[index] for index in readings[form])
+        letters = [ascii_uppercase[index] for index in readings[form]]
         text = gold_or_none(value := gold if self.in_text else self.texts[readings[form][0]])
         if form != TEXT or len(letters) > 1 or not text:
             return self.posed(problem), letters, True
         has_letter = letter_and_value and self._are_in(problem)
-        return self.posed(problem, lettered=False), f"({letters}) {text}" if has_letter else value, True
+        return self.posed(problem, lettered=False), f"({letters[0]}) {text}" if has_letter else value, True
 
     def _are_in(self, problem: str) -> bool:
         pairs = zip(ascii_uppercase, self.texts, strict=False)
@@ -110,10 +110,12 @@ def choices_of(cells: dict[str, Any], gold: Any, are_named: bool) -> Choices | s
         named = str(gold).strip("(). ").upper() in list(ascii_uppercase[: len(cells)])
         if not named and not any(re.search("[A-Za-z]{2}", str(option)) for option in options):
             return None  # a, b and c may well be the numbers of the problem
+    if isinstance(listed, list) and all(isinstance(one, dict) and max(map(len, one), default=0) == 1 for one in listed):
+        listed = {label: text for one in listed for label, text in one.items() if text is not None}
     if isinstance(listed, dict) and isinstance(listed.get("text"), list):
         labels, listed = list(listed.get("label") or []), listed["text"]
     elif isinstance(listed, dict):  # Arrow fills in the keys that only other rows have
-        labels = sorted(label for label, text in listed.items() if text is not None)
+        labels = sorted((label for label, text in listed.items() if text is not None), key=lambda key: key.rjust(2))
         if gold is None and any(len(label) > 3 for label in labels):
             return None  # settings, for a reward of the user's
         listed = [listed[label] for label in labels]
@@ -122,28 +124,28 @@ def choices_of(cells: dict[str, Any], gold: Any, are_named: bool) -> Choices | s
     if not isinstance(listed, list) or not listed:
         return listed.strip() or None if isinstance(listed, str) else None
     if len(listed) > len(ascii_uppercase) or any(isinstance(option, dict) for option in listed):
-        raise InputError(
-            f"the choices {excerpt(listed)} are not a list of up to 26 texts. Correct them, or set --problem_column "
-            "to leave them out."
-        )
+        raise InputError(f"the choices {excerpt(listed)} are not up to 26 texts. Leave them out of --problem_column.")
     texts = [str(option).strip() for option in listed]
     marked = [option for option in map(split_label, texts) if option and option.text]
     if "".join(option.letter for option in marked) == ascii_uppercase[: len(texts)]:
         texts = [option.text for option in marked]
-    counted = {"0": FROM_ZERO, "1": FROM_ONE}.get(first[-1:])
-    return Choices(tuple(texts), tuple(map(str, labels)) if len(labels) == len(texts) else (), counted)
+    counted = {"0": FROM_ZERO, "1": FROM_ONE}.get(str(labels[0]) if labels else first[-1:])
+    return Choices(tuple(texts), tuple(map(str, labels)) if len(labels) == len(texts) and not counted else (), counted)
 
 
 def form_of(golds: list[tuple[Choices, ColumnPath, Any]]) -> str | None:
     """How the golds that are no letters name their options, if the whole column leaves only one reading."""
-    forms, read = [TEXT, FROM_ZERO, FROM_ONE], []
+    forms, read, text = [TEXT, FROM_ZERO, FROM_ONE], [], TEXT
     for choices, column, gold in golds:
-        if gold is not None and LETTER not in (its := choices.readings(gold)) and (its or choices.in_text):
+        its = {} if gold is None else choices.readings(gold)
+        text = LETTER if list(its) == [LETTER] else text  # Then `A` is a letter even where it is an option's text.
+        if gold is not None and LETTER not in its and (its or choices.in_text):
             is_index = fold_name(column[-1]).endswith(("index", "idx")) and len(its) > 1
             forms = [form for form in forms if form in its and not (is_index and form == TEXT)]
             read.append((choices, gold))
     if all(choices.in_text for choices, _ in read):
-        return TEXT if TEXT in forms or not forms else None
+        return text if TEXT in forms or not forms else None
     if len(forms) < 2 or TEXT in forms:  # A number in quotes is text, if it can be. A bare one is as often a position.
-        return forms[0] if len(forms) == 1 or (forms and all(type(gold) is str for _, gold in read)) else None
+        is_settled = len(forms) == 1 or (forms and all(type(gold) is str for _, gold in read))
+        return forms[0].replace(TEXT, text) if is_settled else None
     return read[0][0].counted or (FROM_ZERO if len(read) == 1 else None)  # One row cannot show how its source counts.

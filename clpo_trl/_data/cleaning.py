@@ -48,7 +48,7 @@ def rebuild(rows: Iterable[SourceRow], options: DataOptions, needs: Needs, into:
     if len(conflicts) == len(firsts) > 0:
         fix, pair = "Correct them, or check --problem_column and --solution_column.", next(iter(conflicts.values()))
         questions.append(f"{into.source}: every problem has conflicting answers, such as {pair}. {fix}")
-    into.refuse_if_needed(*questions)
+    into.refuse_if_needed(*questions, naming=None if options.solution_column else account.gold_option())
     into.counts["conflicting"] = len(conflicts)
     has_golds = any(draft.gold is not None for draft in firsts.values())
     for draft in (draft for key, draft in firsts.items() if key not in conflicts):
@@ -94,11 +94,9 @@ def _settle(draft: Draft, form: str, options: DataOptions, needs: Needs) -> None
     require_whole_characters(draft.system)
     try:
         if not is_named:
-            raise NoGold(
-                f"the answer {draft.gold!r:.70} is not the letter, position or text of an option. Write its letter. "
-                "If those are no options, leave them out of --problem_column, or name them before the question."
-            )
-        draft.gold = read_gold(draft.gold, draft.text, options.solution_form)
+            fix = "If those are no options, leave them out of --problem_column, or name them before the question."
+            raise NoGold(f"the answer {draft.gold!r:.70} is not the letter, position or text of an option. {fix}")
+        draft.gold = read_gold(draft.gold, draft.text, options.solution_form, draft.column)
     except NoGold:
         if needs.check_gold:
             raise

@@ -63,13 +63,16 @@ class Columns(NamedTuple):
         for path, cell in _filled(row, self.before[::-1] + self.after):
             name, part = fold_name(path[-1]), _labelled(path, spoken(cell, whole=False)[1].strip())
             is_dress = text in part and (path in self.after or len(text) > len(part) / 2)
-            if not (part in text or is_dress or (name == "table" and re.fullmatch(r"[\w./-]+", part))):
+            if self.are_named and text in part:
+                text, parts = spoken(cell, whole=False)[1], [path, *parts]
+            elif not (part in text or is_dress or (name == "table" and re.fullmatch(r"[\w./-]+", part))):
                 # A third of SVAMP's bodies stop in the middle of a sentence that the question ends.
                 gap = "\n\n" if name not in ("body", "context") else ", " if part[-1].isalnum() else " "
                 text = text + gap + part if path in self.after else part + gap + text
                 parts.insert(len(parts) if path in self.after else 0, path)
-        for _, cell in cells[1:]:  # `problem` often stands beside the chat that asks it
-            system = system or spoken(cell, whole=False)[0]
+        for path, cell in cells[1:]:  # `problem` often stands beside the chat that asks it
+            if not system and (system := spoken(cell, whole=False)[0]) and isinstance(cell, list):
+                parts.insert(0, (*path, "0"))
         for path, cell in _filled(row, self.systems):
             system, parts = system if str(cell) in system else f"{cell}\n\n{system}".strip(), [path, *parts]
         return system, text, parts
@@ -79,7 +82,7 @@ class Columns(NamedTuple):
         prose = []
         for path, cell in _filled(row, self.golds):
             gold = replied(turns) if (turns := turns_of(cell)) else None if path in self.problems else cell
-            if fold_name(path[-1]) == "solution" and not gold_or_none(gold):
+            if gold == "None" or (fold_name(path[-1]) == "solution" and not gold_or_none(gold)):
                 prose.append((path, gold))
             elif not is_empty(gold):
                 yield path, gold

@@ -27,15 +27,13 @@ _GREEK = {
 # One spelling for what has both a sign and a command.
 _IN_LATEX = str.maketrans({sign: f"\\{name} " for sign, name in (_COMMANDS | _GREEK).items()} | {"°": "^\\circ "})
 
-Match = tuple[int, int]
-"""The places of a training problem and of the test problem that it copies."""
+Match = tuple[int, int]  # the places of a training problem and of the test problem that it copies
 
 
 class Wording(NamedTuple):
     question: str
     gold: Any = None
-    prompt: str = ""
-    """All that the model is shown, where that is known."""
+    prompt: str = ""  # all that the model is shown, where that is known
 
 
 def wording_of(row: Mapping[str, Any]) -> Wording:

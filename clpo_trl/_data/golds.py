@@ -4,7 +4,8 @@ import datetime
 import re
 from contextlib import suppress
 
-from clpo_trl._data.rows import LONGEST_TEXT, NoGold
+from clpo_trl._data.names import ColumnPath, flag
+from clpo_trl._data.rows import LONGEST_TEXT, NoGold, is_empty
 from clpo_trl._data.table_files import plain_value
 from clpo_trl._errors import InputError
 from clpo_trl._grading import grade
@@ -33,30 +34,26 @@ _ABOUT_DATES = re.compile(
 )
 
 
-def read_gold(value: object, problem: str | None = None, form: str | None = None) -> str:
+def read_gold(value: object, problem: str | None = None, form: str | None = None, column: ColumnPath = ()) -> str:
     """The gold in a value of any source. A date is none, unless the problem is unknown or is about dates."""
     size = len(value if isinstance(value, str) else str(value)) if isinstance(value, str | list) else 0
     if size > LONGEST_TEXT:
         raise InputError(f"the answer is over {LONGEST_TEXT:,} characters long. Shorten it, or remove the row.")
     if isinstance(value, dict):
         if len(value) > 1:
-            raise NoGold(
-                f"the answer is a mapping of {excerpt(list(value))}. Check it with a function of your own in "
-                "--reward_funcs, or if one part is the whole answer, give its path in --solution_column."
-            )
+            parts = " or ".join(flag("solution", [(*column, str(key))]) for key in list(value)[:4])
+            fix = f"Check it with a function of your own in --reward_funcs, or if one part is the answer, set {parts}."
+            raise NoGold(f"the answer is a mapping. {fix}")
         return read_gold(next(iter(value.values()), None), problem, form)
     if isinstance(value, str) and len(spellings := re.split(r"<\|\w*answer\w*\|>", value)) > 1:
         value = spellings
     if isinstance(value, list) and len(value) > 1 and (form in _JOINTS or any(isinstance(x, str) for x in value)):
-        return _joined(value, form)
-    if isinstance(value, datetime.date):
-        value = str(value)
+        return _joined([item for item in value if not is_empty(item)] or value, form)
+    value = str(value) if isinstance(value, datetime.date) else value
     is_date = isinstance(value, str) and _DATE.fullmatch(value.strip())
     if is_date and problem is not None and not _ABOUT_DATES.search(problem):
-        raise NoGold(
-            f"{excerpt(value)} looks like a fraction turned into a date. Format the column as text and retype it, "
-            "or put it in \\boxed{} if it is meant."
-        )
+        fix = "Format the column as text and retype it, or put it in \\boxed{} if it is meant."
+        raise NoGold(f"{excerpt(value)} looks like a fraction turned into a date. {fix}")
     value = plain_value(value)
     try:
         return gold_text(value, strict=True)
@@ -68,13 +65,11 @@ def _joined(items: list[object], form: str | None) -> str:
     # An alias that no answer could match costs nothing.
     golds = [gold for item in items if (gold := gold_or_none(item) if form == "any" else read_gold(item))]
     first, *others = golds or [read_gold(items[0])]
-    if form not in _JOINTS and not all(re.fullmatch("[A-J]", gold) for gold in golds):
+    if form not in _JOINTS and not (golds == sorted(set(golds)) and re.fullmatch("(?:[A-Z],)+", ",".join(golds) + ",")):
         if all(is_same(first, other) for other in others):
             return first
-        raise NoGold(
-            f"the answer {excerpt(items)} has several values. Set --solution_form to any if each is right alone, to "
-            "all if an answer must give them all, or to ordered if it must give them in this order."
-        )
+        fix = "Set --solution_form to any if each is right alone, to all if all are needed, or to ordered."
+        raise NoGold(f"the answer {excerpt(items)} has several values. {fix}")
     return _JOINTS.get(form or "", ", ").join([first, *others])
 
 
@@ -84,6 +79,6 @@ def gold_or_none(value: object) -> str | None:
     return None
 
 
-def is_same(one: str, other: str | None) -> bool:
+def is_same(one: str, other: str | None, by_algebra: bool = True) -> bool:
     pairs = [(one, other), (other, one)] if other else []
-    return any(gold_key(a) == gold_key(b) or grade(f"\\boxed{{{a}}}", b).right for a, b in pairs)
+    return any(gold_key(a) == gold_key(b) or (by_algebra and grade(f"Answer: {a}", b).right) for a, b in pairs)

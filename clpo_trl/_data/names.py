@@ -20,21 +20,21 @@ GOLDS = (
 )
 DOUBTFUL_GOLDS = ("correct", "label", "output", "response")  # as often a verdict, a topic or some model's reply
 
-_WORKED = """solution rationale explanation reasoning cot thought thinking trace trajectory step proof analysis working
-    derivation generation generated completion response output prediction predicted pred model student"""
-_BOOKKEEPING = """id uid uuid idx index url source src origin dataset contest competition license author citation split
-    difficulty level score rate"""
-_ABOUT = """type format topic tag subject domain field subfield category keyword skill title theorem equation formula
-    program original"""
-_ANSWER = "answer ans gold golden truth gt correct"
-_NEAR_ANSWER = f"is has num len length count start source id unit wrong incorrect seed {_ABOUT} {_WORKED}"
+_WORKED = """solution rationale explanation justification reasoning cot chain thought thinking trace trajectory step
+    proof analysis work working derivation generation generated completion response output prediction predicted pred"""
+_BOOKKEEPING = """id uid uuid idx index url source src origin dataset contest competition exam book license author
+    citation split difficulty level score date created lang language"""
+_ABOUT = """type format topic tag subject domain field subfield category keyword skill title name model rate theorem
+    equation formula program original"""
+_ANSWER = "answer ans gold golden truth groundtruth gt correct"
+_SPELLING = "text string str latex value number numeric letter label index idx key option choice list final v"
+_NO_ANSWER = "is has n num source wrong incorrect seed student model"
+_MAYBE_ANSWER = "correct solution output response label target result expected reference final value"
 
 
 class Role(NamedTuple):
-    part: str
-    """Whether the column is a part of the problem: unlikely or perhaps, for its cells to decide. Empty for no."""
-    gold: str
-    """Whether it is a gold: yes or perhaps. Empty for no."""
+    part: str  # of the problem: unlikely or perhaps, for its cells to decide. Empty for no.
+    gold: str  # yes or perhaps. Empty for no.
 
 
 @lru_cache(maxsize=1024)
@@ -44,10 +44,11 @@ def role_of(path: ColumnPath) -> Role:
 
     own, heads = name_words(path[-1]), [word for name in path for word in name_words(name)[-1:]]
     words = name_words(" ".join(path)) + name_words(" ".join(path).lower())
-    part = "unlikely" if says(heads, f"{_ABOUT} answer") else "perhaps"
-    gold = "perhaps" if says(own[-1:], "correct solution output response label target result expected") else ""
-    gold = "yes" if says(own, _ANSWER) and not says(own, _NEAR_ANSWER) and own != ["correct"] else gold
-    return Role("" if says(words, _WORKED) or says(heads, _BOOKKEEPING) else part, gold)
+    is_kept = says(words, _BOOKKEEPING) and not says(own[-1:], "text code passage document context table")
+    is_answer = says([word for word in own if word not in _SPELLING.split()][-1:], _ANSWER) and own != ["correct"]
+    part = "unlikely" if is_answer or says(heads, _ABOUT) or says(own, "answer") else "perhaps"
+    gold = "yes" if is_answer and not says(own, f"{_ABOUT} {_WORKED}") else "perhaps" * says(own[-1:], _MAYBE_ANSWER)
+    return Role("" if is_kept or says(words, _WORKED) else part, "" if says(own, _NO_ANSWER) else gold)
 
 
 def is_sure_gold(path: ColumnPath) -> bool:

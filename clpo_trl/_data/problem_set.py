@@ -27,14 +27,12 @@ _LABELS = {
 class ProblemSet:
     source: str
     as_is: bool = False
-    start: str = ""
-    """Where the first row is."""
+    start: str = ""  # where the first row is
     rows: list[dict[str, Any]] = field(default_factory=list)
     """In the source's order. Each has `prompt` and `problem`, and `solution` if the source has golds."""
     counts: Counter[str] = field(default_factory=Counter)
     columns: list[str] = field(default_factory=list)
-    without_gold: str = ""
-    """A line for each of the first few such rows."""
+    without_gold: str = ""  # a line for each of the first few such rows
 
     @contextmanager
     def reading(self, row: SourceRow, copies: int = 1) -> Iterator[None]:
@@ -46,11 +44,13 @@ class ProblemSet:
         except InputError as error:
             raise row.error(str(error)) from None
 
-    def refuse_if_needed(self, *questions: str) -> None:
+    def refuse_if_needed(self, *questions: str, naming: str | None) -> None:
+        """`naming` is the option that would name the gold's column, if the user has not."""
         count, rows = self.counts["without_gold"], self.counts["read"] - self.counts["pictures"]
-        if count == rows > 0 or count > max(1, rows / 10):
-            fix = "Check --solution_column, or correct or remove them:"
-            questions += (f"{count:,} of {rows:,} rows have no usable gold, over 10%. {fix}{self.without_gold}",)
+        if count > min(rows - 1, max(1, rows * (most := 0.1 if naming else 0.5))) >= 0:
+            last = f"go without them by {naming}" if naming and count <= rows / 2 else "check --solution_column"
+            fix = f"Do as shown below, grade with your own --reward_funcs, or {last}:{self.without_gold}"
+            questions += (f"{count:,} of {rows:,} rows have no usable gold, over {most:.0%}. {fix}",)
         if questions:
             raise InputError("\n".join(questions))
 

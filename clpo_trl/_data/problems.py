@@ -42,10 +42,8 @@ def load_problems(
     take_as_is(read, needs, loaded) if as_is else rebuild(read, options, needs, loaded)
     rows, loaded.start = loaded.rows, first.location
     if column and not any(row["trace"] for row in rows):
-        raise InputError(
-            f"{source}: no row has a trace under '{column}'. Set --trace_column to one of the columns here "
-            f"({listed([(name,) for name in first.values])}), or pass --trace_source teacher."
-        )
+        fix = f"Set --trace_column to one of {listed([(n,) for n in first.values])}, or pass --trace_source teacher."
+        raise InputError(f"{source}: no row has a trace under '{column}'. {fix}")
     for row in rows if needs.in_dollars and not (as_is and "solution" in first.values) else ():
         if isinstance(gold := row.get("solution"), str) and "$" not in gold.replace("\\$", ""):
             row["solution"] = f"${gold}$"

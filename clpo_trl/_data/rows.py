@@ -12,10 +12,8 @@ from clpo_trl._data.names import ColumnPath, path_of
 from clpo_trl._errors import InputError
 from clpo_trl._text import excerpt
 
-LONGEST_ROW = 100_000_000
-"""In characters, for a line or a JSON value."""
-LONGEST_TEXT = 1_000_000
-"""In characters, for a problem, or a gold with its worked solution."""
+LONGEST_ROW = 100_000_000  # characters of a line or a JSON value
+LONGEST_TEXT = 1_000_000  # characters of a problem, or of a gold with its worked solution
 
 # The quote tells ['2'] and [{'role': ...}] from mathematics such as [2, 5] or {1, 2}.
 _PRINTED = re.compile(r"""(?:\[\{?|\{)["'].*[\]}]""", re.DOTALL)
@@ -26,8 +24,7 @@ class SourceRow(NamedTuple):
 
     values: dict[str, Any]
     source: str
-    number: int
-    """Counted from 1."""
+    number: int  # from 1
     unit: Literal["line", "row"] = "row"
 
     @property
@@ -51,16 +48,14 @@ def lines_of(file: TextIO, path: Path) -> Iterator[str]:
 
 
 def too_long(path: Path, line: int) -> InputError:
-    return InputError(
-        f"{path}, line {line}: a line or value is over {LONGEST_ROW:,} characters long. Write one row on each line, "
-        "as in JSONL, and remove any row of that size."
-    )
+    fix = "Write one row on each line, and remove any row of that size."
+    return InputError(f"{path}, line {line}: a line or value is over {LONGEST_ROW:,} characters long. {fix}")
 
 
 def is_empty(cell: Any) -> bool:
     if isinstance(cell, str):
-        return cell.isspace() or (len(cell) < 5 and cell.lower() in ("", "null", "nan", "n/a", "[]"))
-    return cell in (None, [], {}) or cell != cell
+        return cell.isspace() or (len(cell) < 5 and cell.lower() in ("", "null", "nan", "n/a", "<na>", "-", "[]"))
+    return cell in (None, [], {}, [None], [""]) or cell != cell
 
 
 def cell_at(row: SourceRow, path: ColumnPath) -> Any:
@@ -80,12 +75,13 @@ def cell_of(row: SourceRow, name: str) -> Any:
 
 
 def leaves(values: dict[str, Any], used: set[ColumnPath], above: ColumnPath = ()) -> Iterator[tuple[ColumnPath, Any]]:
-    """The filled cells but the used ones, with each key of a mapping as a column of its own."""
+    """The filled cells but the used ones. Each key of a mapping is a column, unless all are labels, as of options."""
     for name, cell in values.items():
         if (path := (*above, str(name))) not in used and not is_empty(cell):
             with suppress(InputError):
                 cell = nested(cell)
-            yield from leaves(cell, used, path) if isinstance(cell, dict) and len(path) < 3 else [(path, cell)]
+            has_columns = isinstance(cell, dict) and len(path) < 3 and any(len(str(key)) > 1 for key in cell)
+            yield from leaves(cell, used, path) if has_columns else [(path, cell)]
 
 
 def nested(value: Any) -> Any:

@@ -46,10 +46,8 @@ def rows_of_split(rows: Iterable[SourceRow], split: str, counts: Counter[str]) -
     # As among files, what is not marked as another split is training data.
     chosen = {label for label in labels if len(labels) == 1 or (label and not _splits(Path(label)))}
     if len(labels) > 1 and not (chosen and (_usual(split) == "train" or len(chosen) == len(labels))):
-        raise InputError(
-            f"{row.source}: the split column holds {_names([*filter(None, labels)])}, but not '{split}'. "
-            f"Name one of them, or {ALL}, with --dataset_train_split."
-        )
+        fix = f"but not '{split}'. Name one of them, or {ALL}, with --dataset_train_split."
+        raise InputError(f"{row.source}: the split column holds {_names([*filter(None, labels)])}, {fix}")
     for row in (row for label, row in held if label in chosen):
         counts["other_splits"] -= 1
         yield row
@@ -82,10 +80,8 @@ def split_files(folder: Path, config: str | None, split: str) -> list[Path]:
         raise InputError(f"{folder} holds no {FORMATS} file. Name a folder that does, or the file itself.")
     chosen = _choose(files, split)
     if not chosen:
-        raise InputError(
-            f"{root} has no file of the split '{split}'. It holds {_names(files)}. "
-            "Name another split with --dataset_train_split, or give a file itself."
-        )
+        fix = "Name another split with --dataset_train_split, or give a file itself."
+        raise InputError(f"{root} has no file of the split '{split}'. It holds {_names(files)}. {fix}")
     configs = sorted({file.parts[0] for file in chosen if len(file.parts) > 1 and not _splits(Path(file.parts[0]))})
     if len(configs) > 1:
         raise InputError(f"{root} has several configurations: {', '.join(configs)}. Choose one with --dataset_config.")

@@ -16,8 +16,7 @@ from clpo_trl._grading.golds import FULL_WIDTH
 from clpo_trl._text import excerpt, tidy
 
 _HEADER_SEARCH_ROWS = 30
-_LONGEST_NUMBER = 1000
-"""That a spreadsheet could have formatted."""
+_LONGEST_NUMBER = 1000  # that a spreadsheet could have formatted
 
 # How a column writes numbers. A column that shows no mark of its own is PROBABLY_POINT or UNKNOWN.
 POINT, COMMA, PROBABLY_POINT, UNKNOWN = ".", ",", "probably .", "?"
@@ -57,10 +56,8 @@ class _Table:
                         yield line, cells
                     line = reader.line_num + 1
             except csv.Error as error:
-                raise InputError(
-                    f"{self.path}, line {line}: the quotes do not pair up ({error}). "
-                    'Put the whole value in quotes, and double each quote inside it: "a ""big"" box".'
-                ) from error
+                fix = 'Put the whole value in quotes, and double each quote inside it: "a ""big"" box".'
+                raise InputError(f"{self.path}, line {line}: the quotes do not pair up ({error}). {fix}") from error
 
 
 class _TableCell(str):
@@ -91,10 +88,8 @@ def read_table(path: Path, encoding: str) -> Iterator[SourceRow]:
         marks = _decimal_marks(table, names, header_line)
     for line, cells in table.records(after=header_line):
         if any(map(str.strip, cells[len(names) :])):
-            raise InputError(
-                f"{path}, line {line}: {len(cells)} values for {len(names)} columns: {excerpt(cells)}. "
-                f"Put quotes around any value that holds {table.delimiter!r}."
-            )
+            fix = f"Put quotes around any value that holds {table.delimiter!r}: {excerpt(cells)}"
+            raise InputError(f"{path}, line {line}: {len(cells)} values for {len(names)} columns. {fix}")
         if all(tidy(cell) == tidy(name) for name, cell in zip_longest(names, cells, fillvalue="")):
             continue  # Files joined with `cat` repeat the header.
         if cells == ["```"]:
@@ -150,10 +145,8 @@ def plain_value(cell: object) -> object:
     if _ACCOUNTING.fullmatch(text):
         raise InputError(f"{cell!r} may be a negative number. Write {text.strip('()-')} or -{text.strip('()-')}.")
     if _ROUNDED.fullmatch(text):
-        raise InputError(
-            f"{cell!r} looks rounded by a spreadsheet. Format the column as text and write every digit, "
-            "or write a small e if it is exact."
-        )
+        fix = "Format the column as text and write every digit, or write a small e if it is exact."
+        raise InputError(f"{cell!r} looks rounded by a spreadsheet. {fix}")
     plain = _readings(text)
     marks, readings = list(plain), set(plain.values())
     if not marks or readings == {text} or (mark == POINT and re.fullmatch(r"[-+]?\d+,\d+", text) and marks == [COMMA]):
@@ -164,10 +157,8 @@ def plain_value(cell: object) -> object:
         return readings.pop()
     if marks == [COMMA]:
         readings.add(text.replace(",", ", "))
-    raise InputError(
-        f"{cell!r} could mean {' or '.join(map(repr, sorted(readings)))}. Write the one that is meant, with a "
-        "decimal point and no thousands separator, and save the file with commas between its columns."
-    )
+    fix = "Write it with a decimal point and no thousands separator, and save the file with commas between columns."
+    raise InputError(f"{cell!r} could mean {' or '.join(map(repr, sorted(readings)))}. {fix}")
 
 
 def _readings(text: str) -> dict[str, str]:

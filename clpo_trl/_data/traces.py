@@ -14,10 +14,8 @@ def with_trace(row: SourceRow, column: str) -> SourceRow:
         if (turns := turns_of(cell)) is not None:
             cell = next((text_of(turn.content) for turn in turns[::-1] if turn.role == "assistant"), None)
         if not isinstance(cell, str | None):
-            raise InputError(
-                f"the trace {excerpt(cell)} is not a text or a chat. Set --trace_column to a column that is, or to a "
-                f"part of this one, such as {column}.0."
-            )
+            fix = f"Set --trace_column to a column or a part that is, such as {column}.0."
+            raise InputError(f"the trace {excerpt(cell)} is not a text or a chat. {fix}")
         if len(cell or "") > LONGEST_TEXT:
             raise InputError(f"the trace is over {LONGEST_TEXT:,} characters long. Remove it.")
         trace = tidy(repair_latex(cell or ""))

@@ -13,6 +13,7 @@ from tests.shared_data import ROOT
 
 CASES = ROOT.parent / "shared" / "cases" / "more" / "files"
 PEOPLE = (("Ann", 7), ("Bo", 9), ("Cy", 12))
+TALK = ("user", "How?", "assistant", "Take modulo 7.", "user", "Thanks.")
 
 
 def rows_with(cells):
@@ -55,6 +56,9 @@ def test_the_shared_cases():
         ("背景", lambda who, n: f"他有{n - 2}个。"),
         ("figure", lambda who, n: f"{who}.png"),
         ("source_text", lambda who, n: f"{who} had {n - 2} cakes."),
+        ("snippet", lambda who, n: f"print({n})"),
+        ("student_data", lambda who, n: f"{who} had {n - 2} cakes."),
+        ("prompt", lambda who, n: f"All is modulo 100. How many has {who}, after 2 more?"),
         ("unit", lambda who, n: "dozen"),
         ("prompt", lambda who, n: f"It was {n - 2} before. " * 3 + f"How many has {who}, after 2 more?"),
     ],
@@ -103,6 +107,9 @@ def test_so_is_a_label_that_the_problem_needs(write, rows):
         lambda who, n: {"metadata": {"source": "mine", "tags": ["sums", "money"], "scores": [0.5, 1.0], "year": 2020}},
         lambda who, n: {"topic": "Mathematics -> Arithmetic -> Sums, products and all the rest", "verified": True},
         lambda who, n: {"prompt": f"Please solve this: How many has {who}, after 2 more? Use a box.", "notes": None},
+        lambda who, n: {"source_name": "AMC 12, 2020", "created": "Jan 5, 2024", "lang": "C++", "correct": 1},
+        lambda who, n: {"answer_score": 0.5, "n_correct": 3, "gt_difficulty": 2, "answer_detail": "Add them all up."},
+        lambda who, n: {"解析": f"加 2 得 {n} 个。", "deepseek": f"With 2 more, that makes {n} cakes in all."},
         lambda who, n: {"label": "sums", "correct": True, "answer_type": "integer", "model_answer": "99"},
         lambda who, n: {"correct_answer": f"{n}.0", "gold": f"\\frac{{{2 * n}}}{{2}}", "extra": {"answer": [n]}},
     ],
@@ -220,3 +227,89 @@ def test_a_columns_name_stays_text(write):
 def test_what_only_leads_up_to_a_problem_is_none(write):
     path = write([{"system": "Be brief.", "passage": "Al has 2 cats.", "ask": "How many has Al?", "answer": 2}])
     assert load_problems(path, **offered(path)[0])["problem"] == ["Al has 2 cats.\n\nask: How many has Al?"]
+
+
+@pytest.mark.parametrize("name", ["final", "key", "original_answer", "label", "groundtruth"])
+def test_a_column_of_any_name_that_is_mostly_the_gold_is_asked_about(write, name):
+    cities = (("France", "Paris", "Paris"), ("Norway", "Oslo", "Oslo"), ("Italy", "Rome", "Bern"))
+    path = write([{"question": f"Capital of {land}?", "answer": one, name: other} for land, one, other in cities])
+    assert {load_problems(path, **options)["solution"][2] for options in offered(path)} == {"Rome", "Bern"}
+
+
+def test_a_missing_value_or_a_score_is_not_taken_for_the_gold(write, pairs):
+    for cells in ({"answer_confidence": 0.9}, {"answer": "-"}, {"answer": "<NA>"}, {"answer": [None]}):
+        assert pairs(write([{"question": "Q?", "label": 3} | cells])) == [("Q?", "3")]
+    assert (
+        pairs(write([{"question": "Q?", "answer": ["27", "", None]}, {"question": "R?", "answer": "②"}]))[0][1] == "27"
+    )
+    assert pairs(write([{"question": "Q?", "answer": "None"}])) == [("Q?", "None")]
+    assert len(offered(write([{"question": "Q?", "answer": "None", "label": 3}]))) == 2
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"candidates": {"A": "cat", "B": "dog"}},
+        {"answers": ["cat", "dog"]},
+        {"responses": ["cat", "dog"]},
+        {"opt_a": "cat", "opt_b": "dog"},
+    ],
+)
+def test_a_letter_needs_options_whatever_they_are_named(write, cells):
+    path = write([{"question": "Which barks?", "answer": "B"} | cells])
+    assert load_problems(path, **offered(path)[0])["problem"] == ["Which barks?\n\nA. cat\nB. dog"]
+
+
+@pytest.mark.parametrize(
+    ("options", "answers", "golds"),
+    [
+        (["x", "y", "z"], ([0, 1, 0], [True, False, True]), ["B", "A, C"]),
+        ([{"A": "x"}, {"A": None, "B": "y"}], "AB", ["A", "B"]),
+        ({"1": "x", "2": "y", "3": "z"}, (0, 1), ["A", "B"]),
+        ({"1": "x", "2": "y", "3": "z"}, (1, 2), ["A", "B"]),
+        (["x", "A^*"], ("A. x", "B. A^*"), ["A", "B"]),
+        (["B", "A", "AB"], ("A", "AB"), ["A", "AB"]),
+        (["B", "A", "AB"], ("A", "C"), ["A", "C"]),
+    ],
+)
+def test_marks_keys_and_lettered_texts_are_read_by_the_whole_column(write, options, answers, golds):
+    loaded = load_problems(write([{"question": f"{a}?", "options": options, "answer": a} for a in answers]))
+    assert loaded["solution"] == golds and ("\nA. " in loaded["problem"][0]) == ("AB" not in golds)
+
+
+def test_letters_out_of_order_may_be_a_ranking(write):
+    with pytest.raises(InputError, match="--solution_form"):
+        load_problems(path := write([{"question": "Sort.", "options": ["x", "y", "z"], "answer": ["C", "A", "B"]}]))
+    golds = [*load_problems(path, solution_form="ordered")["solution"]] * 2
+    assert math_reward(["Answer: C, A, B", "Answer: A, B, C"], golds) == [1, -1]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        {"prompt": "You are an assistant. Take modulo 7.\nUser: Q?\nAssistant:"},
+        {"prompt": [{"role": "tool", "content": "Take modulo 7."}, {"role": "user", "content": "Q?"}]},
+        {"question": "Q?", "context": [{"role": r, "content": c} for r, c in zip(TALK[::2], TALK[1::2], strict=True)]},
+    ],
+)
+def test_no_turn_before_the_question_is_lost(write, cells):
+    assert "modulo 7" in str(load_problems(write([cells | {"answer": 4}]))["prompt"][0])
+
+
+def test_the_offered_columns_keep_a_chats_system_message(write):
+    chat = [{"role": "system", "content": "Take modulo 7."}, {"role": "user", "content": "Q?"}]
+    path = write([{"question": "Q?", "prompt": chat, "answer": 4, "hint": "Think of the days of a week."}])
+    assert all(load_problems(path, **options)["prompt"][0][0] == chat[0] for options in offered(path))
+
+
+def test_a_named_gold_may_be_missing_in_up_to_half_of_the_rows(write):
+    rows = [{"question": f"{n} + 0?", "answer": n + 1 if n > 1 else ""} for n in range(5)]
+    assert len(load_problems(write(rows), **offered(write(rows))[0])) == 3
+    with pytest.raises(InputError, match="over 50%"):
+        load_problems(write(rows[:3]), solution_column="answer")
+
+
+@pytest.mark.parametrize("name", ["answer", "extra"])
+def test_the_parts_of_a_mapping_are_offered(write, name):
+    path = write([{"question": "Q?", name: {"value": 3, "why": "so"}}])
+    assert load_problems(path, **offered(path)[0])["solution"] == ["3"]

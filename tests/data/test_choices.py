@@ -80,7 +80,23 @@ def test_solution_form_settles_it(write, pairs, form, golds):
     assert [gold for _, gold in pairs(numbered(write, ["2", "1", "7"], 1, 2), solution_form=form)] == golds
 
 
-@pytest.mark.parametrize("gold", [["A", "C"], ["c", "a"], "AC", "A C", "A, C", "A、C", [0, 2], "0,2", ["21", "29"]])
+@pytest.mark.parametrize(
+    "gold",
+    [
+        ["A", "C"],
+        ["a", "c"],
+        "a, c",
+        "A and C",
+        "(A)(C)",
+        "AC",
+        "A C",
+        "A, C",
+        "A、C",
+        [0, 2],
+        "0,2",
+        ["21", "29"],
+    ],
+)
 def test_several_options_may_be_right(write, pairs, gold):
     assert pairs(write([{"question": "Prime?", "options": TEXTS, "answer": gold}])) == [(POSED, "A, C")]
 

@@ -20,7 +20,7 @@ def good(count):
     [
         ({"answer": float(2**70)}, "Store answers as text"),
         ({"answer": ["1", "2"]}, "--solution_form"),
-        ({"answer": "$$"}, "could match"),
+        ({"answer": "$$"}, "cannot read"),
         ({"solution": "We add 2 and 2 to get 4."}, "worked solution"),
         ({"answer": {"numbers": [1, 2], "target": 3}}, "--reward_funcs"),
     ],
