@@ -50,7 +50,7 @@ def make_prompt(problem: str, options: Wording, own_system: str = "") -> Message
     content = strip_instructions(problem, instruction)
     system = options.system_prompt or ""
     if own_system not in system:
-        system = f"{system}\n\n{own_system}" if system else own_system
+        system = own_system if system in own_system else f"{system}\n\n{own_system}"
     if instruction not in content and instruction not in system:
         content = f"{content}\n\n{instruction}"
     return [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": content}]

@@ -83,8 +83,8 @@ class Account:
 
     def _is_rival(self, name: ColumnPath) -> bool:
         """By its name and its kind of value, or since it is the gold in at least half of the rows."""
-        signs = self._signs[name]
-        return signs["rival"] > 0 or (bool(role_of(name).part) and signs["same"] >= signs["differs"])
+        signs, (part, gold) = self._signs[name], role_of(name)
+        return signs["rival"] > 0 or (bool(part) and signs["same"] >= max(signs["differs"], 1 if gold else 2))
 
     def _agrees(self, draft: Draft, gold: str, name: ColumnPath, cell: Any) -> bool:
         written, is_sure = str(cell).strip(), is_sure_gold(draft.column)

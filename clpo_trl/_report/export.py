@@ -46,7 +46,7 @@ def export(*runs: AnyPath, output: AnyPath) -> dict[str, int]:
 def _select(logs: list[Source]) -> tuple[list[dict[str, Any]], dict[str, int]]:
     """By the loader's own rules, so that it neither refuses the file nor drops a row. Counts what is left out."""
     counts: Counter[str] = Counter()
-    problems: dict[str, tuple[LoggedRewrite, Counter[object]]] = {}  # The first copy, and the golds of all.
+    problems: dict[object, tuple[LoggedRewrite, Counter[object]]] = {}  # The first copy, and the golds of all.
 
     def take(rewrites: list[LoggedRewrite]) -> str:
         for rewrite in rewrites:
@@ -55,7 +55,7 @@ def _select(logs: list[Source]) -> tuple[list[dict[str, Any]], dict[str, int]]:
                 continue
             try:
                 key, gold = problem_key(bare_problem(rewrite.text)), gold_key(read_gold(rewrite.solution))
-                problems.setdefault(key, (rewrite, Counter()))[1][gold] += 1
+                problems.setdefault((key, rewrite.system), (rewrite, Counter()))[1][gold] += 1
             except InputError:
                 counts["without a usable problem or answer"] += 1
         return ""
@@ -66,10 +66,12 @@ def _select(logs: list[Source]) -> tuple[list[dict[str, Any]], dict[str, int]]:
         counts.update(
             {"with conflicting answers": golds.total()} if len(golds) > 1 else {"repeated": golds.total() - 1}
         )
-    return [_row(rewrite) for rewrite, golds in problems.values() if len(golds) == 1], dict(+counts)
+    kept = [rewrite for rewrite, golds in problems.values() if len(golds) == 1]
+    with_system = any(rewrite.system for rewrite in kept)
+    return [_row(rewrite, with_system) for rewrite in kept], dict(+counts)
 
 
-def _row(rewrite: LoggedRewrite) -> dict[str, Any]:
+def _row(rewrite: LoggedRewrite, with_system: bool) -> dict[str, Any]:
     row = {
         "problem": rewrite.text,
         "solution": rewrite.solution,
@@ -77,7 +79,7 @@ def _row(rewrite: LoggedRewrite) -> dict[str, Any]:
         "difficulty": rewrite.difficulty,
         "original_accuracy": rewrite.accuracy,
         "rewrite_accuracy": rewrite.rewrite_accuracy,
-    }
+    } | ({"system": rewrite.system} if with_system else {})
     # Half of a surrogate pair has no UTF-8 form.
     return {
         key: value.encode(errors="replace").decode() if isinstance(value, str) else value for key, value in row.items()

@@ -56,6 +56,7 @@ class LoggedRewrite(NamedTuple):
     rewrite_accuracy: float | None
     trained: bool
     carried_back: bool
+    system: str
 
     @property
     def fate(self) -> str:
@@ -259,6 +260,7 @@ def logged_rewrite(rollout: int, group_size: int, values: dict[str, Any]) -> Log
         rewrite_accuracy=_number(values.get("rewrite_accuracy")),
         trained=bool(values.get("trained")),
         carried_back=bool(values.get("carried_back")),
+        system=str(values.get("system") or ""),
     )
 
 

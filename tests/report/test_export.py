@@ -26,6 +26,13 @@ def test_train_reads_every_exported_row_unchanged(tmp_path, suffix, kept):
     assert problems.counts["read"] == len(kept)
 
 
+def test_a_rewrite_keeps_its_system_message(tmp_path):
+    sums = [rewrite("Add 5 and 6.", solution="11"), rewrite("Add 5 and 6.", solution="4") | {"system": "Modulo 7."}]
+    main([str(write_run(tmp_path / "a", [sums])), "--output", str(output := tmp_path / "rewrites.parquet")])
+    rows = load_problems(DataOptions(dataset_name=str(output))).rows
+    assert [(row["prompt"][0]["role"], row["solution"]) for row in rows] == [("user", "11"), ("system", "4")]
+
+
 def test_what_is_left_out_is_counted(tmp_path, capsys):
     first = [rewrite(), rewrite("It is 5.", verdict="leak"), rewrite("Twice one?", solution="2"), rewrite("N/A")]
     second = [

@@ -97,6 +97,14 @@ def test_metrics_reach_trls_logging_and_the_run_log(tiny_model, tmp_path):
     assert [rewrite["verdict"] for rewrite in record["rewrites"]].count("empty") == 1
 
 
+def test_a_rewrite_is_logged_with_its_system_message(tiny_model, tmp_path):
+    trainer = scripted_trainer(tiny_model, tmp_path)
+    system = [{"role": "system", "content": "Modulo 7."}]
+    trainer.train_dataset = trainer.train_dataset.map(lambda row: {"prompt": system + row["prompt"]})
+    trainer.train()
+    assert {rewrite["system"] for rewrite in rollouts(tmp_path)[0]["rewrites"]} == {"Modulo 7."}
+
+
 def test_kl_is_filed_under_the_difficulty_of_the_original(tiny_model, tmp_path):
     policy = move_off_reference(AutoModelForCausalLM.from_pretrained(tiny_model))
     trainer = scripted_trainer(policy, tmp_path, {"b/WWWW": "rb/RRRW"})

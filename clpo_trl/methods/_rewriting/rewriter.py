@@ -149,6 +149,8 @@ class Rewriting(Method):
             {"text": c.sample.text, "correct": c.correct, "reward": c.reward, "truncated": c.sample.truncated}
             for c in (group.completions if group and self.log_rewrite_completions else ())
         ]
+        opening = next(iter(request.problem["prompt"]), None)
+        has_system = isinstance(opening, dict) and opening["role"] == "system"
         ctx.record(
             "rewrites",
             difficulty=request.difficulty.value,
@@ -160,6 +162,7 @@ class Rewriting(Method):
             rewrite_accuracy=group and group.accuracy,
             trained=trained,
             carried_back=carried,
+            **({"system": opening["content"]} if has_system else {}),
             **({"completions": completions} if completions else {}),
         )
 
