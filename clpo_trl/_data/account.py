@@ -95,7 +95,7 @@ class Account:
         choices = draft.choices or choices_in(draft.text)
         named = [set(map(frozenset, choices.readings(x).values())) if choices else set() for x in (draft.gold, cell)]
         letter, value = sorted((gold, other or ""), key=lambda text: not re.fullmatch("[A-J]", text))
-        is_pair = re.fullmatch("[A-J] (?![A-J]$).+", f"{letter} {value}") and role == "yes"
+        is_pair = re.fullmatch("[A-J]", letter) and re.fullmatch("(?![A-J]$).+", value) and role == "yes"
         if is_pair and not draft.choices and not all(named):  # as where the options are typeset in another way
             is_wanted = self.needs.letter_and_value and not self.options.solution_column
             if is_wanted and re.search(rf"(?<![A-Za-z]){letter} ?[.):．、]", draft.text):
@@ -143,7 +143,8 @@ class Account:
         elif doubtful and not (given.problem_column or needs.own):
             fix = f"Name all that does, as in {whole}, or go without by {flag('problem', parts + options)}."
             asked.append(f"{listed(doubtful)} may belong to the problem. {fix}")
-        elif not given.rebuilding and all(re.fullmatch(r"[\d\s,.\[\]]+", draft.text) for draft in drafts):
+        is_told = needs.own or {"instruction", "system_prompt"} & {*given.rebuilding}
+        if not is_told and all(re.fullmatch(r"[\d\s,.\[\]]+", draft.text) for draft in drafts):
             asked.append("the problems are only numbers. Say what to do with them in --instruction.")
         if lacks_gold := not golds and (needs.check_gold or given.solution_column):
             fix = " or ".join(flag("solution", [n]) for n in self._signs if role_of(n).gold) or "--solution_column"

@@ -4,7 +4,7 @@ import datetime
 import re
 from contextlib import suppress
 
-from clpo_trl._data.names import ColumnPath, flag
+from clpo_trl._data.names import ColumnPath, flag, role_of
 from clpo_trl._data.rows import LONGEST_TEXT, NoGold, is_empty
 from clpo_trl._data.table_files import plain_value
 from clpo_trl._errors import InputError
@@ -41,9 +41,11 @@ def read_gold(value: object, problem: str | None = None, form: str | None = None
         raise InputError(f"the answer is over {LONGEST_TEXT:,} characters long. Shorten it, or remove the row.")
     if isinstance(value, dict):
         if len(value) > 1:
-            parts = " or ".join(flag("solution", [(*column, str(key))]) for key in list(value)[:4])
-            fix = f"Check it with a function of your own in --reward_funcs, or if one part is the answer, set {parts}."
-            raise NoGold(f"the answer is a mapping. {fix}")
+            # What the problem states, as Countdown's does its target, is no answer.
+            keys = [key for key in value if role_of((str(key),)).gold and str(value[key]) not in (problem or "")]
+            part = flag("solution", [(*column, str(keys[0]))]) if keys else "--solution_column"
+            fix = f"Check it with a function of your own in --reward_funcs, or name a part that is right alone: {part}."
+            raise NoGold(f"the answer is a mapping of {excerpt(list(value))}. {fix}")
         return read_gold(next(iter(value.values()), None), problem, form)
     if isinstance(value, str) and len(spellings := re.split(r"<\|\w*answer\w*\|>", value)) > 1:
         value = spellings

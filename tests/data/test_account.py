@@ -180,6 +180,17 @@ def test_numbers_alone_are_no_problem(write):
     with pytest.raises(InputError, match="--instruction"):
         load_problems(path := write([{"input": "30,100,93", "output": "223"}]))
     assert len(load_problems(path, instruction="Add them.")) == 1
+    with pytest.raises(InputError, match="--instruction"):
+        load_problems(write([{"numbers": [9, 3], "target": 27}]), problem_column="numbers")
+
+
+def test_a_goal_in_a_mapping_is_not_offered_as_the_gold(write):
+    assert offered(write([{"problem": "Make 24 of 4 and 6.", "answer": {"numbers": [4, 6], "target": 24}}])) == []
+
+
+def test_a_formula_that_starts_with_a_letter_is_no_option(write):
+    row = {"problem": "Q?", "answer": "A \\lambda", "correct_answer": "B \\mu"}
+    assert len(offered(write([row]))) == 2
 
 
 @pytest.mark.parametrize(
