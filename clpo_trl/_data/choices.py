@@ -113,7 +113,7 @@ def choices_of(cells: dict[str, Any], gold: Any, are_named: bool) -> Choices | s
     if isinstance(listed, list) and all(isinstance(one, dict) and max(map(len, one), default=0) == 1 for one in listed):
         listed = {label: text for one in listed for label, text in one.items() if text is not None}
     if isinstance(listed, dict) and isinstance(listed.get("text"), list):
-        labels, listed = list(listed.get("label") or []), listed["text"]
+        labels, listed = listed["label"] if isinstance(listed.get("label"), list) else [], listed["text"]
     elif isinstance(listed, dict):  # Arrow fills in the keys that only other rows have
         labels = sorted((label for label, text in listed.items() if text is not None), key=lambda key: key.rjust(2))
         if gold is None and any(len(label) > 3 for label in labels):
