@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clpo_trl._grading.normalisation import normalise
 from clpo_trl._grading.structures import read_collection
-from clpo_trl._grading.wording import HEDGE, WITHDRAWAL
+from clpo_trl._grading.wording import HEDGE, QUALIFIER, WITHDRAWAL
 
 OR = " <OR> "  # Between the accepted spellings of a gold.
 
@@ -65,7 +65,7 @@ def read_letters(text: str) -> list[Option] | None:
     if not (_RUN_OF_LETTERS.fullmatch(text) and members == sorted(set(members))):
         members = read_collection(re.sub("[&与]", ",", text))
     options = sorted(filter(None, map(read_option, members)))
-    return options if len(options) == len(members) > 1 and not HEDGE.search(text) else None
+    return options if len(options) == len(members) > 1 and not (HEDGE.search(text) or QUALIFIER.search(text)) else None
 
 
 def split_label(text: str) -> Option | None:

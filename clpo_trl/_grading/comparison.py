@@ -82,13 +82,11 @@ def _match_whole(answer: str, gold: str, close: Tolerance | None) -> bool:
         return chosen == [option.letter for option in letters] or answer.upper() == gold
     given = read_option(answer)
     if wanted := read_labelled_gold(head):
-        gold = normalise(wanted.text)
-        if own := re.fullmatch(
-            rf"\(?{wanted.letter}(?:[).:,]++| -(?= )|(?= \w)) ?(.+)|(.+) \({wanted.letter}\)", answer
-        ):
+        letter, gold = wanted.letter, normalise(wanted.text)
+        if own := re.fullmatch(rf"\(?{letter}(?:[).:,]++| -(?= )|(?= \w)) ?(.+)|(.+) \({letter}\)", answer):
             return answer == gold or _match_value(own[1] or own[2], gold)
         if given and (answer != gold or (len(gold) == 1 and gold.isupper())):
-            return given.letter == wanted.letter and (not given.text or _match_value(given.text, gold))
+            return given.letter == letter and (not given.text or _match_value(given.text, gold))
     elif given and given.text and not _GOLD_OPTION.fullmatch(gold):
         answer = given.text
     return _match_value(answer, gold, close)
@@ -199,8 +197,10 @@ def _match_collections(answer: str, gold: str) -> bool | None:
         # A bare "1, 2" is no tuple, because the gold may be an interval.
         if (sequence := read_sequence(gold)) and len(given) > 2 and not _UNORDERED.search(answer):
             return _in_order(given, sequence.items)
-        # "1/2 or 0.5" says one thing twice.
-        return len(split_outside_brackets(answer, "[,;]")) == 1 and all(_match(its, wanted[0]) for its in given)
+        # "1/2 or 50%" says one thing twice.
+        rest = [its for its in given if not _match(its, wanted[0])]
+        same = rest != given and all("%" in its and _match(wanted[0], its) for its in rest)
+        return same and len(split_outside_brackets(answer, "[,;]")) == 1
     # "Or" lists the roots of an equation. Between words or conditions it says less than "and".
     if (" or " in answer) != (" or " in gold) and (INEQUALITY.search(gold) or all(map(count_words, wanted))):
         return False

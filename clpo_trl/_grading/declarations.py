@@ -90,6 +90,7 @@ _VALUE_END = re.compile(
 )
 _OPTION_LABEL = re.compile(
     r"(?:[\s*_$]|\\text\w*+\{)*+(?:(?i:option|choice) )?(?:\(?[A-Ja-j](?:[*)]*+[.):：]| [—–-])|[A-J](?= \())[*$]*+ ?"
+    r"(?:.{0,200}(?:[,;]| and) [A-J]\. )?"
 )
 _REMARK = re.compile(r" \((?=[a-z]{2,}+[ )])[^()]*+\)[.*$ ]*+\Z|, the [a-z ]++\.?\Z")
 # `9 (without quotes) where 9 is the answer` is a prompt's instruction with the value filled in.
@@ -120,13 +121,12 @@ def find_declarations(text: str) -> list[Declaration]:
         value, length = _read_value(text[value_start:end])
         if form is Form.PHRASE and not (could_be_value(value) or _OPTION_LABEL.match(value)):
             continue
-        if form is Form.LINE and below:
-            form = Form.HEADING
+        form = Form.HEADING if form is Form.LINE and below else form
         if value.strip("$<") not in ("", "Answer", "The") or limit == len(text):
             found.append(Declaration(start, value_start + length, value or None, form))
     for box, form in zip(boxes, forms, strict=True):
         found.append(Declaration(box.start, box.end, box.content and _LABEL_IN_BOX.sub("", box.content), form))
-    return sorted(found, key=lambda declaration: declaration.start)
+    return sorted(found, key=lambda its: its.start)
 
 
 def _find_markers(text: str) -> list[tuple[int, int, Form]]:
@@ -214,6 +214,4 @@ def _read_value(line: str) -> tuple[str, int]:
         if remark and count_words(remark[0]) and not HEDGE.search(remark[0]) and not QUALIFIER.search(remark[0]):
             value = value[: remark.start()]
         value = drop_lead_in(value)
-    if not value.endswith(".."):
-        value = value.rstrip(DECORATION + ".。")
-    return value.strip(DECORATION), len(line)
+    return value.rstrip("" if value.endswith("..") else DECORATION + ".。").strip(DECORATION), len(line)

@@ -36,6 +36,7 @@ _SYSTEM = re.compile(r"\\begin\{cases\}(.*)\\end\{cases\}")
 _DOMAIN = (
     r"(?:\\mathbb|\\?in(?:teger)?|(?:re|natur|ration)al|positive|number|> ?0|\\ge ?[01]|s\b|[RZNQℝ实整数+^_{} ])*+"
 )
+_KINDS = ("[ZN整]|integer|natural", "Q|rational", "[Rℝ实]|real")
 _FOR_ALL = re.compile(
     r"(?:[Ff]or (?:all|every|any|each)|\\forall|∀|对于?(?:所有|任意)|(?:for|[,(])(?= ?[a-z] ?\\in[\\a-z{ ]*+[Rℝ]))"
     rf"{_DOMAIN}(?P<name>[a-z])(?:, ?[a-z]\b(?![(_]))*{_DOMAIN}(?:\)?$|[,:])"
@@ -69,13 +70,13 @@ def reports_value(chain: Chain) -> bool:
     return not re.search(r"\d", _POWER_OR_PLACE.sub("", shape)) or not _LETTERS.search(shape)
 
 
-def split_quantifier(text: str) -> tuple[str, bool | None]:
-    """A formula without its "for all x", and whether x is an integer. Any other condition narrows it, and stays."""
+def split_quantifier(text: str) -> tuple[str, str | None]:
+    """A formula without its "for all x", and x's kind of number. Any other condition narrows it, and stays."""
     found = _FOR_ALL.search(text[:1000])
     formula = text.replace(found[0], "").strip(" ,").removesuffix("(") if found else ""
     if not found or INEQUALITY.search(formula) or not re.search(rf"(?<![A-Za-z\\]){found['name']}", formula):
         return text, None
-    return formula.strip(), bool(re.search("[ZN整]|integer|natural", found[0]))
+    return formula.strip(), next((kind for kind in _KINDS if re.search(kind, found[0])), None)
 
 
 def is_label(side: str) -> bool:
@@ -92,11 +93,9 @@ def same_operands(first: str, second: str) -> bool:
 
 def checkable(side: str, value: str) -> str | None:
     """An earlier side of a chain, in the unit of its value. None for a name or a formula, which has no number."""
-    quantity, unit = split_unit(side), split_unit(value).unit or ("rad" if r"\pi" in value and "°" in side else "")
-    if read_number(quantity.value) is not None:
-        return (
-            side if units_agree(quantity.unit, unit) else rf"({quantity.value})\cdot{conversion(quantity.unit, unit)}"
-        )
+    (amount, own), unit = split_unit(side), split_unit(value).unit or ("rad" if r"\pi" in value and "°" in side else "")
+    if read_number(amount) is not None:
+        return side if units_agree(own, unit) else rf"({amount})\cdot{conversion(own, unit)}"
     product = re.sub(r"(?<=[\d%]) (?:x|of|times) (?=[\d\\])", r"\\cdot ", without_thousands(side))
     terms = _UNITS_OF_TERMS.sub(" ", product).strip()
     return terms if _ARITHMETIC.fullmatch(terms) and ".." not in side else None

@@ -1,6 +1,7 @@
 """Decide which of a reply's declarations is its answer."""
 
 import re
+from collections import Counter
 
 from clpo_trl._grading.choices import OR, read_option
 from clpo_trl._grading.declarations import CLAUSE_END, FINAL, Declaration, Form, find_declarations
@@ -10,7 +11,7 @@ from clpo_trl._grading.wording import CORRECTION, HEDGE, WITHDRAWAL, count_words
 
 # How far from a declaration a hedge or a denial is looked for, in characters.
 _REACH = 200
-_KEPT = 16  # Declarations at each end of a flood.
+_KEPT = 16  # Declarations at the end of a flood.
 _ONE_WORD = "\ue000"  # A character for private use.
 
 _THINKING_TAG = re.compile(r"<(/?)think(?:ing)?>")
@@ -81,13 +82,18 @@ def extract_answer(text: str, *, lenient: bool = False, gold: str = "") -> str |
 
 
 def _without_loops(reply: str) -> str:
-    """Of a flood of declarations, keep the last ones, and one copy of the first and last that differ."""
+    """Of a flood, keep the end. Of earlier declarations that differ only in digits, keep the last three."""
     opening, *parts = _DECLARES.split(reply)
     if len(parts) < 8 * _KEPT:
         return reply
     pieces = list(map(str.__add__, parts[::2], parts[1::2]))
-    earlier = list(dict.fromkeys(reversed(pieces[:-_KEPT])))[::-1]
-    return "".join([opening, *earlier[:_KEPT], *earlier[_KEPT:][-_KEPT:], *pieces[-_KEPT:]])
+    kept, seen = pieces[-_KEPT:], Counter[bytes]()
+    for piece in dict.fromkeys(reversed(pieces[:-_KEPT])):
+        shape = piece.encode(errors="ignore").translate(None, b"0123456789")
+        seen[shape] += 1
+        if seen[shape] <= 3:
+            kept.insert(0, piece)
+    return opening + "".join(kept)
 
 
 def _read(reply: str, lenient: bool) -> str | None:
@@ -127,12 +133,12 @@ def _last_number(text: str) -> str | None:
     earlier, (start, end) = numbers[0], numbers[-1].span()
     if earlier[0] != text[start:end] and _JOINT.fullmatch(text, earlier.end(), start):
         return None
-    lead = _SENTENCE_END.split(text[max(0, start - _REACH) : start])[-1].rpartition("\n")[2]
+    lead = _SENTENCE_END.split(text[max(0, start - _REACH) : start])[-1].rstrip().rpartition("\n")[2]
     tail = re.split(r"[.!\n。！]", text[end : end + _REACH])[0]
     worked_out = re.search(r"\d[^=,]*+=[^\w=]*+\Z", lead)  # The words around a sum speak of its parts.
     if HEDGE.search(f"{lead} {tail}") or _BOUND.search(lead) or re.search("[?？]", tail):
         return None
-    if not worked_out and leaves_open(CLAUSE_END.split(lead)[-1], tail):
+    if not worked_out and leaves_open(CLAUSE_END.split(lead)[-1].strip(" *$") or lead, tail):
         return None
     return _final_answer(text, [Declaration(start, end, re.sub(r"\\?\$", "", text[start:end]), Form.PHRASE)])
 
@@ -145,9 +151,8 @@ def _drop_asides(reply: str, declarations: list[Declaration]) -> list[Declaratio
             gap = reply[max(kept[-1].end, declaration.start - _REACH) : declaration.start]
             if not (FINAL.match(reply, declaration.start) or CORRECTION.search(gap) or HEDGE.search(gap)):
                 continue
-        if declaration.form is Form.HEADING and kept and _is_summary(declaration.value or ""):
-            continue
-        kept.append(declaration)
+        if not (declaration.form is Form.HEADING and kept and _is_summary(declaration.value or "")):
+            kept.append(declaration)
     return kept
 
 

@@ -29,26 +29,21 @@ class Region(NamedTuple):
 
 def read_region(text: str) -> Region | None:
     r"""`x < 1 or x \ge 4` and `(-\infty, 1) \cup [4, \infty)` give the same intervals. None for any other text."""
-    parts = []
-    for alternative in split_outside_brackets(text, _OR):
-        if (part := _read_list(alternative)) is None:
-            return None
-        parts.append(part)
-    return _union(parts)
+    return _union(list(map(_read_list, split_outside_brackets(text, _OR))))
 
 
-def _union(parts: list[Region]) -> Region | None:
+def _union(read: list[Region | None]) -> Region | None:
+    parts = list(filter(None, read))
     variables = {part.variable for part in parts} - {""}
     intervals = [interval for part in parts for interval in part.intervals]
-    return Region("".join(variables), intervals) if len(variables) <= 1 else None
+    return Region("".join(variables), intervals) if len(variables) <= 1 and all(read) else None
 
 
 def _read_list(text: str) -> Region | None:
     """Two bounds that enclose something both hold, as in `x > 1, x < 4`. Other commas part alternatives."""
     items = split_outside_brackets(text, f"{_AND}|[,;]")
-    parts = [part for item in items if (part := _read_part(item))]
-    region = _union(parts) if len(parts) == len(items) else None
-    if region is None or len(parts) == 1:
+    region = _union(list(map(_read_part, items)))
+    if region is None or len(items) == 1:
         return region
     below = [interval for interval in region.intervals if interval.low == _BELOW_ALL]
     above = [interval for interval in region.intervals if interval.high == _ABOVE_ALL]
@@ -86,11 +81,9 @@ def _read_condition(text: str) -> Region | None:
     if len(sides) == 2 and re.fullmatch(_VARIABLE, sides[0]):
         on_both_sides = sides[0] in re.findall(_VARIABLE, sides[1])
         return None if on_both_sides else Region(sides[0], _bounded_by(signs[0], sides[1]))
-    if len(sides) != 3 or not re.fullmatch(_VARIABLE, sides[1]):
-        return None
     if set(signs) <= {">", r"\ge"}:
         sides, signs = sides[::-1], [_MIRRORED[sign] for sign in reversed(signs)]
-    if not set(signs) <= {"<", r"\le"}:
+    if len(sides) != 3 or not re.fullmatch(_VARIABLE, sides[1]) or not set(signs) <= {"<", r"\le"}:
         return None
     brackets = ("(" if signs[0] == "<" else "[") + (")" if signs[1] == "<" else "]")
     return Region(sides[1], [Interval(brackets, sides[0], sides[2])])

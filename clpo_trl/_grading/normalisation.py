@@ -72,7 +72,7 @@ _REWRITES = [
     )
 ]
 _ESCAPED_TWICE = re.compile(r"\\(?=\\(?:[dt]?frac|sqrt|left|right|text|boxed|pi|infty|cdot|times|[lg]eq?)(?![a-z]))")
-_TIGHT_COMMA = re.compile(r"(?<=\d),\\! ?(?=\d{3})")
+_THOUSANDS = re.compile(r"(?<=\d)(?:,\\! ?|_)(?=\d{3})")
 _OPTIONAL_SPACE = re.compile(r"(?<!\d) | (?!\d)")
 
 
@@ -85,7 +85,7 @@ def normalise(answer: str) -> str:
     text = _SUPERSCRIPT.sub(lambda run: f"^{{{unicodedata.normalize('NFKC', run[0])}}}", answer).translate(_TRANSLATION)
     if "\\\\" in text and r"\begin" not in text:
         text = _ESCAPED_TWICE.sub("", text)
-    text = _unwrap_styles(_TIGHT_COMMA.sub("", text))
+    text = _unwrap_styles(_THOUSANDS.sub("", text))
     text = _COMMAND.sub(lambda command: _COMMANDS.get(command[0], command[0]), text).strip()
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)

@@ -29,10 +29,7 @@ _SCALES = {"thousand": 3, "million": 6, "billion": 9, "万": 4, "亿": 8}
 
 def read_number(text: str) -> Number | None:
     """The value of normalised `text`, or None if it is anything but one plain number."""
-    if _PLAIN.fullmatch(text):
-        return Decimal(text)
-    text = squeeze(text)
-    if _PLAIN.fullmatch(text) and "e" not in text:
+    if _PLAIN.fullmatch(text) or (_PLAIN.fullmatch(text := squeeze(text)) and "e" not in text):
         return Decimal(text)
     if text.lower() in NUMBER_WORDS:
         return Decimal(NUMBER_WORDS[text.lower()])

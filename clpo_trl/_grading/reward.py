@@ -61,8 +61,6 @@ class Shown(str):
 
 TextOrMessages = str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | None
 
-_LOGGED = (Outcome.TIMEOUT, Outcome.ERROR, Outcome.UNANSWERED)
-
 
 def math_reward(
     completions: Sequence[TextOrMessages], solution: Sequence[object] | None, *, lenient: bool = False, **kwargs: Any
@@ -82,8 +80,7 @@ def math_reward(
         One reward for each completion; None where the gold is missing or unusable.
     """
     golds = [None] * len(completions) if solution is None else solution
-    truncated = kwargs.get("completion_truncated")
-    if truncated is None:
+    if (truncated := kwargs.get("completion_truncated")) is None:
         truncated = [False] * len(completions)
     if isinstance(golds, str) or not len(completions) == len(golds) == len(truncated):
         raise ValueError(
@@ -98,7 +95,7 @@ def math_reward(
     ]
     if log_metric := kwargs.get("log_metric"):
         # Always all three, so that every process logs the same keys.
-        for outcome in _LOGGED:
+        for outcome in (Outcome.TIMEOUT, Outcome.ERROR, Outcome.UNANSWERED):
             log_metric(f"verifier/{outcome.value}", outcomes.count(outcome) / max(1, len(outcomes)))
     return [None if outcome is Outcome.BAD_GOLD else 1.0 if outcome is Outcome.RIGHT else -1.0 for outcome in outcomes]
 

@@ -16,14 +16,14 @@ _FILLER = re.compile(
 )
 _VERB = re.compile(
     r"(?:(?:\b(?:[Ss]?[Hh]e|[Tt]hey|[Ww]e|[Yy]ou)| (?:will|can|must|should|would|(?:needs?|ha[sd]|have) to)) [a-z]++"
-    r"|(?<!The)(?<!\bof) (?:comes to|[a-z]{2,}(?:s|ed)|is|are|were|ha(?:ve|d)|got|made|cost))\b|[有共需剩得了][要下到]?"
+    r"|(?<!The)(?<!\bof) (?:[a-z]{2,}(?:s to|s|ed|ught)|is|are|were|ha(?:ve|d)|got|made|cost))\b"
 )
 _PREPOSITION = re.compile(r"\b(?:(after|before|on|from|at|the|first|last|next|other|these)|in|into|of|for|by|with)\Z")
 _RESULT = re.compile(r"(?:I|We|This|That) (?:get|got|obtain|find|count|gives|yields|leaves)", re.IGNORECASE)
 # A sentence about the one who answers, or about the task, reports no result.
 _ASIDE = re.compile(
-    r"\b(?:I|[Mm][ey]|tr(?:y|ie[sd])|attempt\w*|g[ia]ves? up|(?<!\w )(?:Please|This|That)"
-    r"|The (?:problem|question|task|solution|proof|answer))\b|我|尝试|放弃"
+    r"\b(?:I|[Mm][ey]|tr(?:y|ie[sd])|attempt\w*|fails|refers|g[ia]ves? up|(?<!\w )(?:Please|This|That)"
+    r"|The (?:problem|question|task|solution|proof|answer))\b|我(?!们)|尝试|试了|放弃"
 )
 _SOLUTION = re.compile(
     r" (?:is|are) (?:correct|(?:the|our|my) (?:final |only |correct )?(?:answer|solution|result)s?)\.?\Z"
@@ -39,9 +39,8 @@ def drop_lead_in(sentence: str) -> str:
     doubted = HEDGE.search(_HARMLESS.sub("", lead)) or lead.endswith(("不", "not ")) or lead.strip().isupper()
     if len(rests) != 1 or not opens_with_words or doubted or not could_be_value(rests[0]):
         return _amount(sentence) or sentence
-    if re.search(r"\d", lead) and _HAS_MATHS.search(rests[0]):
-        return _amount(rests[0]) or rests[0]
-    return _amount(rests[0]) or (re.search(r"\d", sentence) and _amount(sentence)) or rests[0]
+    one_number = re.search(r"\d", sentence) and not (re.search(r"\d", lead) and _HAS_MATHS.search(rests[0]))
+    return _amount(rests[0]) or (one_number and _amount(sentence)) or rests[0]
 
 
 def _amount(sentence: str) -> str | None:
@@ -59,11 +58,15 @@ def _amount(sentence: str) -> str | None:
         return None
     if not words[-1].isalpha():
         return rest if words[-1] in ":：=" and count_words(words) else None
+    if words[-1] >= "一":  # In Chinese, a count has a measure word.
+        return rest if re.match(r"[有共要了][\d.]++\W*\Z|[^第图例][\d./]++ ?[^\W\d]", words[-1] + rest) else None
     verbs, preposition = [verb.end() for verb in _VERB.finditer(words)], _PREPOSITION.search(words)
     noun = re.split("[^a-z ]", re.sub(r"^[\d.,/$* ]*+(?:more |fewer )?", "", rest))[0]
-    measured = rest.count("$") % 2 or rest[0] in "€£¥" or known_unit(noun.partition(" ")[0])
+    measured = rest.count("$") % 2 or re.search("[€£¥%°]|^.?[a-z] ?=", rest) or known_unit(noun.partition(" ")[0])
     counted = re.match(r"(?:\w+ ){0,2}(?!this)(?:\w{2,}s|people|children|\w*men)\b(?! this$| it\b| the )", noun)
     counted = None if preposition and preposition[1] else counted
+    if measured and re.fullmatch(r"After|In|At|An? (?!m..imum)\w+ of", words):
+        return rest
     is_clause = verbs if preposition else " " in words
     return rest if len(words) in verbs or (is_clause and (measured or counted)) else None
 

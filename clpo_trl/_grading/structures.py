@@ -49,11 +49,7 @@ def read_collection(text: str) -> list[str]:
 def read_parts(text: str) -> list[str]:
     """The answers to several blanks or questions: `4; 11` or `(1) 4 (2) 11`."""
     marks = "".join("".join(mark) for mark in _PART.findall(text))
-    if (
-        len(marks) > 1
-        and _PART.match(text)
-        and any(order.startswith(marks) for order in ("123456789", "abcdef", "①②③④⑤"))
-    ):
+    if len(marks) > 1 and _PART.match(text) and f" {marks}" in " 123456789 abcdef ①②③④⑤":
         text = _PART.sub(";", text)[1:]
     return split_outside_brackets(text, ";")
 
@@ -85,7 +81,7 @@ def _is_one_group(text: str) -> bool:
     return False
 
 
-INEQUALITY = re.compile(r"[<>]|\\(?:le|ge|ne|leqslant|geqslant|not|notin)(?![a-z])")
+INEQUALITY = re.compile(r"[<>]|\\(?:le|ge|ne|not|notin)(?![a-z])")
 
 _NAME = re.compile(r"\\?[A-Za-z]++(?:_\{?\w++\}?)?(?:\([\w, ]++\))?")
 _NUMERICAL_NAME = re.compile(
@@ -128,14 +124,12 @@ def read_chain(text: str) -> Chain:
     # "x = 4 \Rightarrow x = 5" is the chain "x = 4 = 5".
     earlier = [premise.partition("=") for premise in premises]
     sides[1:1] = [value.strip() for name, _, value in earlier if name.strip() == sides[0]]
-    lead = " ".join(sides[:-1])
+    lead = _SEGMENT.sub("", " ".join(sides[:-1]))
     # "5! = 120" has a factorial, and "x!= 120" a denial.
     denied = sides[0].endswith("!") and len(sides) > 1 and not sides[0][:-1].isdigit()
     # "x^2 - 4 = 0" is an equation still to solve, not the answer 0.
     unsolved = sides[-1] == "0" and len(sides) > 1 and re.search("[a-z].*[-+]", sides[0])
-    doubted = (
-        INEQUALITY.search(text) or HEDGE.search(_SEGMENT.sub("", text)) or QUALIFIER.search(_SEGMENT.sub("", lead))
-    )
+    doubted = INEQUALITY.search(text) or HEDGE.search(_SEGMENT.sub("", text)) or QUALIFIER.search(lead)
     return Chain(sides, not (denied or unsolved or doubted))
 
 

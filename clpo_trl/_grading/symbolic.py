@@ -90,9 +90,7 @@ def _shape(expression: Any) -> str:
 
 def _same_equation(given: Any, wanted: Any) -> bool:
     """One is a multiple of the other. math-verify compares solutions, so any two that it cannot solve are equal."""
-    if any(
-        _equal(first, wanted.lhs) and _equal(second, wanted.rhs) for first, second in (given.args, given.args[::-1])
-    ):
+    if any(all(map(_equal, sides, wanted.args)) for sides in (given.args, given.args[::-1])):
         return True
     if not (given.free_symbols and wanted.free_symbols):
         return False

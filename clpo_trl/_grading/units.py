@@ -45,25 +45,21 @@ _SPELLINGS = {
     "f": "fahrenheit",
     "hz": "hertz",
     "pa": "pascal",
-    **dict.fromkeys(("day", "week", "month", "year"), ""),
-    **dict.fromkeys(("£", "cent", "nm", "dm", "ms", "mol", "ev", "sq", "cu"), ""),
-    **dict.fromkeys(("rpm", "psi", "fps", "dpi", "ppm", "bpm", "mpg", "px", "db", "hp", "cc", "tsp", "tbsp"), ""),
 }
+_SPELLED_ONCE = "day week month year £ cent nm dm ms mol ev sq cu rpm psi fps dpi ppm bpm mpg px db hp cc tsp tbsp"
 _PREFIXES = {"k": "kilo", "K": "kilo", "M": "mega", "G": "giga", "T": "tera", "P": "peta"}
 _PREFIXES |= {"Ki": "kibi", "Mi": "mebi", "Gi": "gibi", "Ti": "tebi"}
-_DATA = {"B": "byte", "b": "bit", "bit": "bit", "Bps": "byte/s", "bps": "bit/s"}
-_PHYSICAL = {"Hz": "hertz", "W": "watt", "Wh": "watthour", "V": "volt", "J": "joule", "Pa": "pascal", "eV": "ev"}
+_BASES = {"B": "byte", "b": "bit", "bit": "bit", "Bps": "byte/s", "bps": "bit/s"}
+_BASES |= {"Hz": "hertz", "W": "watt", "Wh": "watthour", "V": "volt", "J": "joule", "Pa": "pascal", "eV": "ev"}
 # Here case counts: a MB is eight Mb, and a MW is no mW.
 _SYMBOLS = {
-    **{
-        prefix + base: scale + name for prefix, scale in _PREFIXES.items() for base, name in (_DATA | _PHYSICAL).items()
-    },
+    **{prefix + base: scale + name for prefix, scale in _PREFIXES.items() for base, name in _BASES.items()},
     **{"bps": "bit/s", "Bps": "byte/s", "gb": "gigabyte", "kb": "kilobyte", "Wh": "watthour", "kN": "kilonewton"},
     **{"mbps": "megabit/s", "gbps": "gigabit/s"},
     **{"mA": "milliamp", "mAh": "milliamphour", "mV": "millivolt", "mW": "milliwatt"},
     **{"kw": "kilowatt", "kwh": "kilowatthour", "kj": "kilojoule", "khz": "kilohertz"},
 }
-_SPELLINGS |= dict.fromkeys(_SYMBOLS.values(), "")
+_SPELLINGS |= dict.fromkeys([*_SPELLED_ONCE.split(), *_SYMBOLS.values()], "")
 _CANONICAL = {name: unit for unit, names in _SPELLINGS.items() for name in (unit, *names.split())}
 _SIZES: list[dict[str, int | str]] = [
     {"mm": 10, "cm": 100, "dm": 1000, "m": 10**4, "km": 10**7, "in": 254, "ft": 3048, "yd": 9144, "mi": 16093440},
@@ -78,8 +74,8 @@ _SIZES: list[dict[str, int | str]] = [
 _POWERS = {"square": "^2", "sq": "^2", "cubic": "^3", "cu": "^3"}
 # Any other lone letter is a variable.
 _LETTER_UNITS = set("mgshALNJWVK")
-_GREEK = ("alpha", "beta", "gamma", "delta", "theta", "lambda", "sigma", "omega", "phi", "tau")
-_NOT_UNITS = {*NUMBER_WORDS, *_GREEK, "and", "minimum", "maximum"}
+_GREEK = "alpha beta gamma delta theta lambda sigma omega phi tau"
+_NOT_UNITS = {*NUMBER_WORDS, *_GREEK.split(), "and", "minimum", "maximum"}
 _SMALL_WORDS = {"of", "a", "an", "on", "at", "to"}
 
 _CURRENCY = re.compile(r"(-?) ?\\?([$€£¥]) ?(.+)")
@@ -188,9 +184,9 @@ def _read_unit(suffix: str, value: str) -> str | None:
     # In `x + 2 m`, m is one more variable; in `2ab`, so are a and b.
     if _VARIABLE.search(value) and tokens[0].isalpha() and not is_word(tokens[0]):
         return None
-    if suffix[0].isalpha() and suffix[0].isascii() and _canonical(tokens[0]) not in _SPELLINGS:
+    if re.match("[A-Za-z]", suffix) and _canonical(tokens[0]) not in _SPELLINGS:
         return None
-    names = [token.replace("{", "").replace("}", "") if token[0] == "^" else _canonical(token) for token in tokens]
+    names = [re.sub("[{}]", "", token) if token[0] == "^" else _canonical(token) for token in tokens]
     if len(names) > 1 and names[0] in _POWERS:
         names = [names[1], _POWERS[names[0]], *names[2:]]
     return " ".join(" ".join(names).replace("/", " / ").split())

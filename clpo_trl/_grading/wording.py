@@ -38,27 +38,25 @@ WITHDRAWAL = _any_of(
 
 # Opens a clause that supposes, doubts or denies, so that "the answer is 7" inside it claims nothing.
 SUPPOSITION = _any_of(
-    r"if|whether|suppos\w{1,3}|assum\w{1,3}|doubt|not|\w{2,6}n['’]t|false that|unlikely|to (?:find|check|verify)",
+    r"if|whether|suppos\w{1,3}|assum\w{1,3}|doubt|not|\w{2,6}n['’]t|no way|false that|unlikely"
+    r"|to (?:find|check|verify)",
     "如果|假设|假如|是否|若",
 )
 
 # Makes a number a bound, a denial or an operand instead of the value itself.
 QUALIFIER = _any_of(
-    r"not|no|never|neither|nor|cannot|\w{2,6}n['’]t|except|but|if|than|least|most|more|less|fewer|over|under|above|below"
-    r"|almost|nearly|besides|excluding|apart from|divisible|differs|rules? out"
+    r"not|no|none|never|neither|nor|cannot|\w{2,6}n['’]t|except|but|if|than|least|most|more|less|fewer|over|under|above|below"
+    r"|almost|nearly|besides|excluding|apart from|instead of|divisible|differs|rules? out"
     r"|between|up to|upwards?|onwards?|within|beyond|exceeds?|plus|minus|negative|times|twice|double|triple|divided"
     r"|multiples?|squared|cubed|factorial|root|power|reciprocal|opposite|wrong|incorrect|false|impossible|unsure"
     r"|half|halves|thirds?|quarters?|fourths?|fifths?|sixths?|sevenths?|eighths?|ninths?|tenths?"
     r"|dozens?|hundred(?:th)?s?|thousand(?:th)?s?|[mb]illions?|trillions?|lakhs?|crores?",
-    "不|非|至少|至多|最多|最少|以上|以下|以内|大于|小于|超过|之间|负|根号|分之|的平方|的立方|半|百|千(?![米克瓦])|万|亿",
+    "不|非|至少|至多|最多|最少|以上|以下|以内|[大小多少高低]于|将近|没有|超过|之间|负|根号|分之|的平方|的立方|半|百|千(?![米克瓦])|万|亿",
 )
 
-_SPELLED = (
-    *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"),
-    *("thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen", "nineteen", "twenty"),
-    *("thirty", "forty", "fifty", "sixty", "seventy", "eighty", "ninety"),
-)
-NUMBER_WORDS = dict(zip(_SPELLED, [*range(20), *range(20, 100, 10)], strict=True))
+_SPELLED = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen
+seventeen eighteen nineteen twenty thirty forty fifty sixty seventy eighty ninety"""
+NUMBER_WORDS = dict(zip(_SPELLED.split(), [*range(20), *range(20, 100, 10)], strict=True))
 
 _LETTERS = re.compile(r"(?<![A-Za-z\\])[A-Za-z]{3,}+|[\u4e00-\u9fff]")
 _ENVIRONMENT = re.compile(r"\\(?:begin|end)\{[a-zA-Z*]{1,20}\}")

@@ -85,3 +85,16 @@ def test_a_loop_wins_only_if_it_keeps_to_one_value(form, numbers, won):
 def test_a_loop_of_remarks_leaves_the_box_standing():
     loop = "".join(f"For the next problem the answer is {number}. " for number in range(1000))
     assert extract_answer(f"So \\boxed{{7}}.\n{loop}") == "7"
+
+
+def test_a_flood_of_mentions_hides_no_declaration():
+    def mentions(wording):
+        return "".join(f"Does this answer {wording} in case {number}? " for number in range(40))
+
+    reply = f"I first think the answer is 5. {mentions('hold')}So \\boxed{{7}}. {mentions('still hold')}"
+    assert extract_answer(reply) == "7"
+
+
+def test_padding_hides_no_rival_in_a_loop():
+    lines = [f"Answer: {7 if line == 50 else 5}{' ' * line}\n" for line in range(100)]
+    assert not any(grade("".join(lines), gold).right for gold in (5, 7))
