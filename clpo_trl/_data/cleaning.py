@@ -10,7 +10,7 @@ from clpo_trl._data.columns import Draft, recognise
 from clpo_trl._data.golds import read_gold
 from clpo_trl._data.options import DataOptions, Needs
 from clpo_trl._data.problem_set import ProblemSet
-from clpo_trl._data.rows import LONGEST_TEXT, NoGold, SourceRow
+from clpo_trl._data.rows import LONGEST_TEXT, NoGold, SourceRow, is_empty
 from clpo_trl._errors import InputError
 from clpo_trl._grading.golds import gold_key
 from clpo_trl._prompts import make_prompt, strip_instructions
@@ -106,7 +106,7 @@ def _settle(draft: Draft, form: str, options: DataOptions, needs: Needs) -> None
 
 def bare_problem(text: str, instruction: str | None = None) -> str:
     """The problem, mended and without any instruction."""
-    if not (bare := strip_instructions(tidy(repair_latex(text)), instruction)):
+    if is_empty(bare := strip_instructions(tidy(repair_latex(text)), instruction)):
         raise InputError("the problem is empty or no text. Fill it in, or remove a row that only holds units or notes.")
     if _NOT_A_PROBLEM.fullmatch(bare):
         raise InputError(f"{bare!r} is a total, a unit or a missing value, not a problem. Remove the row.")

@@ -115,13 +115,8 @@ class Chart(NamedTuple):
     def drawn(self, warnings: Sequence[str]) -> Json:
         """For `assets/charts.js`, which puts the title and the caption into a saved chart."""
         assert self.figure
-        caption = _wrapped(" ".join([self.note, *self.figure.caption, *warnings]), 90)
-        return {
-            "data": self.figure.data,
-            "layout": self.figure.layout,
-            "title": _wrapped(self.title, 60),
-            "caption": caption,
-        }
+        title, caption = _wrapped(self.title, 60), _wrapped(" ".join([self.note, *self.figure.caption, *warnings]), 90)
+        return {"data": self.figure.data, "layout": self.figure.layout, "title": title, "caption": caption}
 
 
 def axis(title: str, **options: Any) -> Json:

@@ -13,7 +13,7 @@ from clpo_trl._report.formats import WRITERS
 from clpo_trl._report.output import output_file
 from clpo_trl._report.page import write_page
 from clpo_trl._report.runs import take_nothing
-from clpo_trl._report.sources import AnyPath, as_path, find_sources
+from clpo_trl._report.sources import AnyPath, as_path, find_sources, group_and_places
 from clpo_trl._report.study import read_study
 
 logger = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ def report(
         single_runs: Keep each run by itself, also where several differ only in their seed.
     """
     sources = find_sources(runs)
-    first = Path(os.path.abspath(as_path(runs[0])))
+    first = Path(os.path.abspath(group_and_places(runs[0])[1][0]))
     folder = first if first in sources.files[0].parents else sources.files[0].parent
     path = folder / DEFAULT_NAME if output is None else as_path(output)
     suffix = path.suffix.lower()

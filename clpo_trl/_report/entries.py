@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import combinations, count
 
 from clpo_trl._report.charts import Key, key_for
 from clpo_trl._report.evaluations import Evaluation
@@ -15,6 +15,22 @@ Entries = Mapping[Key, Sequence[Evaluation]]
 """Each row, with an evaluation for each of its seeds."""
 Heirs = Mapping[Run, Run]
 """For each run, the attempt at its seed that counts."""
+UNFINISHED = "unfinished"
+
+
+def repeats(evaluations: Sequence[Evaluation]) -> dict[Evaluation, Evaluation]:
+    """Each one that was made again alike, with the attempt that holds all its problems. Of equals it is the last."""
+    alike = grouped(evaluations, lambda one: (one.run or _fingerprint(one), _protocol(one, ()), one.source.group))
+    found: dict[Evaluation, Evaluation] = {}
+    for attempts in (its for its in alike.values() if its[1:]):
+        work = {one: _graded(one) for one in attempts}
+        ranked = sorted(attempts, key=lambda one: len(work[one]))
+        found |= {one: other for one, other in combinations(ranked, 2) if work[one] <= work[other]}
+    return found
+
+
+def _graded(evaluation: Evaluation) -> set[Hashable]:
+    return {(name, its.samples, id) for name, its in evaluation.benchmarks.items() for id in its.right_by_problem}
 
 
 def joined(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
@@ -35,7 +51,7 @@ def joined(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
 def entries_of(
     evaluations: Sequence[Evaluation], methods: Mapping[Key, Sequence[Run]], heirs: Heirs | None, colours_used: int
 ) -> Entries:
-    """A method's final model takes its name and its look, and comes first. Its other rows get a label and a dash.
+    """A method's final model, in the row with the most seeds, takes its name and its look. The others get a label.
 
     Without `heirs`, each run and each other model stays by itself.
     """
@@ -47,13 +63,16 @@ def entries_of(
 
     entries: dict[Key, list[Evaluation]] = {}
     colours = count(colours_used)
-    counted = filter(None, (_inherited(one, heirs) for one in evaluations)) if heirs else evaluations
+    inherited = filter(None, (_inherited(one, heirs) for one in evaluations)) if heirs else evaluations
+    # A seed that is left out as unfinished gets no row of its own.
+    finished = {name for run, name in names.items() if run and run.finished}
+    counted = (one for one in inherited if one.checkpoint != UNFINISHED or method(one) not in finished)
     for name, its in grouped(counted, method).items():
         name = name if isinstance(name, str) else name.source.name
         owner = keys[name] if name in keys and (its[0].run or its[0].source.group) else key_for(name, next(colours))
-        rows = sorted(_rows(its), key=lambda row: bool(row[0].checkpoint))
+        rows = sorted(_rows(its), key=lambda row: (True, 0) if row[0].checkpoint else (False, -len(row)))
         for number, row in enumerate(rows):
-            has_rival = sum(not other[0].checkpoint for other in rows) > 1
+            has_rival = sum(not other[0].checkpoint and len(other) >= len(row) for other in rows) > 1
             label = row[0].checkpoint or (_folder_in_run(row[0]) if has_rival else "")
             title = f"{name}/{label}" if label else name
             if any(title == other.name for other in entries):
@@ -91,8 +110,8 @@ def _fingerprint(evaluation: Evaluation) -> Hashable:
     return evaluation.settings.get("model_fingerprint") or evaluation
 
 
-def _protocol(evaluation: Evaluation) -> str:
-    settings = {key: value for key, value in evaluation.settings.items() if key not in ("seed", "model_fingerprint")}
+def _protocol(evaluation: Evaluation, but: Sequence[str] = ("seed", "model_fingerprint")) -> str:
+    settings = {key: value for key, value in evaluation.settings.items() if key not in but}
     return json.dumps([evaluation.checkpoint, settings], sort_keys=True)
 
 

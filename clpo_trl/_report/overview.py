@@ -7,62 +7,42 @@ from statistics import fmean
 from clpo_trl._report.charts import Key
 from clpo_trl._report.curves import Point, curves_of, mean_curve, set_names, set_sizes
 from clpo_trl._report.runs import ACCEPTED_FATES, CARRIED, TRAINED, Resume, Run, summed
-from clpo_trl._report.study import Methods, every_run
+from clpo_trl._report.study import Methods
 from clpo_trl._report.tables import ABSENT, Cell, Table, in_cells, method_cell, setting_text
 from clpo_trl._report.wording import Record, between, count, counted, duration, percent
 
 
 def overview(methods: Methods) -> Table:
     several = any(runs[1:] for runs in methods.values())
-    head = [
-        "Method" if several else "Run",
-        "Rollouts",
-        "Best validation pass@1",
-        "Generated tokens",
-        "Time",
-        "Rewrites",
-    ]
+    first = "Method" if several else "Run"
+    head = [first, "Rollouts", "Best validation pass@1", "Generated tokens", "Time", "Rewrites"]
     rows = [_row(key, runs) for key, runs in methods.items()]
     notes = ["Scores, tokens and time are means over the seeds. Rewrites are those of all seeds."] * several
     for key, runs in methods.items():
         if len({run.done for run in runs}) > 1:
             notes.append(f"The seeds of {key.name} are not equally far, so its lines end with the shortest.")
-        for run in (run for run in runs if run.start):
+        for run in (one for one in runs if one.start):
             lacking = "its time and rewrites" if run.tokens[0] else "its tokens, time and rewrites"
-            where = (
-                f"The log of {run.source.name} starts at rollout {run.start + 1}, and the one before it was not found"
-            )
-            notes.append(f"{where}, so {lacking} count from there.")
+            where = f"The log of {run.source.name} starts at rollout {run.start + 1}"
+            notes.append(f"{where}, and the one before it was not found, so {lacking} count from there.")
     return Table("run-table", list(map(Cell, head)), [row for row, _ in rows], notes, "", [its for _, its in rows])
 
 
 def resume_table(methods: Methods) -> Table:
-    rows = [
-        [
-            Cell(
-                run.source.name, [f"from {'/'.join(Path(resume.checkpoint).parts[-2:])}"] * bool(resume.checkpoint), key
-            ),
-            Cell(f"{resume.rollout:,}"),
-            Cell(count(tokens_at(run, resume))),
-            _changes(resume),
-        ]
-        for key, runs in methods.items()
-        for run in runs
-        for resume in run.resumes
-    ]
+    titles, rows = ("Run", "After rollout", "Generated tokens"), []
     records: list[Record] = []
-    for run in every_run(methods):
-        for resume in run.resumes:
-            old, new = (in_cells({key: its[side] for key, its in (resume.changes or {}).items()}) for side in (0, 1))
-            where: Record = {
-                "Run": run.source.name,
-                "After rollout": resume.rollout,
-                "Generated tokens": tokens_at(run, resume),
-            }
-            records += [
-                {**where, "Setting": key, "Old": old.get(key), "New": new.get(key)} for key in {**old, **new} or [""]
-            ]
-    head = [Cell(text) for text in ("Run", "After rollout", "Generated tokens", "Changed settings")]
+    resumes = [(key, run, resume) for key, runs in methods.items() for run in runs for resume in run.resumes]
+    for key, run, resume in resumes:
+        start = [f"from {'/'.join(Path(resume.checkpoint).parts[-2:])}"] * bool(resume.checkpoint)
+        name, tokens, changes = run.source.name, tokens_at(run, resume), resume.changes or {}
+        changed_cell = Cell("not logged" if resume.changes is None else str(len(changes) or "none"), changed(resume))
+        rows.append([Cell(name, start, key), Cell(f"{resume.rollout:,}"), Cell(count(tokens)), changed_cell])
+        old, new = (in_cells({setting: its[side] for setting, its in changes.items()}) for side in (0, 1))
+        where: Record = {titles[0]: name, titles[1]: resume.rollout, titles[2]: tokens}
+        records += [
+            {**where, "Setting": its, "Old": old.get(its), "New": new.get(its)} for its in {**old, **new} or [""]
+        ]
+    head = list(map(Cell, (*titles, "Changed settings")))
     return Table("resumes", head, rows, ["A diamond marks each resume in the charts."], "Resumes", records)
 
 
@@ -73,10 +53,6 @@ def tokens_at(run: Run, resume: Resume) -> float:
 def changed(resume: Resume) -> list[str]:
     changes = resume.changes or {}
     return [f"{key}: {setting_text(old)} → {setting_text(new)}" for key, (old, new) in changes.items()]
-
-
-def _changes(resume: Resume) -> Cell:
-    return Cell("not logged" if resume.changes is None else str(len(resume.changes) or "none"), changed(resume))
 
 
 def _row(key: Key, runs: Sequence[Run]) -> tuple[list[Cell], Record]:

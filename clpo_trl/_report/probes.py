@@ -62,13 +62,8 @@ def probe_table(probes: Mapping[Key, Probe]) -> Table:
     ]
     records: list[Record] = [
         {
-            **{
-                "Probe": key.name,
-                "Section": TITLES[name],
-                "Finding": row.label,
-                "Count": row.part,
-                "Out of": row.whole,
-            },
+            **{"Probe": key.name, "Section": TITLES[name], "Finding": row.label},
+            **{"Count": row.part, "Out of": row.whole},
             **{"Share (%)": 100 * row.share, **ends("Share, {} (%)", row.ends), "Tokens": row.tokens},
         }
         for key, probe in probes.items()

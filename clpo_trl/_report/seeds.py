@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import takewhile
+from pathlib import Path
 from typing import Any, TypeVar
 
 from clpo_trl._report.runs import Run
+from clpo_trl._report.sources import name_among
 from clpo_trl._report.tables import setting_text
 from clpo_trl._report.wording import distinct
 from clpo_trl._runs.settings import On, bears
@@ -22,10 +23,10 @@ _SEED_WORD = r"(?:[-_./ =(\[#]|Seed|(?<![^\W_])(?i:seed|s|run)(?![^\W\d_]))*"
 
 
 def grouped(items: Iterable[T], kind: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = defaultdict(list)
+    groups: dict[K, list[T]] = {}
     for item in items:
-        groups[kind(item)].append(item)
-    return dict(groups)
+        groups.setdefault(kind(item), []).append(item)
+    return groups
 
 
 def seed_of(run: Run) -> Hashable:
@@ -55,18 +56,20 @@ def counted_attempts(runs: Sequence[Run], evaluated: Collection[Run | None]) -> 
 
 def methods_of(runs: Sequence[Run], evaluated: Collection[Run | None]) -> dict[str, list[Run]]:
     """Every attempt, under the name that the user gave it, or else that the runs like it share."""
-
-    def kind(run: Run) -> Hashable:
-        return json.dumps(learning(run), sort_keys=True) if "seed" in run.settings else run
-
-    methods = list(grouped((run for run in runs if not run.source.group), kind).values())
-    short = [(_shared_name(its), _telling_options(its[0], [other[0] for other in methods])) for its in methods]
-    listed = (" + ".join(run.source.name for run in counted_attempts(its, evaluated).values()) for its in methods)
-    names = distinct(
-        (name if name and short.count((name, options)) == 1 else long) + options
-        for (name, options), long in zip(short, listed, strict=True)
-    )
-    name_of = {run: name for name, its in zip(names, methods, strict=True) for run in its}
+    kinds = {run: json.dumps(learning(run), sort_keys=True) if "seed" in run.settings else run for run in runs}
+    methods = list(grouped((run for run in runs if not run.source.group), kinds.get).values())
+    files = {run.source.file: (kinds[run], seed_of(run)) for run in runs}
+    # Attempts at one seed need not be told apart, so a retry in another folder lengthens no name.
+    endings = {file: name_among(file, (one for one in files if files[one] != files[file])) for file in files}
+    short = [(_shared_name(its, endings), _telling_options(its[0], [other[0] for other in methods])) for its in methods]
+    # What crashed with other settings takes no name away from a method that has finished.
+    finished = [name for name, its in zip(short, methods, strict=True) if any(run.finished for run in its)]
+    names = []
+    for its, (name, options) in zip(methods, short, strict=True):
+        if not name or (finished if any(run.finished for run in its) else short).count((name, options)) > 1:
+            name = " + ".join(run.source.name for run in counted_attempts(its, evaluated).values())
+        names.append(name + options)
+    name_of = {run: name for name, its in zip(distinct(names), methods, strict=True) for run in its}
     return grouped(runs, lambda run: run.source.group or name_of[run])
 
 
@@ -81,16 +84,16 @@ def _telling_options(run: Run, others: Sequence[Run]) -> str:
     return f" ({', '.join(options)})" if options else ""
 
 
-def _shared_name(runs: Sequence[Run]) -> str:
+def _shared_name(runs: Sequence[Run], names: Mapping[Path, str]) -> str:
     """As mine-seed1 and mine-seed2 share mine. A retry may have any name, so the pattern of the most seeds decides."""
-    patterns = grouped(runs, lambda run: re.sub(r"[-_=]?\d+", "0", run.source.name).lower())
+    patterns = grouped(runs, lambda run: re.sub(r"[-_=]?\d+", "0", names[run.source.file]).lower())
     seeds = {pattern: len({*map(seed_of, its)}) for pattern, its in patterns.items()}
     usual = max(patterns, key=lambda pattern: (seeds[pattern], "seed0" in pattern, -len(pattern)))
     runs = patterns[usual] if seeds[usual] > 1 or usual.endswith("seed0") else runs
-    if len(runs) == 1:
+    if len({names[run.source.file] for run in runs}) == 1:
         seed = re.escape(str(runs[0].settings.get("seed")))
-        return re.sub(rf"(?<=.)[-_./ ]seed[-_=]?{seed}$", "", runs[0].source.name, flags=re.IGNORECASE)
-    pieces = [_PIECE.findall(run.source.name) for run in runs]
+        return re.sub(rf"(?<=.)[-_./ ]seed[-_=]?{seed}$", "", names[runs[0].source.file], flags=re.IGNORECASE)
+    pieces = [_PIECE.findall(names[run.source.file]) for run in runs]
     start = [same[0] for same in takewhile(lambda column: len(set(column)) == 1, zip(*pieces, strict=False))]
     endings = {"".join(its[len(start) + 1 :]) for its in pieces}  # after the one piece in which they differ
     after = endings.pop().lstrip(")]") if len(endings) == 1 else ""

@@ -4,8 +4,9 @@ import glob
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from clpo_trl._runs.log import FILE_NAME as LOG_NAME
 AnyPath = str | os.PathLike[str]
 
 DEEPEST = 3
-"""How many levels of folders may lie between the one that the user names and a run."""
+"""How many levels below the folder that the user names a run may lie, and below a run its evaluations."""
 _FORMAT = re.compile(rb'"format":\s*"(clpo-[a-z-]+)"')
 _WHAT_TO_GIVE = "Give the output_dir of `clpo train` or `clpo eval`, or a folder of those."
 
@@ -86,7 +87,7 @@ def find_sources(paths: Sequence[AnyPath]) -> Inputs:
     unique: dict[Path, Path] = {}
     groups: dict[Path, str] = {}
     idle: list[Path] = []
-    for group, places in map(_group_and_places, paths):
+    for group, places in map(group_and_places, paths):
         found = [file for place in places for file in _files_of(place)]
         files = list(filter(_has_begun, found))
         idle += [file.parent for file in found if file not in files]
@@ -101,12 +102,11 @@ def find_sources(paths: Sequence[AnyPath]) -> Inputs:
         raise InputError(f"{paths[0]} holds {missing}. {_WHAT_TO_GIVE}")
     logs = list(filter(_is_log, unique.values()))
     probes = [file for file in unique.values() if file not in logs and _is_probe(file)]
-    kinds = map(named, (logs, [file for file in unique.values() if file not in logs + probes], probes))
-    runs, evaluations, trials = ([one._replace(group=groups.get(one.file, "")) for one in its] for its in kinds)
-    return Inputs(runs, evaluations, trials, list(dict.fromkeys(idle)))
+    scored = [file for file in unique.values() if file not in logs + probes]
+    return Inputs(named(logs, groups), named(scored, groups), named(probes, groups), list(dict.fromkeys(idle)))
 
 
-def _group_and_places(word: AnyPath) -> tuple[str, list[Path]]:
+def group_and_places(word: AnyPath) -> tuple[str, list[Path]]:
     """A name and a path may both hold `=`. No shell expands a pattern that follows a name."""
     if os.path.exists(path := as_path(word)):
         return "", [path]
@@ -146,12 +146,14 @@ def _files_of(path: Path) -> list[Path]:
         return _ours_in(path, DEEPEST) or _present(path, results.FILE_NAME, probe.FILE_NAME) or [path / LOG_NAME]
 
 
-def _ours_in(folder: Path, depth: int) -> list[Path]:
+def _ours_in(folder: Path, depth: int, in_run: bool = False) -> list[Path]:
     """With the log that a new run's folder still lacks. Other tools also write a results.json."""
     own = _present(folder, LOG_NAME) + list(filter(format_of, _present(folder, results.FILE_NAME, probe.FILE_NAME)))
+    if not in_run and (in_run := folder / LOG_NAME in own):
+        depth = DEEPEST
     # What a run has set aside starts with `_`.
     inner = [path for path in folder.glob("*/") if depth and not path.name.startswith(("_", "."))]
-    found = own + [file for path in sorted(inner, key=_natural) for file in _ours_in(path, depth - 1)]
+    found = own + [file for path in sorted(inner, key=_natural) for file in _ours_in(path, depth - 1, in_run)]
     is_new = _present(folder, "_lock") or not any(folder.glob("*"))
     return list(filter(os.path.isfile, found)) if own else found or [folder / LOG_NAME] * bool(is_new)
 
@@ -164,13 +166,13 @@ def _present(folder: Path, *names: str) -> list[Path]:
     return [folder / name for name in names if os.path.isfile(folder / name)]
 
 
-def named(files: Sequence[Path]) -> list[Source]:
-    """By the shortest ending of each path that tells it from the others."""
-    paths = [file.parent if file.name in (LOG_NAME, results.FILE_NAME, probe.FILE_NAME) else file for file in files]
-    sources = []
-    for file, path in zip(files, paths, strict=True):
-        depth = 1
-        while any(other != path and other.parts[-depth:] == path.parts[-depth:] for other in paths):
-            depth += 1
-        sources.append(Source(file, Path(*path.parts[-depth:]).as_posix()))
-    return sources
+def named(files: Collection[Path], groups: Mapping[Path, str]) -> list[Source]:
+    return [Source(file, name_among(file, files), groups.get(file, "")) for file in files]
+
+
+def name_among(file: Path, others: Iterable[Path]) -> str:
+    """The shortest ending of its path that tells it from the others."""
+    usual = LOG_NAME, results.FILE_NAME, probe.FILE_NAME
+    own, *rest = (one.parts[:-1] if one.name in usual else one.parts for one in (file, *others))
+    depth = next(n for n in count(1) if all(other == own or other[-n:] != own[-n:] for other in rest))
+    return Path(*own[-depth:]).as_posix()

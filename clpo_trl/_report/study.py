@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from clpo_trl._errors import InputError
 from clpo_trl._report.charts import Key, key_for
-from clpo_trl._report.entries import Entries, Heirs, entries_of, joined
+from clpo_trl._report.entries import UNFINISHED, Entries, Heirs, entries_of, joined, repeats
 from clpo_trl._report.evaluations import Evaluation, read_evaluation
 from clpo_trl._report.owners import owner_of
 from clpo_trl._report.probes import Probe, read_probe
@@ -54,7 +54,11 @@ class Study:
 
 
 def read_study(sources: Inputs, take: Take, baseline: str | None) -> Study:
-    shown, evaluations = _read(sources, take)
+    shown, found = _read(sources, take)
+    again = repeats(found)
+    evaluations = joined([one for one in found if one not in again])
+    notes = [f"{place} is left out, since it holds no run that has begun and no results." for place in sources.idle]
+    notes += [f"Left out as superseded: {old.source.name}. {new.source.name} covers it." for old, new in again.items()]
     runs = list(dict.fromkeys([*shown, *(one.run for one in evaluations if one.run)]))
     evaluated = {one.run for one in evaluations if not one.checkpoint}
     methods = {key_for(name, i): its for i, (name, its) in enumerate(methods_of(runs, evaluated).items())}
@@ -65,7 +69,7 @@ def read_study(sources: Inputs, take: Take, baseline: str | None) -> Study:
         _Grouping(singles, {run: run for run in runs}, entries_of(evaluations, singles, None, len(methods))),
     ]
     chosen = set() if baseline is None else _chosen(baseline, both)
-    by_method, by_run = (_view(grouping, shown, chosen, sources.idle) for grouping in both)
+    by_method, by_run = (_view(grouping, shown, chosen, [*notes]) for grouping in both)
     probes = {
         key_for(one.group or one.name, index): read_probe(one, take)
         for index, one in enumerate(sources.probes, len(methods))
@@ -82,7 +86,7 @@ def _read(sources: Inputs, take: Take) -> tuple[list[Run], list[Evaluation]]:
     known = {file.resolve() for file in given}
     others = {log.resolve(): (log, group) for log, group in logs if log.resolve() not in known}
     groups = {source.file: source.group for source in sources.logs} | dict(others.values())
-    every = [source._replace(group=groups[source.file]) for source in named(list(groups))]
+    every = named(groups, groups)
     runs, continued = whole_runs(every[: len(given)], partial(read_run, take=take))
     shown = [run for place, run in runs.items() if place not in continued]
     for source in every[len(given) :]:
@@ -93,20 +97,19 @@ def _read(sources: Inputs, take: Take) -> tuple[list[Run], list[Evaluation]]:
     evaluations = []
     for one, owner in zip(found, owners, strict=True):
         if owner and (run := runs.get((owner.folder / LOG_NAME).resolve())) and one.model != run.model:
-            evaluations.append(replace(one, run=run, checkpoint=owner.checkpoint or "unfinished" * (not run.finished)))
+            evaluations.append(replace(one, run=run, checkpoint=owner.checkpoint or UNFINISHED * (not run.finished)))
         else:
             evaluations.append(replace(one, untrained=one.model in starts))
-    return shown, joined(evaluations)
+    return shown, evaluations
 
 
-def _view(grouping: _Grouping, shown: Sequence[Run], chosen: set[_Item], idle: Sequence[Path]) -> View:
+def _view(grouping: _Grouping, shown: Sequence[Run], chosen: set[_Item], notes: list[str]) -> View:
     every, heirs, entries = grouping
     methods = {}
-    notes = [f"{place} is left out, since it holds no run that has begun and no results." for place in idle]
     for key, runs in every.items():
         seeds = [run for run in runs if heirs[run] is run and run in shown]
         # A mean ends with its shortest seed, so one that lags would cut the others short.
-        far = [run for run in seeds if 2 * run.done >= max(other.done for other in seeds)]
+        far = [run for run in seeds if 2 * len(run.rollouts) >= max(len(other.rollouts) for other in seeds)]
         if kept := [run for run in seeds if run.finished] or far:
             methods[key] = kept
         notes += _notes(key.name, {run: heirs[run] for run in runs}, seeds, kept)
@@ -119,7 +122,7 @@ def _view(grouping: _Grouping, shown: Sequence[Run], chosen: set[_Item], idle: S
         methods,
         notes,
         entries,
-        baseline=next(iter(baselines or methods), None),
+        baseline=next(iter(baselines or sorted(methods, key=lambda key: not methods[key][0].rollouts)), None),
         baseline_entry=next(iter(rows or entries), None),
         baseline_stands_in=bool(chosen and not baselines),
         entry_stands_in=bool(chosen and not rows),

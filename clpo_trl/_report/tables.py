@@ -47,7 +47,7 @@ def differing_settings(table_id: str, settings: Mapping[Key, Mapping[str, Mappin
         if bears(name, On.RECORD) and (len(set(cells)) > 1 or (len(texts[0]) > 1 and name != "seed")):
             rows.append([Cell(name), *cells])
     records = [
-        {"Method": key.name, "Folder": folder, **in_cells({row[0].text: one.get(row[0].text) for row in rows})}
+        {"Name": key.name, "Folder": folder, **in_cells({row[0].text: one.get(row[0].text) for row in rows})}
         for key, seeds in settings.items()
         for folder, one in seeds.items()
     ]

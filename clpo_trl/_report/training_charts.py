@@ -215,9 +215,8 @@ def _accuracy_bars(runs: Sequence[Run]) -> Bars:
     for level in dict.fromkeys(level for level, _, _ in pairs):
         _, before, after = zip(*(pair for pair in pairs.elements() if pair[0] == level), strict=True)
         for side, mean in (("original", fmean(before)), ("rewrite", fmean(after))):
-            bars[f"{level.title()}: {side}"] = Bar(
-                mean, f"{mean:.0%} ({count(len(before))})", {"Rewrites scored": len(before)}
-            )
+            label = f"{mean:.0%} ({count(len(before))})"
+            bars[f"{level.title()}: {side}"] = Bar(mean, label, {"Rewrites scored": len(before)})
     return bars
 
 

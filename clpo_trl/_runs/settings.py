@@ -43,10 +43,10 @@ _BEARINGS = {
         trackio_* disable_tqdm ddp_timeout vllm_server_* vllm_group_port vllm_gpu_memory_utilization *_checkpointing*
         attn_implementation benchmarks teacher_base_url teacher_concurrency teacher_timeout teacher_max_retries""",
     On.RECORD | On.METHOD: "max_steps num_train_epochs max_generated_tokens",
-    # the seeds, and how an update is dealt out: generation_batch_size and steps_per_rollout say what it holds
+    # the seeds, when it validates, and how an update is dealt out and computed, but not what it holds
     On.RECORD | On.COURSE: """seed data_seed per_device_*_batch_size gradient_accumulation_steps steps_per_generation
         processes fsdp* deepspeed ds3_* ddp_* accelerator_config dataloader_* torch_empty_cache_steps vllm_mode
-        vllm_tensor_parallel_size vllm_enable_sleep_mode""",
+        vllm_tensor_parallel_size vllm_enable_sleep_mode eval_* torch_compile* *liger*""",
     On.RECORD | On.COURSE | On.STATE: "back_end",
     On.LEARNING | On.STATE: """model_name_or_path model_revision optim optim_args weight_decay adam_* steps_per_rollout
         use_peft use_dora use_rslora lora_*""",

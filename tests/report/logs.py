@@ -35,6 +35,9 @@ METRICS = {
     "truncated": 0.1,
 }
 
+UNDRAWN = dict.fromkeys(METRICS)
+"""A rollout's metrics for a page whose charts do not matter, since a browser is slow to draw each."""
+
 
 def rewrite(text="Add 2 and 3.", question="What is 2 plus 3?", **changes):
     record = {

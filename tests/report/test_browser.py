@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from tests.report.browser import texts
-from tests.report.logs import rewrite, write_evaluation, write_run
+from tests.report.logs import UNDRAWN, rewrite, write_evaluation, write_run
 
 pytestmark = pytest.mark.slow
 
@@ -19,6 +19,10 @@ def comparison(folder, names=("grpo", "clpo"), verdict="leak", benchmark="aime24
     for right, run in enumerate(runs, start=1):
         write_evaluation(run / "eval", {benchmark: {"1": right, "2": 0}}, model=run.name)
     return runs
+
+
+def cards(folder, rollouts, **options):
+    return write_run(folder, rollouts, metrics=dict.fromkeys(range(len(rollouts) + 1), UNDRAWN), **options)
 
 
 OVERLAPS = """plot => {
@@ -66,7 +70,7 @@ def test_markup_stays_text_everywhere(open_report, tmp_path):
 def test_a_card_marks_the_change_and_sets_the_mathematics(open_report, tmp_path):
     original = r"Pens cost $5 and $7. Find $\frac{a}{b}$ if $a=2$ and $\frac{1}{$ holds."
     changed = r"Pens cost $5 and $8. Work out \(\frac {a}{b}\) if $a=3$ and $\frac{1}{$ holds."
-    page = open_report(write_run(tmp_path / "a", [[rewrite(changed, original)]]))
+    page = open_report(cards(tmp_path / "a", [[rewrite(changed, original)]]))
     assert (texts(page, "del"), texts(page, "ins")) == (["7", "Find", "a=2"], ["8", "Work out", "a=3"])
     assert texts(page, ".original") == [r"Pens cost $5 and $7. Find ba if a=2 and $\frac{1}{$ holds."]
     assert texts(page, ".fate, .before, .after") == ["Trained on", "accuracy 25%", "accuracy 50%"]
@@ -85,7 +89,7 @@ def test_search_filters_and_order(open_report, tmp_path):
         [rewrite(r"$\sqrt{2}$", difficulty="medium", accuracy=0.5, rewrite_accuracy=0, trained=False)],
     ]
     second = [[rewrite("owl", "A\nbarn? Tom’s barn.", rewrite_accuracy=0.25)]]
-    page = open_report(write_run(tmp_path / "a", first), write_run(tmp_path / "b", second))
+    page = open_report(cards(tmp_path / "a", first), cards(tmp_path / "b", second))
     for name, value, expected in [
         ("search", "RED fox", ["red fox", "fox, red"]),
         ("search", '"red fox"', ["red fox"]),
@@ -115,7 +119,7 @@ def test_search_filters_and_order(open_report, tmp_path):
 
 def test_a_log_of_the_papers_size_is_shown_a_page_at_a_time_and_searched_whole(open_report, tmp_path):
     rollouts = [[rewrite(f"Number {64 * i + j}. $x_{{{i}}}$") for j in range(64)] for i in range(200)]
-    page = open_report(write_run(tmp_path / "a", rollouts))
+    page = open_report(cards(tmp_path / "a", rollouts))
     assert texts(page, "#count") == ["12,800 of 12,800 rewrites"]
     page.locator(".next").last.click()
     assert texts(page, ".rewrite") == [f"Number {number}. x0" for number in range(20, 40)]
@@ -136,9 +140,7 @@ def test_an_evaluation_alone_has_no_training_sections(open_report, tmp_path):
 
 
 def card_of(open_report, tmp_path, problem, **changes):
-    return open_report(
-        write_run(tmp_path / "a", [[rewrite(problem, problem, **changes)]], settings={"num_generations": 4})
-    )
+    return open_report(cards(tmp_path / "a", [[rewrite(problem, problem, **changes)]], settings={"num_generations": 4}))
 
 
 def test_competition_mathematics_is_set(open_report, tmp_path):

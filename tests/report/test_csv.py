@@ -11,7 +11,7 @@ from tests.report.logs import rewrite, saved, write_evaluation, write_run
 
 BENCHMARKS = ["aime24", "AIME24", "AIME24 low", "Mean", "Method", "=x", "'=x"]
 NAMES = {"Method", "Minus", "Model", "Run", "Folder", "Probe", "Benchmark", "Category", "Section", "Finding", "Setting"}
-NAMES |= {"method", "baseline", "set", "Validation set", "Partial", "problems.digest", "note"}
+NAMES |= {"Name", "method", "baseline", "set", "Validation set", "Partial", "problems.digest"}
 NUMBER = r"(-?\d+(\.\d+)?(e-\d+)?)?"
 
 
@@ -19,7 +19,7 @@ NUMBER = r"(-?\d+(\.\d+)?(e-\d+)?)?"
 def page(tmp_path, report):
     for method, right in (("a", 3), ("=b", 1)):
         for seed in (1, 2):
-            settings = {"seed": seed, "num_generations": 4, "note": method, "problems": f"{right}000 (a{right})"}
+            settings = {"seed": seed, "num_generations": 4, "method": method, "problems": f"{right}000 (a{right})"}
             settings |= {"reward_weights": [right, -0.5], "beta": -1e-7 * right}
             metrics = {
                 number: {"tokens/solve": 3_500_001, "seconds/train": 1000.25, "gain": -seed} for number in range(41)
@@ -49,7 +49,7 @@ def test_every_file_of_both_views_is_plain(page):
     assert {f"{name}.csv" for name in (*tables, "scores", "own-0", "fates", "probe-rescued")} < set(files)
     for link in re.finditer(r'download="([^"]*\.csv)" href="[^"]*"', page):
         head, *rows = saved(link[0], link[1])
-        assert rows and all(head) and len(set(head)) == len(head), link[1]
+        assert rows and all(head) and len(set(map(str.lower, head))) == len(head), link[1]
         for heading, *cells in zip(head, *rows, strict=True):
             wanted = r"(?![-+=@]).*" if heading in NAMES else NUMBER
             assert all(re.fullmatch(wanted, cell) for cell in cells), (link[1], heading, cells)

@@ -118,6 +118,7 @@ def test_a_mean_ends_with_the_shortest_seed(tmp_path, report):
         ({"validation_problems": {"v": "3 (b)"}}, False),
         ({"per_device_train_batch_size": 1, "gradient_accumulation_steps": 8, "steps_per_generation": 16}, True),
         ({"processes": 2, "back_end": "fsdp", "fsdp_config": {"version": 2}, "ddp_backend": "gloo"}, True),
+        ({"save_steps": 5, "eval_steps": 5, "torch_compile": True}, True),
         ({"gradient_accumulation_steps": 4}, False),
         ({"beta": 0.1}, False),
         ({"max_steps": 9}, False),

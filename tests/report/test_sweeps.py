@@ -78,6 +78,52 @@ def test_the_attempt_that_got_furthest_counts(report, caplog, first, second, not
     assert list(table(html, "run-table")) == ["Run", note[3]]
 
 
+def test_neither_retries_under_the_old_names_nor_a_crash_with_other_settings_rename_a_method():
+    attempt("first/x-seed1", 1), attempt("first/x-seed4", 4, 1, beta=9)
+    for seed in (2, 3):
+        attempt(f"first/x-seed{seed}", seed, 2), attempt(f"again/x-seed{seed}", seed)
+    assert rows("runs", baseline="x") == [("x", 3, 2)]
+
+
+def test_a_seed_that_is_left_out_as_unfinished_has_no_row():
+    attempt("x-seed1", 1), attempt("x-seed2", 2, 3, right=9)
+    assert rows("runs") == [("x", 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "found"),
+    [
+        ({"a": "12"}, {"a": "12"}, [("x", 2, 2)]),
+        ({"a": "1"}, {"a": "12"}, [("x", 2, 2)]),
+        ({"a": "12"}, {"a": "1"}, [("x", 2, 5)]),
+        ({"a": "12"}, {"a": "12", "b": "1"}, [("x", 2, 2)]),
+        ({"a": "12"}, {"a": "34"}, [("x", 2, 5), ("x/eval-retry", 1, 3)]),
+    ],
+)
+def test_an_evaluation_that_was_made_again_counts_once(first, second, found):
+    one, two = attempt("x-seed1", 1), attempt("x-seed2", 2)
+    for folder, problems, right in (
+        (one / "eval", {"a": "12"}, 1),
+        (two / "eval", first, 9),
+        (two / "eval-retry", second, 3),
+    ):
+        write_evaluation(folder, {name: dict.fromkeys(ids, right) for name, ids in problems.items()}, samples=10)
+    assert rows("runs") == found
+    assert ("Left out as superseded" in Path("t.md").read_text()) == (len(found) == 1)
+
+
+def test_a_method_that_has_just_started_is_not_the_default_baseline():
+    attempt("a", 1, 0, beta=0), attempt("b", 1, beta=1), attempt("c", 1, beta=2)
+    assert {row["baseline"] for row in clpo_trl.report("runs").comparison} == {"b"}
+
+
+def test_a_resume_that_has_just_started_without_its_old_log_blanks_no_chart(report):
+    attempt("x-seed1", 1, 3)
+    log = RunLog(attempt("x-seed2", 2, 0))
+    log.start(log.header() | {"resumes": [{"step": 2, "rollout": 2, "checkpoint": "gone/c", "changes": {}}]}, 2, 2)
+    assert series(report("runs"), "kl", "x") == {"x": [[1, 2, 3]]}
+
+
 def test_of_two_finished_attempts_it_is_not_the_score_that_decides():
     attempt("x-seed1", 1, right=9), attempt("x-seed1-retry", 1, right=2)
     assert rows("runs") == [("x", 1, 2)]
@@ -128,6 +174,12 @@ def test_checkpoints_rename_no_row_and_are_not_the_baseline(report):
     assert len({str(line) for line in lines.values()}) == 6
 
 
+def test_the_evaluations_inside_a_run_are_found_however_deep_it_lies():
+    run = attempt("a/b/x", 1)
+    score(run / "checkpoint-1" / "eval", run / "checkpoint-1", 0)
+    assert rows("runs") == [("x", 1, 1), ("x/checkpoint-1", 1, 0)]
+
+
 def test_the_user_names_the_grouping():
     for seed in (1, 2, 3):
         attempt(f"x-seed{seed}", seed, model_name_or_path="/scratch/m" if seed == 3 else "m")
@@ -139,6 +191,8 @@ def test_the_user_names_the_grouping():
     assert rows("b=0=runs/x-seed2", "b=0=runs/x-seed3/eval", "theirs=others") == [("b=0", 2, 2.5), ("theirs", 3, 4)]
     assert rows("theirs=others", single_runs=True) == [("1", 1, 2), ("2", 1, 4), ("3", 1, 6)]
     assert rows("base=runs/x-seed1/before", "runs/x-seed1", baseline="base") == [("base", 1, 0), ("x", 1, 1)]
+
+    assert clpo_trl.report("x=runs").path == Path("runs/report.html").absolute()
 
     attempt("lr=1", 2, right=7, model_name_or_path="m")
     assert rows("runs/x-seed2", "runs/lr=1") == [("x", 1, 7)]
@@ -177,7 +231,7 @@ def test_real_runs_that_were_killed_and_run_again(tiny_model, tmp_path, report):
     assert series(html, "share-hard", "x") == {"clpo": [[1, 2]]} and "clpo is unfinished, at rollout 2," in html
 
     train("moved", 1, resume_from_checkpoint="runs/clpo-seed1/checkpoint-1", **smaller)
-    train("job-8841", 2, **smaller)
+    train("job-8841", 2, save_steps=2, **smaller)
     assert RunLog("runs/moved").header()["resumes"][0]["changes"]["per_device_train_batch_size"] == [4, 2]
     for name, right in {"moved": 2, "job-8841": 4, "clpo-seed1/checkpoint-1": 1, "clpo-seed2/checkpoint-1": 9}.items():
         score(f"runs/{name}/eval", f"runs/{name}", right)

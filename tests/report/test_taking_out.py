@@ -8,7 +8,7 @@ import pytest
 
 from clpo_trl._report.command import report
 from tests.report.browser import texts
-from tests.report.logs import rewrite, write_evaluation, write_run
+from tests.report.logs import UNDRAWN, rewrite, write_evaluation, write_run
 
 pytestmark = pytest.mark.slow
 
@@ -16,13 +16,18 @@ MARKUP = "<i>a&amp;" + "long" * 15
 
 
 @pytest.fixture
-def runs(tmp_path):
+def runs(tmp_path, request):
+    metrics = dict.fromkeys((1, 2), getattr(request, "param", {}))
     for method in ("grpo", MARKUP):
         for seed in (1, 2):
             rewrites = [rewrite(f"Fox {number}" if number % 2 else "Owl") for number in range(60)]
             scores, settings = {0: 0.2, 2: 0.4 + seed / 100}, {"seed": seed, "note": method}
             run = write_run(
-                tmp_path / "runs" / f"{method}-{seed}", [rewrites, ()], validations=scores, settings=settings
+                tmp_path / "runs" / f"{method}-{seed}",
+                [rewrites, ()],
+                metrics=metrics,
+                validations=scores,
+                settings=settings,
             )
             write_evaluation(run / "eval", {"aime24": {"1": seed}})
     return tmp_path / "runs"
@@ -65,6 +70,7 @@ def test_each_kind_of_chart_saves_and_every_table_has_its_file(open_report, runs
     assert download(page, "a[download='scores.tex']")[1] == report(runs, output=tmp_path / "t.tex").path.read_bytes()
 
 
+@pytest.mark.parametrize("runs", [UNDRAWN | {"kl": 0.001}], indirect=True)
 def test_a_link_brings_back_the_view(open_report, runs):
     page = open_report(runs)
     assert len(texts(page, "#chart-kl + .legend li")) == 2
@@ -129,7 +135,7 @@ def test_the_page_prints_whole(open_report, runs, tmp_path):
 
 def test_single_runs_keep_the_readers_place_and_a_saved_figure_says_what_it_shows(open_report, tmp_path):
     for seed in range(7):
-        noisy = {number: {"kl": (number * (seed + 3)) % 7} for number in range(41)}
+        noisy = {number: UNDRAWN | {"kl": (number * (seed + 3)) % 7, "tokens/solve": 1000} for number in range(41)}
         write_run(tmp_path / "runs" / f"a{seed}", [()] * 40, metrics=noisy, settings={"seed": seed, "processes": seed})
     page = open_report(tmp_path / "runs")
     caption = " ".join(saved_svg(page, "kl").itertext())
