@@ -67,7 +67,8 @@ class Account:
         words, known, owns = bare_words(text[:20_000]), set(bare_words(shown)), map(set, map(name_words, name))
         is_new, is_open = len(set(words) - known) > len(set(words)) / 10, role_of(name).part == "perhaps"
         # Even a label is needed if the problem speaks of it, or has several answers without it.
-        signs = {"needed": is_new and (is_clash or any(set() < own <= known | {"unit", "units"} for own in owns))}
+        spoken_of = known - {"answer", "correct", "question", "problem"} | {"unit", "units"}
+        signs = {"needed": is_new and (is_clash or any(set() < own <= spoken_of for own in owns))}
         if question and question in text:  # the problem in a dress, which matters if it changes or brings a number
             self._dresses[name].add(hash(dress := text.replace(question, "")))
             signs["content"] = is_open and bool(re.search(r"\w \d+\b(?!:)", dress))

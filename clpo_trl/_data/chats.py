@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from clpo_trl._data.rows import LONGEST_TEXT
+from clpo_trl._data.rows import LONGEST_TEXT, nested
 from clpo_trl._errors import InputError
 from clpo_trl._text import excerpt
 
@@ -77,7 +77,7 @@ def _split(text: str, opening: re.Pattern[str]) -> list[Turn] | None:
 
 def spoken(cell: Any, whole: bool = True) -> tuple[str, str]:
     """A cell's system message, and its text or user message, which if `whole` is the only one. Data becomes JSON."""
-    cell = [cell] if is_message(cell) else cell
+    cell = [parsed] if is_message(parsed := nested(cell)) else parsed if turns_of(parsed) else cell
     turns = template_turns(cell) if isinstance(cell, str) else turns_of(cell)
     if not turns:
         lines = cell if isinstance(cell, list) and all(isinstance(line, str) for line in cell) else [cell]

@@ -10,7 +10,7 @@ from clpo_trl._data.chats import replied, spoken, turns_of
 from clpo_trl._data.choices import Choices, choices_in, choices_of, option_columns
 from clpo_trl._data.golds import gold_or_none
 from clpo_trl._data.names import CHATS, DOUBTFUL_GOLDS, GOLDS, PROBLEMS, ColumnPath, fold_name, listed, path_of, role_of
-from clpo_trl._data.rows import SourceRow, cell_at, cell_of, is_empty, nested
+from clpo_trl._data.rows import SourceRow, cell_at, is_empty, nested
 from clpo_trl._errors import InputError
 
 _OPENINGS = ("instruction", "passage", "table", "body", "context")
@@ -61,17 +61,21 @@ class Columns(NamedTuple):
         (system, text), parts = spoken(cells[0][1]), [cells[0][0]]
         text = _labelled(parts[0], text) if len(self.problems) > 1 else text
         for path, cell in _filled(row, self.before[::-1] + self.after):
-            name, part = fold_name(path[-1]), _labelled(path, spoken(cell, whole=False)[1].strip())
+            name, part = fold_name(path[-1]), _labelled(path, bare := spoken(cell, whole=False)[1].strip())
             is_dress = text in part and (path in self.after or len(text) > len(part) / 2)
             if self.are_named and text in part:
-                text, parts = spoken(cell, whole=False)[1], [path, *parts]
-            elif not (part in text or is_dress or (name == "table" and re.fullmatch(r"[\w./-]+", part))):
+                text, parts = bare, [path, *parts]
+            elif not (
+                (bare if len(bare) > 40 else part) in text
+                or is_dress
+                or (name == "table" and re.fullmatch(r"[\w./-]+", part))
+            ):
                 # A third of SVAMP's bodies stop in the middle of a sentence that the question ends.
                 gap = "\n\n" if name not in ("body", "context") else ", " if part[-1].isalnum() else " "
                 text = text + gap + part if path in self.after else part + gap + text
                 parts.insert(len(parts) if path in self.after else 0, path)
         for path, cell in cells[1:]:  # `problem` often stands beside the chat that asks it
-            if not system and (system := spoken(cell, whole=False)[0]) and isinstance(cell, list):
+            if not system and (system := spoken(cell, whole=False)[0]) and turns_of(nested(cell)):
                 parts.insert(0, (*path, "0"))
         for path, cell in _filled(row, self.systems):
             system, parts = system if str(cell) in system else f"{cell}\n\n{system}".strip(), [path, *parts]
@@ -81,7 +85,9 @@ class Columns(NamedTuple):
         """Those that are filled, the likeliest first. Of a chat, the closing reply."""
         prose = []
         for path, cell in _filled(row, self.golds):
-            gold = replied(turns) if (turns := turns_of(cell)) else None if path in self.problems else cell
+            gold = (
+                replied(turns) if (turns := turns_of(nested(cell))) else None if path in self.problems else nested(cell)
+            )
             if gold == "None" or (fold_name(path[-1]) == "solution" and not gold_or_none(gold)):
                 prose.append((path, gold))
             elif not is_empty(gold):
@@ -94,7 +100,8 @@ class Columns(NamedTuple):
 
 def recognise(row: SourceRow, problem_column: str | None = None, solution_column: str | None = None) -> Columns:
     """Match column names to the options, or else to the usual names, whatever their case or padding."""
-    last = cell_of(row, problem_column.rpartition(",")[2]) if problem_column and "," in problem_column else None
+    first, _, name = (problem_column or "").rpartition(",")
+    last = nested(cell_at(row, path_of(row.values, name))) if first and fold_name(name) not in PROBLEMS else None
     ends_in_list = isinstance(last, list | dict) and not turns_of(last)
     return _recognise(tuple(row.values), problem_column, solution_column, ends_in_list)
 
@@ -126,7 +133,7 @@ def _recognise(names: tuple[str, ...], problem: str | None, solution: str | None
 
 
 def _filled(row: SourceRow, paths: list[ColumnPath]) -> Iterator[tuple[ColumnPath, Any]]:
-    return ((path, nested(cell)) for path in paths if not is_empty(cell := cell_at(row, path)))
+    return ((path, cell) for path in paths if not is_empty(cell := cell_at(row, path)))
 
 
 def _labelled(path: ColumnPath, text: str) -> str:

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from clpo_trl._text import excerpt, printable
 
-ColumnPath = tuple[str, ...]
-"""The row's own spelling of a column, then the keys inside it."""
+ColumnPath = tuple[str, ...]  # the row's own spelling of a column, then the keys inside it
 
 # Of each kind, the first that a row has filled is taken.
 CHATS = ("messages", "conversations", "conversation", "context_messages", "chat", "dialog", "dialogue")

@@ -62,8 +62,7 @@ class Needs:
 
     check_gold: Callable[[str], None] | None = lambda gold: None
     """Raises `NoGold`. None if a row may do without a gold, as for a user's own reward."""
-    own: bool = False
-    """Whether any is the user's own, and so may read any column."""
+    own: bool = False  # Some function is the user's own, and so may read any column.
     verifier: bool = True
     in_dollars: bool = False
     """TRL's rewards read a gold only between dollars or in a box. A `solution` that is taken as it is stays."""

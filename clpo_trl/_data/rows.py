@@ -70,10 +70,6 @@ def cell_at(row: SourceRow, path: ColumnPath) -> Any:
     return value
 
 
-def cell_of(row: SourceRow, name: str) -> Any:
-    return nested(cell_at(row, path_of(row.values, name)))
-
-
 def leaves(values: dict[str, Any], used: set[ColumnPath], above: ColumnPath = ()) -> Iterator[tuple[ColumnPath, Any]]:
     """The filled cells but the used ones. Each key of a mapping is a column, unless all are labels, as of options."""
     for name, cell in values.items():
@@ -86,9 +82,7 @@ def leaves(values: dict[str, Any], used: set[ColumnPath], above: ColumnPath = ()
 
 def nested(value: Any) -> Any:
     """A list or mapping that an export to CSV turned into text, as JSON or as Python prints it."""
-    if not isinstance(value, str) or not value.startswith(("[", "{")):
-        return value
-    if len(value) > LONGEST_TEXT or not _PRINTED.fullmatch(value):
+    if not isinstance(value, str) or len(value) > LONGEST_TEXT or not _PRINTED.fullmatch(value):
         return value
     with suppress(ValueError, RecursionError):
         return json.loads(value)
@@ -96,4 +90,6 @@ def nested(value: Any) -> Any:
         # NumPy prints no commas, and Python would read its ['1' '2'] as ['12'].
         if repr(parsed := ast.literal_eval(value)) == value:
             return parsed
+    if type(value) is str and not re.search(r"""'role'|^\['[^,]*'\s+'""", value):
+        return value  # Outside a table it is a text of its own, such as a program's input.
     raise InputError(f"{excerpt(value)} is a list or mapping flattened to text. Export the data as JSONL or Parquet.")

@@ -2,7 +2,8 @@
 
 from clpo_trl._data.chats import text_of, turns_of
 from clpo_trl._data.cleaning import require_whole_characters
-from clpo_trl._data.rows import LONGEST_TEXT, SourceRow, cell_of
+from clpo_trl._data.names import path_of
+from clpo_trl._data.rows import LONGEST_TEXT, SourceRow, cell_at, nested
 from clpo_trl._errors import InputError
 from clpo_trl._text import excerpt, repair_latex, tidy
 
@@ -10,7 +11,7 @@ from clpo_trl._text import excerpt, repair_latex, tidy
 def with_trace(row: SourceRow, column: str) -> SourceRow:
     """The row with the column's text, or its chat's last reply, as `trace`. That is None where the row has neither."""
     try:
-        cell = cell_of(row, column)
+        cell = nested(cell_at(row, path_of(row.values, column)))
         if (turns := turns_of(cell)) is not None:
             cell = next((text_of(turn.content) for turn in turns[::-1] if turn.role == "assistant"), None)
         if not isinstance(cell, str | None):

@@ -176,6 +176,16 @@ def test_a_goal_is_not_taken_for_the_answer(write, row):
     assert len(load_problems(path, reward_funcs="mine.reward")) == len(load_problems(path, **offered(path)[0])) == 1
 
 
+def test_an_instruction_that_says_answer_needs_no_such_column(write, pairs):
+    row = {"prompt": "Add 2 and 3. Give the answer.", "ground_truth": 5, "extra": {"answer": "Sum them.\n#### 5"}}
+    assert pairs(write([row])) == [(row["prompt"], "5")]
+
+
+def test_a_programs_input_stays_as_it_is_written(write, pairs):
+    row = {"instruction": "How long is it?", "input": "[{'a':True}], [1]", "answer": 2}
+    assert pairs(write([row])) == [("How long is it?\n\n[{'a':True}], [1]", "2")]
+
+
 def test_numbers_alone_are_no_problem(write):
     with pytest.raises(InputError, match="--instruction"):
         load_problems(path := write([{"input": "30,100,93", "output": "223"}]))
