@@ -149,7 +149,7 @@ class Rewriting(Method):
             {"text": c.sample.text, "correct": c.correct, "reward": c.reward, "truncated": c.sample.truncated}
             for c in (group.completions if group and self.log_rewrite_completions else ())
         ]
-        opening = next(iter(request.problem["prompt"]), None)
+        opening: Any = next(iter(request.problem["prompt"]), None)
         has_system = isinstance(opening, dict) and opening["role"] == "system"
         ctx.record(
             "rewrites",
