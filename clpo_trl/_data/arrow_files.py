@@ -11,8 +11,7 @@ from clpo_trl._data.rows import SourceRow
 from clpo_trl._errors import InputError
 from clpo_trl._text import excerpt
 
-# Only one batch at a time becomes Python objects, so memory does not grow with the file.
-_BATCH_ROWS = 1024
+_BATCH_ROWS = 1024  # Only one batch at a time becomes Python objects, so memory does not grow with the file.
 _GATED = "A gated or private data set needs access on its Hub page, and `hf auth login`."
 
 

@@ -56,7 +56,8 @@ class Columns(NamedTuple):
 
     def _question(self, row: SourceRow) -> tuple[str, str, list[ColumnPath]]:
         cells = [pair for pair in _filled(row, self.problems) if self.are_named or isinstance(pair[1], str | list)]
-        if not cells:
+        openings = [spoken(cell, whole=False)[0] for _, cell in cells[1:]]  # `prompt` may be the chat's system message
+        if not (cells := [pair for pair in cells if not isinstance(pair[1], str) or pair[1].strip() not in openings]):
             return "", "", []
         (system, text), parts = spoken(cells[0][1]), [cells[0][0]]
         text = _labelled(parts[0], text) if len(self.problems) > 1 else text

@@ -47,6 +47,8 @@ def read_gold(value: object, problem: str | None = None, form: str | None = None
             fix = f"Check it with a function of your own in --reward_funcs, or name a part that is right alone: {part}."
             raise NoGold(f"the answer is a mapping of {excerpt(list(value))}. {fix}")
         return read_gold(next(iter(value.values()), None), problem, form)
+    if isinstance(value, str) and "<answer>" in value and value.rstrip().endswith("</answer>"):
+        value = value.rpartition("<answer>")[2].rpartition("</answer>")[0].strip()
     if isinstance(value, str) and len(spellings := re.split(r"<\|\w*answer\w*\|>", value)) > 1:
         value = spellings
     if isinstance(value, list) and len(value) > 1 and (form in _JOINTS or any(isinstance(x, str) for x in value)):

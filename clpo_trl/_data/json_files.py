@@ -14,10 +14,8 @@ from clpo_trl._errors import InputError
 from clpo_trl._files import open_text
 from clpo_trl._text import excerpt
 
-# Not strict: a tab typed into a string is harmless.
-_DECODER = json.JSONDecoder(strict=False)
-# Files joined with `cat` may have a byte-order mark at each seam.
-_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
+_DECODER = json.JSONDecoder(strict=False)  # A tab typed into a string is harmless.
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")  # Files joined with `cat` may have a byte-order mark at each seam.
 _CHAT = re.compile(r'\[\s*\{\s*"(?:role|from)"\s*:\s*"(?:system|user|human)"')
 _CHUNK = 1 << 20
 _EXAMPLE = '{"problem": "...", "answer": "12"}'

@@ -186,6 +186,12 @@ def test_a_programs_input_stays_as_it_is_written(write, pairs):
     assert pairs(write([row])) == [("How long is it?\n\n[{'a':True}], [1]", "2")]
 
 
+def test_a_gold_in_tags_and_a_prompt_that_is_the_system_message(write, pairs):
+    chat = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Q?"}]
+    row = {"prompt": "Be brief.", "messages": chat, "solution": "<think>Hm.</think> <answer> C </answer>"}
+    assert pairs(write([row])) == [("Q?", "C")]
+
+
 def test_numbers_alone_are_no_problem(write):
     with pytest.raises(InputError, match="--instruction"):
         load_problems(path := write([{"input": "30,100,93", "output": "223"}]))
