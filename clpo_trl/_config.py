@@ -97,6 +97,12 @@ class CLPOConfig(_WithMethodKeys):
         "How the gap between vLLM and the trainer is corrected: token_truncate, token_mask, sequence_truncate or "
         "sequence_mask. The sequence modes mute long completions.",
     )
+    old_log_probs: str = option(
+        "trainer", "Who gives the old policy's log-probabilities: the trainer, in a pass, or vLLM's sampler, for free."
+    )
+    max_sampler_gap: float | None = option(
+        0.2, "Stop at a checkpoint if vLLM's and the trainer's log-probabilities differ by more than this on average."
+    )
     save_steps: float | None = option(
         None, "Updates between checkpoints: a whole number of rollouts. By default the first such number from 500."
     )
@@ -191,6 +197,13 @@ class CLPOConfig(_WithMethodKeys):
         return {key: its for key, its in (self.generation_kwargs or {}).items() if key not in _OF_EACH_REQUEST + _STOPS}
 
     @property
+    def _samples_as_it_trains(self) -> bool:
+        """Whether the two distributions are one but for rounding. Under the correction, both see the same filters."""
+        is_filtered = (self.top_p < 1 or self.top_k or self.min_p) and not self.vllm_importance_sampling_correction
+        is_steered = self.repetition_penalty != 1 or self.vllm_structured_outputs_regex or self._sampling_kwargs
+        return not (is_filtered or is_steered)
+
+    @property
     def _without_tokens(self) -> dict[str, Any]:
         """The options that can hold a Hub token, without it. Logs and saved arguments may be published."""
         kwargs = self.model_init_kwargs
@@ -253,6 +266,7 @@ _CHOICES = {
     "multi_objective_aggregation": ("sum_then_normalize", "normalize_then_sum"),
     "importance_sampling_level": ("token", "sequence"),
     "vllm_mode": ("colocate", "server"),
+    "old_log_probs": ("trainer", "sampler"),
     "vllm_importance_sampling_mode": ("token_truncate", "token_mask", "sequence_truncate", "sequence_mask"),
 }
 _NOT_NEGATIVE = (
@@ -263,7 +277,7 @@ _POSITIVE = (
     *("temperature", "per_device_eval_batch_size"),
     *("teacher_max_completion_length", "teacher_concurrency", "teacher_timeout"),
 )
-_POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens")
+_POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens", "max_sampler_gap")
 
 
 add_mapping(CLPOConfig, "teacher_generation_kwargs")
@@ -305,6 +319,8 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
         yield 'save_steps must be above 0. For no checkpoints, set save_strategy to "no".'
     if config.loss_type == "dr_grpo" and config.max_completion_length is None:
         yield "loss_type='dr_grpo' divides by max_completion_length, which is not set."
+    if config.old_log_probs == "sampler" and not config.use_vllm:
+        yield "old_log_probs='sampler' takes them from vLLM, but use_vllm is false. Remove one."
     if config.max_refills and not config.filter_groups:
         yield "max_refills replaces the groups that the filter drops, but filter_groups is false. Remove one."
     metric = (config.metric_for_best_model or "").rpartition("_")[2]

@@ -24,6 +24,7 @@ from clpo_trl._runs.method_state import frozen
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.settings import of_config, of_model
 from clpo_trl._runs.source import Source
+from clpo_trl._runs.waiting_file import require_storable
 from clpo_trl._sampling.adapters import starting_engine
 from clpo_trl._sampling.backends import backend_for
 from clpo_trl._sampling.driver import Driver, Rollout
@@ -98,6 +99,8 @@ class CLPOTrainer(Hooks):
         self.method = args._new_method(rewrite_func=rewrite_func, rewrite_checks=rewrite_checks)
         self._needs = needs = self.method.needs(args)
         arguments.check_dataset(train_dataset, args, needs, functions)
+        if any(its.deferred for its in needs.rounds.values()):
+            require_storable(next(iter(train_dataset)))
         arguments.check_validation(eval_dataset, args, functions)
         origin = Source(source, (args.model_init_kwargs or {}).get("revision"), args.trust_remote_code)
         with _from_disk(source):
@@ -215,19 +218,24 @@ class CLPOTrainer(Hooks):
     def _roll_out(self, problems: Sequence[Problem]) -> None:
         done = self.state.global_step // self.args._steps_per_rollout
         further = further_problems(self.train_dataset, problems, seed=f"refill/{self.args.seed}/{done}")
+        is_last, seed = partial(self._run.ends_with, self.args, self.state), f"rollout/{done}"
         with self._checkpointer.saving_on_failure(), self._sampler.backend.awake():
-            rollout = self._driver.roll_out(self.method, problems, self.state, f"rollout/{done}", further)
+            rollout = self._driver.roll_out(
+                self.method, problems, self.state, seed, further, self._run.waiting, is_last
+            )
             metrics = self._metrics_of(rollout, self._needs)
             self._updater.require_trainable(rollout.lots)
             with together():
                 frozen(self.method)
-                if self._run.ends_with(self.args, self.state, rollout.tokens.total()):
+                for deferred in rollout.waiting:
+                    require_storable(*deferred)
+                if is_last(rollout.tokens.total()):
                     self._scorer.silence.require_some()
                     self._scorer.verdicts.require_clear(at_the_end=True)
 
         start, replay = time.perf_counter(), self._run.replay if self.args.replay else None
         updates = self._updater.schedule(rollout.lots, replay)
-        self._run.generated += rollout.tokens.total()
+        self._run.generated, self._run.waiting = self._run.generated + rollout.tokens.total(), rollout.waiting
         metrics |= {"seconds/train": time.perf_counter() - start, "generated_tokens": self._run.generated}
         metrics["batch/tokens"] = sum(update.tokens for update in updates)
         if replay:
@@ -244,16 +252,15 @@ class CLPOTrainer(Hooks):
     def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
         seed = f"{metric_key_prefix}/{self.state.global_step}"
         self._validation = Validation(self.args, self._sampler, self._scorer, self._updater, seed)
-        # The loss needs the memory that a sleeping engine gives back, so the engine then sleeps after each batch.
-        with self._sampler.backend.awake(stay=not self._validation.needs_loss):
-            output = super().evaluation_loop(dataloader, *args, metric_key_prefix=metric_key_prefix, **kwargs)
+        self._validation.sample(dataloader)
+        output = super().evaluation_loop(dataloader, *args, metric_key_prefix=metric_key_prefix, **kwargs)
         problems, scores = self._validation.result(dataloader.dataset)
         output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})
         self._recorder.validated(metric_key_prefix, problems, scores)
         return output
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        return self._validation.step(model, inputs), None, None
+        return self._validation.step(model), None, None
 
     def create_model_card(
         self, model_name: str | None = None, dataset_name: str | None = None, tags: str | list[str] | None = None

@@ -34,7 +34,7 @@ UNNAMED = ""
 OWN = "own/"
 """Goes before the name of each metric that a user's method has added."""
 _DOCUMENTED = re.compile(
-    r"rollout|generated_tokens|problems|refills|accuracy|entropy|length|(kl|truncated)(/(hard|medium|easy))?"
+    r"rollout|generated_tokens|problems|refills|accuracy|entropy|sampler_gap|length|(kl|truncated)(/(hard|medium|easy))?"
     r"|share/(hard|medium|easy|unscorable|unsolved)|(tokens|seconds|rewrites/rejected|guests/rejected)/.*"
     r"|rewrites/(asked|accepted|rejected|kept|rescued|carried_back|accuracy|leak_rate|drift_rate|credited)"
     r"|resampled/(asked|rescued)|guests/(asked|trained|spare|wrong)|updates/(applied|empty|non_finite)"

@@ -41,7 +41,8 @@ _BEARINGS = {
     # how often it writes and to whom, and how it finds and fits its machines
     On.RECORD: """save_* enable_jit_checkpoint push_to_hub hub_* log* num_completions_to_print report_to project
         trackio_* disable_tqdm ddp_timeout vllm_server_* vllm_group_port vllm_gpu_memory_utilization *_checkpointing*
-        attn_implementation benchmarks teacher_base_url teacher_concurrency teacher_timeout teacher_max_retries""",
+        attn_implementation benchmarks teacher_base_url teacher_concurrency teacher_timeout teacher_max_retries
+        max_sampler_gap""",
     On.RECORD | On.METHOD: "max_steps num_train_epochs max_generated_tokens",
     # the seeds, when it validates, and how an update is dealt out and computed, but not what it holds
     On.RECORD | On.COURSE: """seed data_seed per_device_*_batch_size gradient_accumulation_steps steps_per_generation

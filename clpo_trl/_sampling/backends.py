@@ -34,12 +34,14 @@ class Backend:
             args.device,
             upstream.tokenizer,
             options | args._sampling_kwargs,
+            # What the user has made room for. A validation, or a round with deferred rewrites, may ask for more.
+            batch_size=max(args.generation_batch_size // args.world_size, args.per_device_eval_batch_size),
             agreed=lambda batches: max(gather_object([batches])),
         )
 
     @contextmanager
-    def awake(self, stay: bool = True) -> Iterator[None]:
-        """A block around several rounds that sample from the same weights. Without `stay`, vLLM sleeps between them."""
+    def awake(self) -> Iterator[None]:
+        """A block around the rounds that sample from the same weights."""
         yield
 
     def generate(self, requests: Sequence[Request]) -> list[Output]:
@@ -52,19 +54,20 @@ class _Vllm(Backend):
     def __init__(self, vllm: Any, model: Any, args: CLPOConfig) -> None:
         """`vllm` is TRL's `VLLMGeneration`."""
         self._vllm, self._model, self._args = vllm, model, args
-        self._sleeps, self._stays = args.vllm_mode == "colocate" and args.vllm_enable_sleep_mode, False
-        self._has_weights = False
+        self._sleeps, self._has_weights = args.vllm_mode == "colocate" and args.vllm_enable_sleep_mode, False
         self._options = _options(args) | {"logprobs": 0} | args._sampling_kwargs
         if args.vllm_structured_outputs_regex is not None:
             self._options["structured_outputs"] = {"regex": args.vllm_structured_outputs_regex}
 
     @contextmanager
-    def awake(self, stay: bool = True) -> Iterator[None]:
-        self._stays, self._has_weights = stay, False
+    def awake(self) -> Iterator[None]:
+        self._has_weights = False
         try:
             yield
         finally:
-            self._sleep()
+            if self._sleeps and has_weights(self._vllm):
+                put_to_sleep(self._vllm)
+                self._has_weights = False
 
     def generate(self, requests: Sequence[Request]) -> list[Output]:
         if not self._has_weights:
@@ -73,18 +76,10 @@ class _Vllm(Backend):
             self._has_weights = True
             if self._sleeps:
                 self._vllm.llm.wake_up(tags=["kv_cache"])
-        outputs = self._outputs(requests)
-        if not self._stays:
-            self._sleep()
-        return outputs
+        return self._outputs(requests)
 
     def _outputs(self, requests: Sequence[Request]) -> list[Output]:
         return super().generate(requests)
-
-    def _sleep(self) -> None:
-        if self._sleeps and has_weights(self._vllm):
-            put_to_sleep(self._vllm)
-            self._has_weights = False
 
 
 class Colocated(_Vllm):

@@ -7,7 +7,7 @@ import inspect
 import time
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, islice
@@ -38,6 +38,8 @@ class Rollout:
     seconds: dict[str, float]
     refills: int
     """How often further problems were drawn."""
+    waiting: list[tuple[Problem, Any]]
+    """What its stories have deferred."""
 
     @property
     def originals(self) -> list[Group]:
@@ -64,33 +66,48 @@ class Driver:
         self._sampler, self._scorer, self._teacher, self._args = sampler, scorer, teacher, args
 
     def roll_out(
-        self, method: Method, problems: Sequence[Problem], state: Any, seed: str, further: Iterable[Problem] = ()
+        self,
+        method: Method,
+        problems: Sequence[Problem],
+        state: Any,
+        seed: str,
+        further: Iterable[Problem] = (),
+        waiting: Sequence[tuple[Problem, Any]] = (),
+        is_last: Callable[[int], bool] = lambda tokens: True,
     ) -> Rollout:
-        """`further` problems refill the batch. Groups beyond its full number stay, since they are paid for."""
+        """`further` problems refill the batch. Groups beyond its full number stay, since they are paid for.
+
+        `waiting` is what the rollout before has deferred. The last rollout, told by its tokens, finishes its own.
+        """
         lots, notes, seconds = list[Lot](), list[Notes](), defaultdict[str, float](float)
         seeds, further = (f"{seed}/{number}" for number in count()), iter(further)
 
-        async def story(problem: Problem, ctx: Context) -> list[Lot]:
-            return _lots(await method.run(problem, ctx), "run")
+        async def story(told: Callable[..., Awaitable[Any]], problem: Problem, *note: Any) -> list[Lot]:
+            notes.append(its := Notes())
+            ctx = Context(problem, self._args, state, self._sampler, next(seeds), its)
+            return _lots(await told(problem, *note, ctx), "resume" if note else "run")
 
-        def stories(drawn: Sequence[Problem]) -> Iterator[list[Job]]:
-            calls = []
-            for problem in _problems(method.begin(list(drawn))):
-                notes.append(its := Notes())
-                calls.append(story(problem, Context(problem, self._args, state, self._sampler, next(seeds), its)))
+        def stories(drawn: Sequence[Problem], resumed: Sequence[tuple[Problem, Any]]) -> Iterator[list[Job]]:
+            calls = [story(method.run, problem) for problem in (_problems(method.begin(list(drawn))) if drawn else ())]
+            calls += [story(method.resume, *its) for its in resumed]
             lots.extend(lot for its in (yield from side_by_side(calls)) for lot in its)
 
-        drawn, total, refills = problems, len(problems), 0
-        while True:
-            steps = stories(drawn)
+        def tell(drawn: Sequence[Problem], resumed: Sequence[tuple[Problem, Any]]) -> list[tuple[Problem, Any]]:
+            steps, before = stories(drawn, resumed), len(notes)
             while jobs := self._step(partial(next, steps, []), next(seeds)):
-                self._serve(jobs, seconds, first_draw=not refills)
+                self._serve(jobs, seconds, first_draw=not before)
+            return [deferred for its in notes[before:] for deferred in its.deferred]
+
+        waiting, total, refills = tell(problems, waiting), len(problems), 0
+        while refills < self._args.max_refills:
             wanted = enough(total, sum(lot.group is not None for lot in lots), len(problems))
-            if refills == self._args.max_refills or not (drawn := list(islice(further, wanted))):
+            if not (drawn := list(islice(further, wanted))):
                 break
-            total, refills = total + len(drawn), refills + 1
+            waiting, total, refills = waiting + tell(drawn, ()), total + len(drawn), refills + 1
+        if waiting and is_last(sum(its.tokens.total() for its in notes)):
+            waiting = tell((), waiting)
         finished = self._step(lambda: _lots(method.finish(lots), "finish"), next(seeds))
-        return Rollout(finished, notes, dict(seconds), refills)
+        return Rollout(finished, notes, dict(seconds), refills, waiting)
 
     def _step(self, step: Callable[[], list[Any]], seed: str) -> list[Any]:
         """Run the method's own code, up to its next jobs or its lots."""

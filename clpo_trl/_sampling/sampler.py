@@ -34,14 +34,15 @@ class Sampler:
     def sample(self, orders: Sequence[Order]) -> list[list[Sample]]:
         asked = [(order, request) for order in orders for request in self._requests(order)]
         width, rank = self.backend.width, self._args.process_index
-        size = math.ceil(len(asked) / (self._args.world_size // width))
-        share = asked[rank // width * size :][:size]
+        engines = self._args.world_size // width
+        share = asked[rank // width :: engines]  # A group's samples are about equally long, so they are dealt out.
         outputs = self.backend.generate([request for _, request in share if request.max_tokens > 0])
         mine = [
             self._read(order, request, outputs.pop(0) if request.max_tokens > 0 else Output([]))
             for order, request in (share if rank % width == 0 else ())
         ]
-        samples = iter(gather_object(mine))
+        shares = gather_object([mine])[::width]
+        samples = (shares[place % engines][place // engines] for place in range(len(asked)))
         return [[next(samples) for _ in range(order.n)] for order in orders]
 
     def as_sample(self, prompt_ids: Sequence[int], text: str, max_tokens: int | None) -> Sample | str:

@@ -32,6 +32,7 @@ from clpo_trl._runs import folder, method_state
 from clpo_trl._runs.checkpoints import MANIFEST, REFERENCE, all_checkpoints, read_manifest, write_manifest
 from clpo_trl._runs.replay_file import load_replay, save_replay
 from clpo_trl._runs.settings import On, changes_between
+from clpo_trl._runs.waiting_file import load_waiting, save_waiting
 from clpo_trl._training import best
 from clpo_trl._training.held_errors import HoldingHandler, say
 from clpo_trl._training.metrics import Watchdog
@@ -205,6 +206,8 @@ class Checkpointer(TrainerCallback):
                 torch.save(trainer.ref_model.state_dict(), checkpoint / REFERENCE)
             if trainer.args.replay:
                 save_replay(self._run.replay, checkpoint)
+            if self._run.waiting:
+                save_waiting(self._run.waiting, self._run.method, checkpoint)
             more = method_state.save(self._run.method, checkpoint) | {"scored_beside": self._run.verdicts.beside}
             more |= {"screening": self._recipe.screening if self._recipe else {}}
             more |= {"trained": " ".join(sorted(self._trained_before | self._trained))}
@@ -234,6 +237,7 @@ class Checkpointer(TrainerCallback):
         if not changes_between(before, self._recorder.compared, On.VERDICTS):
             limit = self._trainer.args.max_completion_length or math.inf
             self._run.replay = on_main(lambda: load_replay(checkpoint, limit))
+            self._run.waiting = on_main(lambda: load_waiting(method, checkpoint))
             self._run.verdicts.beside = Counter(manifest.get("scored_beside", {}))
         if self._saves_reference and (checkpoint / REFERENCE).exists():
             self._trainer.ref_model.load_state_dict(torch.load(checkpoint / REFERENCE, map_location="cpu"))

@@ -55,6 +55,8 @@ def pass_loss(batch: Pass, output: Any, options: LossOptions, last_entropy: floa
     if batch.rewriting:  # the other terms, and the statistics, are about solutions
         gain = _gain(batch, log_probs, old, options, Tally())
         return -(gain.where(mask, 0.0) * _token_weight(batch, options)).sum()
+    if options.args.old_log_probs == "sampler" and batch.sampler_log_probs is not None:
+        old = old.where(batch.sampler_log_probs.isnan(), batch.sampler_log_probs)
     selected = mask  # the tokens that get an objective and an entropy bonus
     if options.top_entropy_quantile < 1:
         selected = options.get_high_entropy_mask(output.entropy, mask, 1 - options.top_entropy_quantile)
@@ -131,7 +133,8 @@ def _policy_gain(
 
 def _sampler_correction(batch: Pass, old: Tensor, mask: Tensor, options: LossOptions, tally: Tally) -> Tensor:
     """The bounded importance weight between the policy and vLLM, whose kernels give other probabilities."""
-    if batch.sampler_log_probs is None or not options.vllm_importance_sampling_correction:
+    is_in_ratio = options.args.old_log_probs == "sampler" and not batch.rewriting
+    if batch.sampler_log_probs is None or is_in_ratio or not options.vllm_importance_sampling_correction:
         return torch.ones_like(old)
     known = mask & ~batch.sampler_log_probs.isnan()
     gap = (old - batch.sampler_log_probs).where(known, 0.0)

@@ -17,7 +17,7 @@ _IN_VAIN = 1024
 _FEW = 0.02
 _OF_THE_RUN = (
     *("rollout", "generated_tokens", "problems", "refills", "accuracy", "length", "truncated", "kl", "entropy"),
-    *("share", "batch", "updates", "tokens", "seconds", "teacher"),
+    *("share", "batch", "updates", "tokens", "seconds", "teacher", "sampler_gap"),
 )
 """A method's own metric may not have one of these names, or begin with it and a slash."""
 

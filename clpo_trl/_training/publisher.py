@@ -25,6 +25,7 @@ from clpo_trl._runs.model_card import model_card
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.public_files import pack, public_name
 from clpo_trl._runs.repository import OUTBOX, with_retries
+from clpo_trl._runs.waiting_file import FILE_NAME as WAITING
 from clpo_trl._sampling.verdicts import Verdicts
 from clpo_trl._training.best import final_step
 from clpo_trl._training.model_files import write_model
@@ -155,7 +156,7 @@ class Publisher:
             with writing(folder):
                 packs[place] = pack(
                     checkpoint,
-                    set(names) - {_CARD},
+                    set(names) - {_CARD, *([] if args.hub_include_logs else [WAITING])},  # which holds problems
                     folder / f"{OUTBOX}.{checkpoint.name}",
                     repository.run_ids(args)[0],
                 )

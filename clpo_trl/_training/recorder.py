@@ -76,6 +76,8 @@ class Recorder(TrainerCallback):
         self._in_fp16 = trainer.accelerator.mixed_precision == "fp16"
         self._skipped = 0
         """Updates whose gradient was not finite, since the last that was applied."""
+        self._gap = 0.0
+        """Between the sampler and the trainer, in the last rollout."""
         self.resumed_from: tuple[Path, dict[str, Any]] | None = None
         """The checkpoint, and the settings that it holds."""
         self.validates_again = False
@@ -116,7 +118,7 @@ class Recorder(TrainerCallback):
         self._open.updates[outcome] += 1
         self._skipped = 0 if outcome == "applied" else self._skipped + (outcome == "non_finite")
         for name, parts in statistics.items():
-            if name.partition("/")[0] in ("entropy", "kl"):
+            if name.partition("/")[0] in ("entropy", "kl", "sampler_gap"):
                 self._open.statistics[name] += parts
         if outcome == "non_finite" and not self._in_fp16:  # fp16 overflows until it has found its scale
             self._warn(
@@ -131,6 +133,13 @@ class Recorder(TrainerCallback):
                 f"The last {self._skipped} gradients were not finite, so the model no longer learns. Lower "
                 "learning_rate, and check that the rewards and the weights are finite."
             )
+        args = self._trainer.args
+        if args.max_sampler_gap and self._gap > args.max_sampler_gap and args._samples_as_it_trains:
+            return InputError(
+                f"vLLM's log-probabilities differ from the trainer's by {self._gap:.3g}, over max_sampler_gap "
+                f"({args.max_sampler_gap:g}), so the samples are no longer the policy's. Take quantisation out of "
+                "vllm_engine_kwargs, or check that the engine gets the new weights. To go on, raise the limit."
+            )
         if why := self.watchdog.stalled():
             return InputError(f"{why} To go on all the same, resume the run.")
         return None
@@ -139,7 +148,7 @@ class Recorder(TrainerCallback):
         self._write("validation", name=name, problems=problems, metrics=scores)
 
     def on_train_begin(self, args: CLPOConfig, state: Any, control: Any, **kwargs: Any) -> None:
-        self._open, self._log, self._skipped = None, RunLog(args.output_dir), 0
+        self._open, self._log, self._skipped, self._gap = None, RunLog(args.output_dir), 0, 0.0
         on_main(partial(self._start, self._log, args, state))
 
     def _start(self, log: RunLog, args: CLPOConfig, state: Any) -> None:
@@ -178,6 +187,7 @@ class Recorder(TrainerCallback):
         if rollout is None:
             return
         metrics = rollout.metrics | combined(rollout.statistics)
+        self._gap = metrics.get("sampler_gap", 0.0)
         metrics |= {f"updates/{outcome}": rollout.updates[outcome] for outcome in ("applied", "empty", "non_finite")}
         self._upstream.log_metrics({f"clpo/{name}": value for name, value in metrics.items()})
         counters = {"clpo/rollout": rollout.number, "clpo/generated_tokens": metrics["generated_tokens"]}

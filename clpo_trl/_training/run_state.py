@@ -16,6 +16,8 @@ class RunState(TrainerCallback):
     generated = 0
     """Tokens, in all rounds and on all processes, since the run's first rollout. Validation is not counted."""
     replay: Replay
+    waiting: list[Any]
+    """What the last rollout has deferred."""
     order: Any = None
     """TRL's sampler of problems."""
 
@@ -24,7 +26,7 @@ class RunState(TrainerCallback):
 
     def reset(self) -> None:
         method_state.rewind(self.method)
-        self.generated, self.replay = 0, Replay()
+        self.generated, self.replay, self.waiting = 0, Replay(), []
 
     def ends_with(self, args: CLPOConfig, state: Any, tokens: int) -> bool:
         """Whether the rollout in hand, which has generated these, is the last."""

@@ -42,7 +42,7 @@ class Updater:
             add_rewriter_head(trainer.model, writing[0], trainer.args.cast_lm_head_to_fp32)
         self._tally = Tally()
         self.waiting: deque[Update] = deque()
-        self.has_gradient = False
+        self.has_gradient = self._is_fresh = False
 
     def require_trainable(self, lots: Sequence[Lot]) -> None:
         with together():
@@ -78,8 +78,14 @@ class Updater:
         distinct = remaining[: len(updates)]
         # The first update starts from the sampling policy, so its training pass gives those log-probabilities.
         stale = distinct if args.num_iterations > 1 else distinct[1:]
-        reinforced = any(row.objective is not Objective.CROSS_ENTROPY for lot in batch for row in lot.rows)
-        self._add_log_probs(distinct, stale, has_ratio=reinforced or bool(args.beta and args.use_bias_correction_kl))
+        in_need = [
+            row
+            for row in (row for share in shares for row in share)
+            if row.objective is not Objective.CROSS_ENTROPY or (args.beta and args.use_bias_correction_kl)
+            if args.old_log_probs == "trainer" or row.sample.log_probs is None
+        ]
+        self._add_log_probs(distinct, stale, has_ratio=bool(in_need))
+        self._is_fresh = not steps_done
         self.waiting.extend(remaining)
         return updates
 
@@ -95,6 +101,7 @@ class Updater:
             accelerator.sync_gradients = last = batch is passes[-1]
             with accelerator.no_sync(model) if can_defer and not last else nullcontext():
                 total += Trainer.training_step(trainer, model, batch)  # GRPOTrainer's only counts its own buffer
+        self._is_fresh = False
         return total
 
     def settle(self, grad_norm: Any) -> None:
@@ -113,6 +120,9 @@ class Updater:
     def loss(self, model: Any, batch: Pass) -> torch.Tensor:
         routed = {"output_router_logits": True} if self._trainer.aux_loss_enabled else {}
         output = batch.through(model, self._trainer.accelerator, **routed)
+        if self._is_fresh and (sampled := batch.sampler_log_probs) is not None and not batch.rewriting:
+            # The weights are still those that sampled, so all of the gap is between the two programs.
+            self._tally.add("sampler_gap", (output.log_probs - sampled).abs(), batch.mask & ~sampled.isnan())
         options = LossOptions(**{its.name: getattr(self._trainer, its.name) for its in fields(LossOptions)})
         return pass_loss(batch, output, options, self._upstream.last_entropy, self._tally)
 
@@ -164,7 +174,7 @@ class Updater:
 
     def _log_statistics(self) -> Parts:
         trainer, parts, self._tally = self._trainer, self._tally.gather(), Tally()
-        metrics = {name: value for name, value in combined(parts).items() if not name.startswith("kl/")}
+        metrics = {name: value for name, value in combined(parts).items() if not name.startswith(("kl/", "sampler_"))}
         if (entropy := metrics.pop("selected_entropy", None)) is not None and trainer.model.training:
             if trainer.args.use_adaptive_entropy:
                 self._adapt_entropy_bonus(entropy)

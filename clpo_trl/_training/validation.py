@@ -1,6 +1,8 @@
 """Validation inside the Trainer's evaluation loop: pass@k, with no rewriting and no filtering."""
 
-from collections.abc import Sequence, Sized
+from collections import deque
+from collections.abc import Iterable, Sequence, Sized
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -33,22 +35,29 @@ class Validation:
             )
         self._right: list[int | None] = []
         """For each problem. None if the verifier judged none of its completions."""
-        self.needs_loss = "pass@" not in (self._args.metric_for_best_model or "")
+        self._needs_loss = "pass@" not in (self._args.metric_for_best_model or "")
         """The loss costs two forward passes over each completion, so a run that is judged by pass@k goes without."""
 
-    def step(self, model: Any, local_rows: list[dict[str, Any]]) -> torch.Tensor | None:
-        problems = gather_object(local_rows)[:: self._size]
+    def sample(self, batches: Iterable[list[dict[str, Any]]]) -> None:
+        """All in one call, since each call waits for its longest completion."""
+        drawn = [gather_object(rows)[:: self._size] for rows in batches]
         orders = [
             Order(self._sampler.encode(problem["prompt"]), self._size, f"{self._seed}/{place}")
-            for place, problem in enumerate(problems, start=len(self._right))
+            for place, problem in enumerate(chain.from_iterable(drawn))
         ]
-        samples = self._sampler.sample(orders)
+        with self._sampler.backend.awake():
+            samples = iter(self._sampler.sample(orders))
+        self._batches = deque((problems, [next(samples) for _ in problems]) for problems in drawn)
+
+    def step(self, model: Any) -> torch.Tensor | None:
+        """Scores the next batch that was sampled. The loader's own may be another, since it shuffles at each pass."""
+        problems, samples = self._batches.popleft()
         if BENCHMARK_RULE in problems[0]:
             self._right += map_shares(_count_right, list(zip(problems, samples, strict=True)))
             return None
         groups = self._scorer.score(problems, samples, logged=True)
         self._right += [None if g.accuracy is None else sum(bool(c.correct) for c in g.completions) for g in groups]
-        if not self.needs_loss:
+        if not self._needs_loss:
             return None
         return self._updater.validation_loss(model, plain_rows(groups, self._args))
 

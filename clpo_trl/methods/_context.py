@@ -86,6 +86,7 @@ class Notes:
     counts: Counter[str] = field(default_factory=Counter)
     values: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     records: dict[str, list[dict[str, Any]]] = field(default_factory=lambda: defaultdict(list))
+    deferred: list[tuple[Problem, Any]] = field(default_factory=list)
 
 
 class Context:
@@ -168,6 +169,10 @@ class Context:
     async def gather(self, *calls: Awaitable[T]) -> list[T]:
         """Wait for several calls at once, so that they share a round."""
         return await side_by_side(calls)
+
+    def defer(self, note: Any) -> None:
+        """Leave work to the method's `resume`, in the next rollout. Checkpoints hold `note`, so it is plain data."""
+        self._notes.deferred.append((self._problem, note))
 
     def chats(self, by: str) -> bool:
         """Whether the `policy` or the `teacher` takes messages. A base model takes only plain text."""

@@ -25,6 +25,8 @@ class Round:
     """The most tokens of other texts that go into the prompt, such as a sample."""
     limited_by: str = "max_completion_length"
     """The option to lower if the round does not fit the model."""
+    deferred: bool = False
+    """Whether it waits for the next rollout, by `ctx.defer`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +66,10 @@ class Method:
     async def run(self, problem: Problem, ctx: Context) -> Sequence[Lot | None]:
         """The story of one problem, which ends in what is trained on. The stories of a rollout run side by side."""
         raise NotImplementedError
+
+    async def resume(self, problem: Problem, note: Any, ctx: Context) -> Sequence[Lot | None]:
+        """The rest of a story that has called `ctx.defer(note)`, beside the next rollout's stories."""
+        raise NotImplementedError(f"{type(self).__name__} calls ctx.defer, and so needs a method `resume`.")
 
     def begin(self, problems: list[Problem]) -> Sequence[Problem]:
         """Choose, skip or add problems, each time that a rollout has drawn some."""

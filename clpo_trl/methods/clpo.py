@@ -2,18 +2,22 @@
 
 from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
 from clpo_trl._errors import InputError
 from clpo_trl._options import option, require_one_of
+from clpo_trl._questions import question_of
 from clpo_trl.methods import Context, Difficulty, Group, Lot, Needs, Problem, Round, Row
 from clpo_trl.methods._guests import in_place_of_one
 from clpo_trl.methods._records import Settings
 from clpo_trl.methods._rewriting.carry_back import fit_to_carry
-from clpo_trl.methods._rewriting.records import Rewrite
+from clpo_trl.methods._rewriting.records import ACCEPTED, Draft, Rewrite, RewriteRequest
 from clpo_trl.methods._rewriting.rewriter import Rewriting
 
 _CHOSEN = {"both": 0.6, "hard": 0.45, "medium": 0.15, "none": 0.0}
 """Our guess at the share of problems that each value of `restructure` chooses."""
+_NEED_BOTH = ("carry_back", "train_rewriter", "resample")
+"""The options that join a problem's first round and its second in one update."""
 _LEAST_CREDIT = -1.0
 """No accepted rewrite earns less. Leaking the answer would gain the most, so to be caught must cost the most."""
 
@@ -27,6 +31,7 @@ class CLPO(Rewriting):
     right_only: bool = option(False, "Train by cross-entropy on the right completions, and on no wrong one.")
     resample: bool = option(False, "The control for rewriting: sample each chosen problem again, unchanged.")
     train_rewriter: bool = option(False, "Also train on the text of each rewrite, for the accuracy that it gains.")
+    defer_rewrites: bool = option(False, "Solve a rollout's rewrites beside the next one's problems, in one round.")
 
     async def run(self, problem: Problem, ctx: Context) -> list[Lot | None]:
         train = ctx.imitated if self.right_only else ctx.reinforced  # Eq. 7 and 8
@@ -37,12 +42,23 @@ class CLPO(Rewriting):
         if self.resample:
             return [train(await _sampled_again(original, ctx))]
 
-        rewrite = await self.rewrite(problem, difficulty, ctx)  # Eq. 6
+        rewrite = await self.written(problem, difficulty, ctx)  # Eq. 6
+        kept = original if self.keep_originals or rewrite.verdict != ACCEPTED else None
+        if self.defer_rewrites and rewrite.verdict == ACCEPTED:
+            ctx.defer({"rewrite": rewrite.text, "difficulty": difficulty.value, "accuracy": original.accuracy})
+            return [train(kept)]
+        rewrite = await self.solved(rewrite, ctx)
         carried = _carried_back(original, rewrite) if self.carry_back else None
-        kept = original if self.keep_originals or rewrite.group is None else None
         lots = [train(carried or kept), train(rewrite.group)]
         self.report(rewrite, original.accuracy, ctx, trained=lots[1] is not None, carried=carried is not None)
         return [*lots, _credited(original, rewrite) if self.train_rewriter else None]
+
+    async def resume(self, problem: Problem, note: Any, ctx: Context) -> list[Lot | None]:
+        request = RewriteRequest(problem, question_of(problem), Difficulty(note["difficulty"]))
+        rewrite = await self.solved(Rewrite(request, (Draft(note["rewrite"]),), None), ctx)
+        lot = (ctx.imitated if self.right_only else ctx.reinforced)(rewrite.group, difficulty=request.difficulty)
+        self.report(rewrite, note["accuracy"], ctx, trained=lot is not None)
+        return [lot]
 
     def finish(self, lots: list[Lot]) -> list[Lot]:
         """Credits are centred within a difficulty, since a problem picked for a low score gains by chance alone."""
@@ -76,7 +92,7 @@ class CLPO(Rewriting):
         return self.rewriting(
             share,
             Difficulty.MEDIUM if self.restructure == "medium" else Difficulty.HARD,
-            rounds={"solve_rewrites": Round(usual=share)},
+            rounds={"solve_rewrites": Round(usual=share, deferred=self.defer_rewrites)},
             groups=1 + share,
             imitates=self.right_only,
             guests="carry_back" if self.carry_back and not self.right_only else None,
@@ -96,6 +112,10 @@ class CLPO(Rewriting):
         if self.train_rewriter and not (self.rewrites and self.rewriter == "policy" and not self.rewrite_func):
             raise InputError(
                 "train_rewriter needs rewrites by the policy: rewriter=policy, no rewrite_func, and some rewriting."
+            )
+        if self.defer_rewrites and (stale := [name for name in _NEED_BOTH if getattr(self, name)]):
+            raise InputError(
+                f"With defer_rewrites, {stale[0]} would train on what the last rollout's weights wrote. Turn one off."
             )
         if self.train_rewriter and self.template_holds_answer:
             raise InputError("A template contains {answer}, which a trained rewriter would learn to leak. Remove it.")

@@ -68,28 +68,26 @@ def colocated(build, tmp_path):
     return start
 
 
-@pytest.mark.parametrize("stay", [True, False])
 @pytest.mark.parametrize("rounds", [0, 2])
 @pytest.mark.parametrize("raises", [True, False])
-def test_an_engine_that_was_woken_sleeps_once_however_the_block_ends(colocated, stay, rounds, raises):
+def test_an_engine_that_was_woken_sleeps_once_however_the_block_ends(colocated, rounds, raises):
     backend, engine = colocated(sleeps=True)
-    with suppress(ZeroDivisionError), backend.awake(stay):
+    with suppress(ZeroDivisionError), backend.awake():
         for _ in range(rounds):
             backend.generate([])
-            assert has_weights(engine) == stay
+            assert has_weights(engine)
         if raises:
             raise ZeroDivisionError
     calls = [its for its in engine.llm.mock_calls if its[0] in ("wake_up", "sleep")]
     once = [call.wake_up(tags=["weights"]), call.wake_up(tags=["kv_cache"]), call.sleep(level=2)]
-    assert calls == once * (bool(rounds) if stay else rounds) and not has_weights(engine)
+    assert calls == once * bool(rounds) and not has_weights(engine)
 
 
-@pytest.mark.parametrize("stay", [True, False])
-def test_each_block_sends_the_weights_once_since_a_checkpoint_may_have_been_loaded_at_the_same_step(colocated, stay):
+def test_each_block_sends_the_weights_once_since_a_checkpoint_may_have_been_loaded_at_the_same_step(colocated):
     (backend, engine), counts = colocated(sleeps=False), []
     engine.sync_weights = MagicMock()
     for _ in range(2):
-        with backend.awake(stay):
+        with backend.awake():
             for _ in range(2):
                 backend.generate([])
                 counts.append(engine.sync_weights.call_count)

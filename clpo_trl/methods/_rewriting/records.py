@@ -39,7 +39,11 @@ class Rewrite:
     attempts: tuple[Draft, ...]
     """All but the last were rejected."""
     group: Group | None
-    """None when that was rejected too, and so never solved."""
+    """None until it is solved, which one that was rejected never is."""
+
+    @property
+    def text(self) -> str:
+        return self.attempts[-1].text
 
     @property
     def verdict(self) -> str:

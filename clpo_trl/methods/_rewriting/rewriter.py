@@ -121,29 +121,35 @@ class Rewriting(Method):
             self._entailment = None if dry_run else Entailment(self.entailment_model, args.device, bool(args.bf16))
 
     async def rewrite(self, problem: Problem, difficulty: Difficulty, ctx: Context) -> Rewrite:
-        """Ask for a rewrite until one is accepted, and solve it."""
+        return await self.solved(await self.written(problem, difficulty, ctx), ctx)
+
+    async def written(self, problem: Problem, difficulty: Difficulty, ctx: Context) -> Rewrite:
+        """Ask for a rewrite until one is accepted."""
         request, attempts = RewriteRequest(problem, question_of(problem), difficulty), list[Draft]()
-        while len(attempts) < self.rewrite_attempts:
+        while len(attempts) < self.rewrite_attempts and (not attempts or attempts[-1].rejection):
             attempts.append(draft := await self._attempt(request, ctx))
-            if not draft.rejection:
-                group = await ctx.solve(with_question(problem, draft.text), name="solve_rewrites")
-                return Rewrite(request, tuple(attempts), group)
+            ctx.metric("rewrites/leak_rate", draft.rejection == "leak")
+            ctx.metric("rewrites/drift_rate", draft.rejection in _DRIFT if draft.rejection else None)
+        rejection = attempts[-1].rejection
+        for name in ("asked", *(("rejected", f"rejected/{rejection}") if rejection else ("accepted",))):
+            ctx.count(f"rewrites/{name}")
         return Rewrite(request, tuple(attempts), None)
+
+    async def solved(self, rewrite: Rewrite, ctx: Context) -> Rewrite:
+        if rewrite.verdict != ACCEPTED:
+            return rewrite
+        group = await ctx.solve(with_question(rewrite.request.problem, rewrite.text), name="solve_rewrites")
+        ctx.metric("rewrites/drift_rate", is_outvoted(group))
+        return replace(rewrite, group=group)
 
     def report(
         self, rewrite: Rewrite, accuracy: float | None, ctx: Context, trained: bool = False, carried: bool = False
     ) -> None:
         """Give the metrics and the log what became of a rewrite. `accuracy` is its original's."""
         request, group, verdict = rewrite.request, rewrite.group, rewrite.verdict
-        outcomes = (True, group, not group, trained, accuracy == 0 and group and group.mixed, carried)
-        for name, outcome in zip(_OUTCOMES, outcomes, strict=True):
-            ctx.count(f"rewrites/{name}", bool(outcome))
-        if verdict != ACCEPTED:
-            ctx.count(f"rewrites/rejected/{verdict}")
-        for draft in rewrite.attempts:
-            ctx.metric("rewrites/leak_rate", draft.rejection == "leak")
-            outvoted = not draft.rejection and group is not None and is_outvoted(group)
-            ctx.metric("rewrites/drift_rate", draft.rejection in _DRIFT or outvoted)
+        ctx.count("rewrites/kept", trained)
+        ctx.count("rewrites/rescued", bool(accuracy == 0 and group and group.mixed))
+        ctx.count("rewrites/carried_back", carried)
         ctx.metric("rewrites/accuracy", group.accuracy if group else None)
         completions = [
             {"text": c.sample.text, "correct": c.correct, "reward": c.reward, "truncated": c.sample.truncated}
@@ -156,7 +162,7 @@ class Rewriting(Method):
             difficulty=request.difficulty.value,
             question=request.question,
             solution=None if request.solution is None else str(request.solution),
-            rewrite=rewrite.attempts[-1].text,
+            rewrite=rewrite.text,
             verdict=verdict,
             accuracy=accuracy,
             rewrite_accuracy=group and group.accuracy,
@@ -170,7 +176,7 @@ class Rewriting(Method):
         if self._parts is None or self._parts.state is not ctx.state:  # a run has its own
             self._parts = _Parts(self, ctx)
         parts = self._parts
-        draft = await (ctx.batched(parts.own, request, name="rewrite") if parts.own else self._written(request, ctx))
+        draft = await (ctx.batched(parts.own, request, name="rewrite") if parts.own else self._drafted(request, ctx))
         draft = await ctx.batched(parts.checked, (request, draft), name="rewrite")
         if self.rewrite_judge and not draft.rejection:
             if self.rewrite_judge == "entailment":
@@ -184,7 +190,7 @@ class Rewriting(Method):
                 draft = replace(draft, rejection=await ctx.batched(check, (request, draft.text), name="rewrite"))
         return draft
 
-    async def _written(self, request: RewriteRequest, ctx: Context) -> Draft:
+    async def _drafted(self, request: RewriteRequest, ctx: Context) -> Draft:
         prompts = self._prompts(ctx.chats(self.rewriter))
         sampling = {"temperature": self.rewrite_temperature, "max_tokens": self.rewrite_max_completion_length}
         reply = await ctx.write(prompts.ask(request), by=self.rewriter, name="rewrite", **sampling)  # type: ignore[arg-type]
