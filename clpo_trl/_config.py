@@ -234,6 +234,11 @@ class CLPOConfig(_WithMethodKeys):
         return int(self._updates_per_rollout * self.num_iterations)
 
     @property
+    def _rows_at_once(self) -> int:
+        """Without vLLM: as many as the user has made room for. A validation or a deferred round may ask for more."""
+        return int(max(self.generation_batch_size // self.world_size, self.per_device_eval_batch_size))
+
+    @property
     def _problems_per_rollout(self) -> int:
         return int(self.generation_batch_size // self.num_generations)
 

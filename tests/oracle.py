@@ -42,10 +42,11 @@ def train_by_hand(
     per_sequence=False,
     carried=None,
     deviation=None,
+    sampler_error=lambda completion: 0.0,
 ):
     """The weights after these updates of one rollout, and how many tokens were clipped on the way.
 
-    A `deviation` scales all advantages, in place of each group's own.
+    A `deviation` scales all advantages, in place of each group's own. `sampler_error` is added to the old policy's.
     """
     policy, reference = copy.deepcopy(policy).double(), copy.deepcopy(reference).double()
     sampler = copy.deepcopy(policy)
@@ -62,7 +63,7 @@ def train_by_hand(
                 now = log_probs(policy, prompt, completion)
                 with torch.no_grad():
                     old, anchor = log_probs(sampler, prompt, completion), log_probs(reference, prompt, completion)
-                ratio = (now - old).exp()
+                ratio = (now - old - sampler_error(completion)).exp()
                 surrogate = torch.minimum(ratio * advantage, ratio.clamp(1 - epsilon, 1 + epsilon) * advantage)
                 clipped += int((surrogate != ratio * advantage).sum())
                 objectives.append(surrogate - scale * beta * ((anchor - now).exp() - (anchor - now) - 1))

@@ -16,7 +16,7 @@ from trl.rewards import get_soft_overlong_punishment
 
 from benchmarks import engine
 from benchmarks.learning import drift, task
-from benchmarks.learning.methods import METHODS
+from benchmarks.learning.methods import METHODS, VARIANTS
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._statistics import pass_at_k
 from clpo_trl.methods._choice import idle_keys
@@ -113,7 +113,7 @@ class _Curve(TrainerCallback):
 
 
 def run_cell(cell: Cell, folder: Path) -> dict[str, Any]:
-    start, curve, options = time.process_time(), _Curve(cell), METHODS[cell.method]
+    start, curve, options = time.process_time(), _Curve(cell), (METHODS | VARIANTS)[cell.method]
     idle = idle_keys(options.get("method", "clpo"))
     penalty = [get_soft_overlong_punishment(LENGTH, LENGTH // 4)] if cell.method == "dapo" else []
     with tempfile.TemporaryDirectory() as output_dir, warnings.catch_warnings(action="ignore"):

@@ -17,3 +17,5 @@ METHODS: dict[str, dict[str, Any]] = {
     "train_rewriter": {"train_rewriter": True},
     "carry_back": {"carry_back": True, "restructure": "hard", "hard_threshold": 0.0},
 }
+VARIANTS = {"deferred": METHODS["clpo"] | {"defer_rewrites": True}}
+"""Outside the grid, since they are not tuned."""

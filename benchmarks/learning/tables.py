@@ -26,9 +26,7 @@ def tables(results: dict[str, Any]) -> str:
 
     def passed(regime: str, method: str) -> str:
         scores, baselines = (results["pass@1"][regime][name] for name in (method, "grpo"))
-        gains = [100 * (score - baseline) for score, baseline in zip(scores, baselines, strict=True)]
-        gain = f" ({fmean(gains):+.1f} ± {_T_95 * stdev(gains) / len(gains) ** 0.5:.1f})"
-        return f"{100 * fmean(scores):.1f}" + gain * (method != "grpo")
+        return f"{100 * fmean(scores):.1f}" + f" ({paired_gain(scores, baselines)})" * (method != "grpo")
 
     def spread(regime: str, method: str) -> str:
         rate = markdown.learning_rate(results["learning_rate"][regime][method])
@@ -41,6 +39,12 @@ def tables(results: dict[str, Any]) -> str:
     fresh = [_share(share_to_match(its["recommended"], its["grpo"])) for its in results["fresh_curves"].values()]
     parts.append(markdown.table(["On fresh seeds", *results["fresh_curves"]], [["`recommended`", *fresh]]))
     return "\n\n".join(parts)
+
+
+def paired_gain(scores: Sequence[float], baselines: Sequence[float]) -> str:
+    """In points, for six pairs."""
+    gains = [100 * (score - baseline) for score, baseline in zip(scores, baselines, strict=True)]
+    return f"{fmean(gains):+.1f} ± {_T_95 * stdev(gains) / len(gains) ** 0.5:.1f}"
 
 
 def _by_base(results: dict[str, Any]) -> str:

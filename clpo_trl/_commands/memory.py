@@ -6,6 +6,7 @@ import torch
 
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.preflight import ModelFacts
+from clpo_trl._config import CLPOConfig
 from clpo_trl._training.precision import asks_for_16_bits, is_16_bits, may_load_in_bf16
 
 GPU_GB = 80
@@ -74,7 +75,8 @@ def memory_cautions(options: Options, model: ModelFacts, row_length: int, engine
             f"more GPUs, or lower {lower}the tokens in a pass."
         )
     if _engine_gb(options):
-        room = cache_tokens(model, config.vllm_gpu_memory_utilization, config.vllm_tensor_parallel_size)
+        share, width = config.vllm_gpu_memory_utilization, config.vllm_tensor_parallel_size
+        room = cache_tokens(model, kv_bytes(model, config), share, width)
         if room < (needed := config.vllm_max_model_length or engine_length):
             notes.append(
                 f"On a card of {GPU_GB} GB, vLLM's share leaves room for about {room:,} tokens beside the weights, and "
@@ -83,18 +85,19 @@ def memory_cautions(options: Options, model: ModelFacts, row_length: int, engine
     return notes
 
 
-def kv_bytes(model: ModelFacts) -> int:
-    """The keys and values of one token, in 16 bits."""
+def kv_bytes(model: ModelFacts, config: CLPOConfig) -> int:
+    """The keys and values of one token."""
+    is_narrow = "fp8" in str(dict(config.vllm_engine_kwargs or {}).get("kv_cache_dtype"))
     shape = model.config.get_text_config()
     heads = getattr(shape, "num_attention_heads", 1)
     head_size = getattr(shape, "head_dim", None) or getattr(shape, "hidden_size", 0) // heads
     kv_heads = getattr(shape, "num_key_value_heads", None) or heads
-    return max(1, 4 * getattr(shape, "num_hidden_layers", 0) * kv_heads * head_size)
+    return max(1, (2 if is_narrow else 4) * getattr(shape, "num_hidden_layers", 0) * kv_heads * head_size)
 
 
-def cache_tokens(model: ModelFacts, share: float, gpus: int) -> int:
+def cache_tokens(model: ModelFacts, token: int, share: float, gpus: int) -> int:
     """How many tokens a vLLM engine can cache, with this share of each of its GPUs."""
-    return max(0, int((gpus * (share * GPU_GB - _ENGINE_GB) * _GB - 2 * model.parameters) / kv_bytes(model)))
+    return max(0, int((gpus * (share * GPU_GB - _ENGINE_GB) * _GB - 2 * model.parameters) / token))
 
 
 def _engine_gb(options: Options) -> float:

@@ -2,30 +2,21 @@
 
 import math
 import random
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 
-from clpo_trl._commands.memory import cache_tokens, kv_bytes
+from clpo_trl._commands import schedule
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.preflight import ModelFacts
 from clpo_trl._commands.problems import Problems
 from clpo_trl._config import CLPOConfig
 from clpo_trl.methods import Needs, Round
 
-BANDWIDTH = 2.7e12
-"""Bytes a second from the GPU's memory, which is what limits decoding."""
-FLOPS = 200e12
-"""Of a pass, with its padding."""
-DISK = 1e9
-STEP, TENSOR_PARALLEL_STEP, TRANSFORMERS_LAYER = 1e-3, 0.7e-3, 0.8e-3
-"""Seconds that a decoding step takes beyond its reading."""
-START = 180
-PROMPT, REPLY = 150, 300
-THINKING_MEDIAN, PLAIN_MEDIAN, SIGMA = 8192, 800, 0.8
-MIXED, RIGHT = 1 / 3, 1 / 2
-"""Our guess at the share of groups that pass the filter, and of completions that are right."""
+DISK, START, REPLY, PLAIN_MEDIAN = 1e9, 180, 300, 800
+THINKING_MEDIAN, SIGMA, MIXED, RIGHT = 8100, 0.6, 0.25, 0.38
+"""From a record of Qwen3-8B on DAPO-Math-17k: its lengths, its share of mixed groups, and of right completions."""
+_MOST_REPLAYED = 4096
 
 
 @dataclass(frozen=True)
@@ -116,53 +107,21 @@ class _Lengths:
         return 1 - NormalDist(math.log(self.median), SIGMA).cdf(math.log(self.limit))
 
 
-@dataclass(frozen=True)
-class _Engines:
-    """What generates: `count` engines, each of which runs up to `slots` sequences that fit its `cache` of tokens."""
-
-    count: int
-    slots: float
-    cache: float
-    step: float
-    cached_token: float
-    """What each cached token adds to a step's seconds."""
-    padded: bool = False
-    """A finished sequence stays in the batch."""
-
-    def seconds(self, problems: float, samples: int, lengths: _Lengths) -> float:
-        """Of one round, which waits for its slowest engine. A problem's completions are taken to be equally long."""
-        if not round(problems):
-            return 0.0
-        groups, shuffler, rounds = lengths.spread(round(problems)), random.Random(0), []
-        for _ in range(8):
-            shuffler.shuffle(groups)
-            rows = [length for length in groups for _ in range(samples)]
-            each = math.ceil(len(rows) / self.count)
-            rounds.append(max(self.decode(rows[start : start + each]) for start in range(0, len(rows), each)))
-        return fmean(rounds)
-
-    def decode(self, lengths: list[int]) -> float:
-        longest = max(lengths)
-        if self.padded:
-            return longest * (self.step + len(lengths) * (PROMPT + longest / 2) * self.cached_token)
-        queue, stride, seconds = deque((0, length) for length in lengths), math.ceil(longest / 32), 0.0
-        while queue:  # in order of arrival, and whatever does not fit waits
-            running = [queue.popleft()]
-            cached = PROMPT + running[0][0] + stride / 2
-            while queue and len(running) < self.slots:
-                if cached + (more := PROMPT + queue[0][0] + stride / 2) > self.cache:
-                    break
-                cached += more
-                running.append(queue.popleft())
-            seconds += stride * (self.step + cached * self.cached_token)
-            queue.extendleft((done + stride, length) for done, length in reversed(running) if done + stride < length)
-        return seconds
+def _call_seconds(engines: schedule.Engines, parts: Sequence[tuple[float, int, _Lengths]]) -> float:
+    """Each part has a number of problems, and their samples and lengths. A group's samples are equally long."""
+    scale, shuffler = max(1, sum(problems * size for problems, size, _ in parts) / _MOST_REPLAYED), random.Random(0)
+    groups = [[n] * size for problems, size, lengths in parts for n in lengths.spread(round(problems / scale))]
+    draws = (shuffler.sample(groups, len(groups)) for _ in range(4))
+    return scale * fmean(engines.round([length for group in drawn for length in group]) for drawn in draws)
 
 
 def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_length: int) -> str:
     config, size = options.config, options.config.num_generations
     lengths = _Lengths(THINKING_MEDIAN if _thinks(options, model) else PLAIN_MEDIAN, completion_length)
-    engines, gpus, generation = _engines(options, model)
+    engines, lora = schedule.engines_of(config, model), options.model.use_peft
+    gpus = config.world_size + engines.width * (config.use_vllm and config.vllm_mode == "server")
+    generation = f"{engines.count} vLLM engine(s) of {engines.width} GPU(s), with room for {engines.cache:,} tokens"
+    generation = generation if config.use_vllm else "generation without vLLM, from unsharded weights"
 
     problems, needs = config._problems_per_rollout, plan.needs
     kept = needs.kept or (RIGHT if needs.imitates else MIXED if config.filter_groups else 1)
@@ -172,26 +131,27 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
         return _Lengths(REPLY, its.max_tokens) if its.max_tokens else lengths
 
     trained = max(draws * problems * size * needs.groups * kept, config.generation_batch_size if config.replay else 0)
-    phases = {
-        **{name: draws * engines.seconds(problems * r.usual, (r.n or size), of(r)) for name, r in plan.rounds.items()},
-        "passes": trained * _flops_per_row(options, model, lengths) / (FLOPS * config.world_size),
-        "the rest": model.parameters / 1e9,  # mostly the weights' way to vLLM
-    }
+    calls: dict[str, list[tuple[float, int, _Lengths]]] = {}
+    for name, its in plan.rounds.items():
+        calls.setdefault("solve" if its.deferred else name, []).append((problems * its.usual, its.n or size, of(its)))
+    row = fmean(schedule.row_seconds(config, model, lora, length) for length in lengths.spread(64))
+    phases = {name: draws * _call_seconds(engines, parts) for name, parts in calls.items()}
+    phases |= {"passes": trained * row / config.world_size, "the rest": schedule.other_seconds(model)}
     rollout, rollouts = sum(phases.values()), plan.rollouts
     if config.max_generated_tokens:
         tokens = draws * problems * sum(r.usual * (r.n or size) * fmean(of(r).spread(64)) for r in plan.rounds.values())
         rollouts = min(rollouts, math.ceil(config.max_generated_tokens / tokens))
 
     samples = config.num_generations_eval or size
-    batch = max(1, config.per_device_eval_batch_size * config.world_size // samples)
-    batches = sum(math.ceil(len(rows) / batch) for rows in plan.problems.validation.values())
-    validation = batches * engines.seconds(batch, samples, lengths)
+    validation = sum(
+        _call_seconds(engines, [(len(its), samples, lengths)]) for its in plan.problems.validation.values()
+    )
     validations, checkpoints = (math.ceil(n * rollouts / plan.rollouts) for n in (plan.validations, plan.checkpoints))
     checkpoint = 16 * model.trainable / DISK  # two copies of the weights, and AdamW's two moments
     total = START + rollouts * rollout + validations * validation + checkpoints * checkpoint
 
     parts = ", ".join(f"{name} {seconds:,.0f}" for name, seconds in phases.items() if seconds >= 0.5)
-    calls = ", ".join(f"{its.usual:.2g} x {name}" for name, its in plan.rounds.items() if its.usual)
+    asked = ", ".join(f"{its.usual:.2g} x {name}" for name, its in plan.rounds.items() if its.usual)
     lines = [
         f"Time on {gpus} H100 GPU(s), an estimate: {_amount(total / 3600)} hours, {_amount(gpus * total / 3600)} "
         "GPU-hours",
@@ -200,17 +160,16 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
         *([f"  {checkpoints} checkpoints of {checkpoint:,.0f} s, at {DISK / 1e9:.0f} GB/s"] if checkpoints else []),
         f"  Assumes a median completion of {lengths.median:,} tokens, so that {lengths.cut_off:.0%} reach the limit, "
         f"and {generation}.",
-        f"  Assumes {draws} draw(s) a rollout, {kept:.0%} of groups trained on, and for each problem: {calls}."
+        f"  Assumes {draws} draw(s) a rollout, {kept:.0%} of groups trained on, and for each problem: {asked}."
         f"{' Replay fills the rest of each update.' * config.replay}"
         f"{' The wait for the teacher is not counted.' * bool(needs.teacher)}",
-        f"  Assumes decoding at {BANDWIDTH / 1e12} TB/s and passes at {FLOPS / 1e12:.0f} TFLOP/s. The estimate has not "
-        "been compared with a GPU.",
+        f"  Assumes decoding at {schedule.BANDWIDTH / 1e12} TB/s and passes at {schedule.PASS_FLOPS / 1e12:.0f} "
+        "TFLOP/s. The estimate has not been compared with a GPU.",
     ]
     if lengths.median == THINKING_MEDIAN and lengths.cut_off > 0.25:
-        amount = "half" if round(lengths.cut_off, 1) == 0.5 else f"{lengths.cut_off:.0%}"
         lines.append(
-            f"\nA guess: with thinking on, {completion_length:,} tokens may cut off {amount} of the completions. They "
-            'count as wrong,\nso "hard" would then mean "long". Watch completions/clipped_ratio in the first rollouts.'
+            f"\nIf it thinks as long as Qwen3-8B on DAPO, {completion_length:,} tokens cut off {lengths.cut_off:.0%} "
+            'of the completions. They count as wrong,\nso "hard" means "long". Watch completions/clipped_ratio.'
         )
     return "\n".join(lines)
 
@@ -218,64 +177,6 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
 def _thinks(options: Options, model: ModelFacts) -> bool:
     switch = (options.config.chat_template_kwargs or {}).get("enable_thinking", True)
     return bool(switch) and "<think>" in str(model.tokenizer.chat_template)
-
-
-def _multiplied(model: ModelFacts) -> int:
-    """The parameters that each token meets. The input embedding is only looked up."""
-    shape = model.config.get_text_config()
-    tied = getattr(shape, "tie_word_embeddings", False)
-    return model.parameters - (0 if tied else getattr(shape, "vocab_size", 0) * getattr(shape, "hidden_size", 0))
-
-
-def _engines(options: Options, model: ModelFacts) -> tuple[_Engines, int, str]:
-    """The engines, how many GPUs the run pays for, and the assumption in words."""
-    config, ranks = options.config, options.config.world_size
-    weights, token = 2 * _multiplied(model) / BANDWIDTH, kv_bytes(model) / BANDWIDTH
-    if not config.use_vllm:
-        launches = TRANSFORMERS_LAYER * getattr(model.config.get_text_config(), "num_hidden_layers", 0)
-        # Each step also copies the cache, to make it one token longer.
-        engines = _Engines(ranks, math.inf, math.inf, max(weights, launches), 3 * token, padded=True)
-        return engines, ranks, "generation without vLLM, from unsharded weights"
-    if config.vllm_mode == "server":
-        width = min(ranks, 8)
-        count, gpus, slots, share = 1, ranks + width, 1024, 0.9
-        words = f"a vLLM server on {width} of the GPUs"
-    else:
-        width, share = config.vllm_tensor_parallel_size, config.vllm_gpu_memory_utilization
-        count, gpus, slots = ranks // width, ranks, config.generation_batch_size * width // ranks
-        words = f"{count} vLLM engine(s)"
-    cache = cache_tokens(model, share, width)
-    step = weights / width + STEP + (TENSOR_PARALLEL_STEP if width > 1 else 0)
-    return _Engines(count, slots, cache, step, token / width), gpus, f"{words} with room for {cache:,} tokens"
-
-
-def assumed_step(options: Options, model: ModelFacts, rows: int, length: int) -> float:
-    """The seconds of a decoding step, on average, as one engine writes `rows` completions of this length."""
-    return _engines(options, model)[0].decode([length] * rows) / length
-
-
-def assumed_pass(options: Options, model: ModelFacts, tokens: int) -> float:
-    """The seconds of a forward and a backward pass over one row."""
-    return _forwards_in_training(options) * _forward_flops(model, tokens) / FLOPS
-
-
-def _flops_per_row(options: Options, model: ModelFacts, lengths: _Lengths) -> float:
-    """All the passes over one trained completion, counted in forward passes."""
-    config, training = options.config, _forwards_in_training(options)
-    forward = fmean(_forward_flops(model, n + PROMPT) for n in lengths.spread(64))
-    sampling_policy = 1 if config.num_iterations > 1 else 1 - 1 / config._updates_per_rollout
-    has_ratio = not config._imitates or bool(config.beta and config.use_bias_correction_kl)
-    return float(forward * (training * config.num_iterations + sampling_policy * has_ratio + bool(config.beta)))
-
-
-def _forward_flops(model: ModelFacts, tokens: int) -> int:
-    shape = model.config.get_text_config()
-    attention = 2 * getattr(shape, "num_hidden_layers", 0) * getattr(shape, "hidden_size", 0)
-    return tokens * (2 * _multiplied(model) + attention * tokens)
-
-
-def _forwards_in_training(options: Options) -> int:
-    return (2 if options.model.use_peft else 3) + bool(options.config.activation_checkpointing)
 
 
 def _amount(value: float) -> str:

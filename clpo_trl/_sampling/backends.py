@@ -34,8 +34,7 @@ class Backend:
             args.device,
             upstream.tokenizer,
             options | args._sampling_kwargs,
-            # What the user has made room for. A validation, or a round with deferred rewrites, may ask for more.
-            batch_size=max(args.generation_batch_size // args.world_size, args.per_device_eval_batch_size),
+            batch_size=args._rows_at_once,
             agreed=lambda batches: max(gather_object([batches])),
         )
 

@@ -3,8 +3,9 @@
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
+T = TypeVar("T")
 MOST_IN_A_GROUP = 2**16
 
 
@@ -37,6 +38,11 @@ class Engine(Protocol):
 def model_max_length(model_config: Any) -> float:
     """Of a prompt and its completion together."""
     return getattr(model_config.get_text_config(), "max_position_embeddings", None) or math.inf
+
+
+def shares_of(items: Sequence[T], engines: int) -> list[Sequence[T]]:
+    """In turn, since a group's samples follow each other and are about equally long."""
+    return [items[first::engines] for first in range(engines)]
 
 
 def seed_of(*key: object) -> int:

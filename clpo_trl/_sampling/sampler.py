@@ -11,7 +11,7 @@ from accelerate.utils import gather_object
 from clpo_trl._config import CLPOConfig
 from clpo_trl._prompts import Prompt, request_kwargs, token_ids
 from clpo_trl._sampling.backends import Backend
-from clpo_trl._sampling.engine import Output, Request, seed_of
+from clpo_trl._sampling.engine import Output, Request, seed_of, shares_of
 from clpo_trl._sampling.reader import Reader
 from clpo_trl.methods import Sample
 from clpo_trl.methods._context import Order
@@ -35,7 +35,7 @@ class Sampler:
         asked = [(order, request) for order in orders for request in self._requests(order)]
         width, rank = self.backend.width, self._args.process_index
         engines = self._args.world_size // width
-        share = asked[rank // width :: engines]  # A group's samples are about equally long, so they are dealt out.
+        share = shares_of(asked, engines)[rank // width]
         outputs = self.backend.generate([request for _, request in share if request.max_tokens > 0])
         mine = [
             self._read(order, request, outputs.pop(0) if request.max_tokens > 0 else Output([]))

@@ -14,8 +14,8 @@ from clpo_trl.methods._rewriting.carry_back import fit_to_carry
 from clpo_trl.methods._rewriting.records import ACCEPTED, Draft, Rewrite, RewriteRequest
 from clpo_trl.methods._rewriting.rewriter import Rewriting
 
-_CHOSEN = {"both": 0.6, "hard": 0.45, "medium": 0.15, "none": 0.0}
-"""Our guess at the share of problems that each value of `restructure` chooses."""
+_CHOSEN = {"both": 0.66, "hard": 0.58, "medium": 0.08, "none": 0.0}
+"""The share of problems that each value of `restructure` chooses, in a record of Qwen3-8B on DAPO-Math-17k."""
 _NEED_BOTH = ("carry_back", "train_rewriter", "resample")
 """The options that join a problem's first round and its second in one update."""
 _LEAST_CREDIT = -1.0

@@ -17,12 +17,16 @@ from benchmarks.speed import timed
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.options import parse_options
-from clpo_trl._commands.plan import PROMPT, assumed_pass, assumed_step
 from clpo_trl._commands.preflight import _model_facts
+from clpo_trl._commands.schedule import PROMPT, engines_of, forward_seconds, training_forwards
 from clpo_trl._sampling.engine import Output
 
 ON_GPU = torch.cuda.is_available()
 ROWS, STEPS, TOKENS, TURNS = (16, 128, 2048, 3) if ON_GPU else (4, 8, 192, 2)
+
+
+def assumed_step(options, model, rows, length):
+    return engines_of(options.config, model).decode([length] * rows) / length
 
 
 def clock():
@@ -90,7 +94,8 @@ def main(out, *flags):
         parse_options("check", "", read_flags([*flags, *more]), dry_run=True) for more in ([], ["--use_vllm", "false"])
     )
     model, config = _model_facts(given), given.config
-    assumed = {"step": assumed_step(plain, model, ROWS, STEPS), "pass": assumed_pass(given, model, TOKENS)}
+    assumed = {"step": assumed_step(plain, model, ROWS, STEPS), "pass": forward_seconds(model, TOKENS)}
+    assumed["pass"] *= training_forwards(given.config, given.model.use_peft)
     rows = config.generation_batch_size // config.world_size
     assumed["engine"] = assumed_step(given, model, rows, config.max_completion_length)
 
