@@ -87,5 +87,5 @@ test-gpu:
 bench-learning: install
 	$(BIN)/python -m benchmarks.learning $(ARGS)
 
-bench-speed: install
+bench-speed: install .venv-rig/.installed
 	$(BIN)/python -m benchmarks.speed $(ARGS)

@@ -55,7 +55,9 @@ def measure_integers() -> None:
     print("Worker started:", "yes" if worker.shared.process else "no")
 
 
-def measure_loops() -> None:
+def measure_loops() -> dict[str, float]:
+    """The processor seconds of each kind of rollout."""
+    seconds = {}
     forms = {"answer lines": "Answer: %d\n", "boxes": "$\\boxed{%d}$\n", "sentences": "Answer: She has %d pens.\n"}
     steps = {"one value": lambda line: 0, "seven in turn": lambda line: line % 7, "counting up": lambda line: line}
     print(f"{BATCH} loops of {LENGTH:,} characters\n{'':42}{'right':>6}{'processor seconds':>19}")
@@ -65,7 +67,9 @@ def measure_loops() -> None:
         loops = [loop[:LENGTH].rpartition("\n")[0] for loop in loops]
         start = time.process_time()
         rewards = math_reward(loops, golds)
-        print(f"{name + ', ' + kind:42}{rewards.count(1.0):6}{time.process_time() - start:19.2f}")
+        seconds[key := f"{name}, {kind}"] = time.process_time() - start
+        print(f"{key:42}{rewards.count(1.0):6}{seconds[key]:19.2f}")
+    return seconds
 
 
 def measure_deadline() -> None:

@@ -18,6 +18,7 @@ from clpo_trl._runs.repository import with_retries
 from clpo_trl._training.model_files import write_model
 from tests.cli import SAVING
 from tests.rig.hub import TOKEN
+from tests.scripted import scripted_trainer
 
 PUSH = ("--push_to_hub", "--hub_token", TOKEN)
 MODEL_FILES = {"README.md", "clpo_settings.json", "config.json", "generation_config.json", "model.safetensors"}
@@ -122,6 +123,16 @@ def test_an_adapter_pushed_during_the_run_has_save_dtype_too(train, hub, tiny_mo
     assert "arXiv:2509.25004" in (pushed / "README.md").read_text()
     adapted = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(tiny_model), pushed)
     assert adapted.generate(torch.tensor([[5, 6]]), max_new_tokens=1).numel() == 3
+
+
+@pytest.mark.parametrize("with_logs", [False, True])
+def test_waiting_rewrites_are_pushed_only_with_the_logs(tiny_model, hub, tmp_path, with_logs):
+    pushing = {"push_to_hub": True, "hub_token": TOKEN, "hub_strategy": "all_checkpoints", "hub_always_push": True}
+    options = {"defer_rewrites": True, "max_steps": 2, "save_strategy": "steps", "save_steps": 1} | pushing
+    scripted_trainer(tiny_model, tmp_path / "run", hub_include_logs=with_logs, **options).train()
+    assert (tmp_path / "run" / "checkpoint-1" / "waiting.pt").exists()
+    pushed = names(hub.root / "me" / "run" / "checkpoint-1")
+    assert "optimizer.pt" in pushed and ("waiting.pt" in pushed) == with_logs
 
 
 def test_a_model_in_shards_replaces_one_in_a_single_file(tiny_model, tmp_path):

@@ -13,7 +13,7 @@ import torch
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
-from benchmarks.speed import timed
+from benchmarks.passes import timed
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.options import parse_options
