@@ -22,6 +22,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._nvidia import driver_fault
 from clpo_trl._options import import_path, option, require_not_negative, require_one_of, require_positive
 from clpo_trl._statistics import ks_up_to
+from clpo_trl._vllm_options import check_engine_kwargs
 from clpo_trl.methods import Method, Needs, _choice
 
 _METHOD_KEYS = _choice.flat_keys()
@@ -82,6 +83,9 @@ class CLPOConfig(_WithMethodKeys):
         None, "Further fields of each request, such as chat_template_kwargs. A field that is null is left out."
     )
 
+    vllm_engine_kwargs: dict[str, Any] | str | None = option(
+        None, "Further arguments of a colocated vLLM engine, such as kv_cache_dtype."
+    )
     save_dtype: str | None = option(
         None, "dtype of the final and the pushed model: bfloat16, float16 or float32. By default, that of the weights."
     )
@@ -132,6 +136,7 @@ class CLPOConfig(_WithMethodKeys):
         if default_interval and not self._keeps_best:
             steps = max(self._steps_per_rollout, 1)
             self.save_steps = math.ceil(500 / steps) * steps
+        self.vllm_engine_kwargs = self.vllm_engine_kwargs or None  # so that equal runs look equal
         _check(self, self._settle_method())
 
     def to_dict(self) -> dict[str, Any]:
@@ -287,6 +292,7 @@ _POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens", "max_sampl
 
 add_mapping(CLPOConfig, "teacher_generation_kwargs")
 add_mapping(CLPOConfig, "method_options")
+add_mapping(CLPOConfig, "vllm_engine_kwargs")
 
 
 def _check(config: CLPOConfig, needs: Needs) -> None:
@@ -295,6 +301,7 @@ def _check(config: CLPOConfig, needs: Needs) -> None:
     require_not_negative(config, *_NOT_NEGATIVE)
     require_positive(config, *_POSITIVE, *(name for name in _POSITIVE_OR_NONE if getattr(config, name) is not None))
     require_positive(config, "top_p", "vllm_gpu_memory_utilization", at_most=1)
+    check_engine_kwargs(config.vllm_engine_kwargs or {}, training=True)
     if needs.teacher:
         config._require_teacher(needs.teacher)
     for message in chain(
@@ -391,6 +398,8 @@ def _unsupported(config: CLPOConfig) -> Iterator[str]:
         yield "generation_kwargs['do_sample'] would make all of a group's completions the same. Remove it."
     if not all(isinstance(stop, int) or (isinstance(stop, str) and stop) for stop in config._stops):
         yield f"The stops in generation_kwargs must be texts that are not empty, or token ids, not {config._stops}."
+    if config.vllm_engine_kwargs and not (config.use_vllm and config.vllm_mode == "colocate"):
+        yield "vllm_engine_kwargs needs use_vllm and vllm_mode=colocate. Set it to {}. A server takes flags of its own."
     if config.parallelism_config is not None and config.parallelism_config.tp_enabled:
         yield "parallelism_config with tp_size > 1 is not supported: each process trains on its own rows. Use FSDP2."
     if config.deepspeed_plugin is not None and config.deepspeed_plugin.zero_stage == 0:

@@ -25,7 +25,7 @@ from clpo_trl.methods._choice import flat_keys, kind_of, options_of
 _PARTS = (RunOptions, DataOptions, ModelConfig, CLPOConfig)
 _MAPPINGS = (
     *("model_init_kwargs", "generation_kwargs", "chat_template_kwargs", "lr_scheduler_kwargs"),
-    *("teacher_generation_kwargs", "method_options"),
+    *("teacher_generation_kwargs", "vllm_engine_kwargs", "method_options"),
 )
 """Their annotations allow any text, for the sake of JSON."""
 _CORRECTED = {

@@ -18,10 +18,10 @@ def generating_with(kind: Callable[..., Any]) -> AbstractContextManager[None]:
     return swapped(grpo_trainer, VLLMGeneration=kind)
 
 
-def engine_options(more: Callable[[], dict[str, Any]]) -> AbstractContextManager[None]:
-    """Within this block, a colocated engine starts with further options. `more` is called after TRL's own checks."""
+def engine_options(changes: Callable[[dict[str, Any]], dict[str, Any]]) -> AbstractContextManager[None]:
+    """Within this block, a colocated engine starts with these changes to TRL's options, made after TRL's own checks."""
     start = vllm_generation.LLM
-    return swapped(vllm_generation, LLM=lambda **options: start(**options, **more()))
+    return swapped(vllm_generation, LLM=lambda **options: start(**options | changes(options)))
 
 
 def merging_in(dtype: Any) -> AbstractContextManager[None]:

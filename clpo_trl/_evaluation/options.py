@@ -10,6 +10,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._options import kinds_of, option, typed_options
 from clpo_trl._prompts import DEFAULT_INSTRUCTION
 from clpo_trl._runs.model_settings import ModelSettings
+from clpo_trl._vllm_options import check_engine_kwargs
 
 DEFAULT_LENGTH = 8192
 
@@ -31,7 +32,7 @@ class SourceOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class EngineOptions:
-    """The engine (only the backend and the dtype must stay the same on a resume)"""
+    """The engine (only the backend, the dtype and vLLM's arguments must stay the same on a resume)"""
 
     backend: str = option("auto", "auto is vLLM where it can run", choices=("auto", "vllm", "transformers"))
     dtype: str = option(
@@ -40,6 +41,7 @@ class EngineOptions:
     data_parallel_size: _Count | None = option(None, "copies of the model (default: enough for every GPU)")
     tensor_parallel_size: _Count = option(1, "GPUs for each copy, with vLLM")
     gpu_memory_utilization: _Share = option(0.9, "for vLLM")
+    vllm_engine_kwargs: dict[str, JsonValue] | None = option(None, """such as '{"kv_cache_dtype": "fp8"}'""")
     batch_size: _Count = option(16, "for transformers")
     trust_remote_code: bool = option(False, "run the model's own code")
     merge_adapter: bool = False
@@ -95,6 +97,7 @@ def checked_options(options: dict[str, Any]) -> EvalOptions:
         raise InputError(f"Give {' and '.join(missing)}, or --samples FILE to regrade. See clpo eval --help.")
     if given.get("temperature") == 0 and given.setdefault("num_samples", 1) > 1:
         raise InputError("At --temperature 0 all samples of a problem are the same. Raise it, or use --num_samples 1.")
+    check_engine_kwargs(given.get("vllm_engine_kwargs", {}), training=False)
     return EvalOptions(**given)
 
 

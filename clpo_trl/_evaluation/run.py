@@ -27,6 +27,8 @@ from clpo_trl._runs.models import find_model
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_REPORTS = 30  # In a log file.
+_OF_ROOM = ("max_num_seqs", "max_num_batched_tokens", "kv_cache_memory_bytes", "enforce_eager")
+"""Arguments of vLLM that change no more than a batch does. One may need them to resume on a smaller GPU."""
 
 
 def evaluate(model: str | os.PathLike[str] | None = None, **options: Any) -> dict[str, Any]:
@@ -56,6 +58,8 @@ def _sample_and_score(options: EvalOptions) -> dict[str, Any]:
         path = folder / samples.FILE_NAME
         earlier, done = samples.earlier_work(path, benchmarks)
         recorded = {"model_fingerprint": model.fingerprint(), **asdict(settings)}
+        if levers := {key: value for key, value in (options.vllm_engine_kwargs or {}).items() if key not in _OF_ROOM}:
+            recorded["vllm_engine_kwargs"] = levers
         samples.refuse_other_settings(path, earlier, recorded)
 
         # From here on torch is imported, which takes seconds.

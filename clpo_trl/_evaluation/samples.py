@@ -165,7 +165,7 @@ def refuse_other_settings(path: Path, earlier: Header | None, settings: Mapping[
         f"  the model's files are not those of {earlier.model} when it was sampled"
         if key == "model_fingerprint"
         else f"  {key} was {before.get(key)!r}, and is now {value!r}"
-        for key, value in settings.items()
+        for key, value in {"vllm_engine_kwargs": None, **settings}.items()  # which is recorded only if it is set
         if before.get(key) != value
     ]
     if changes:

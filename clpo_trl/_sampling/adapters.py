@@ -1,4 +1,4 @@
-"""Give vLLM the adapter that is being trained.
+"""Start vLLM for a run, and give it the adapter that is being trained.
 
 TRL sends base + adapter as one weight, and rounding that to 16 bits takes most of a small adapter back. Here the base
 goes alone, and the engine adds the adapter to each layer's output, as the policy does in training. An adapter that vLLM
@@ -28,19 +28,43 @@ from clpo_trl._processes.ranks import on_main, slowly_on_main, unsharded
 from clpo_trl._sampling import adapter_server
 from clpo_trl._sampling.lora_support import adapter_obstacle, base_obstacle, lora_slot
 
+_LEAST_DEFAULT = 256
+"""Of vLLM's `max_num_seqs`, on any GPU."""
+_RECURRENT = {"linear_attention", "conv", "hybrid", "hybrid_sliding"}
+
 
 def starting_engine(model: Any, args: Any, peft_config: Any) -> AbstractContextManager[None]:
     """The block in which `GRPOTrainer.__init__` starts vLLM. A server that is plainly unfit is refused before it."""
     config = _active_config(model) if not isinstance(model, str) and is_peft_model(model) else peft_config
     if args.use_vllm and getattr(config, "trainable_token_indices", None):
         raise InputError("vLLM cannot be sent trainable_token_indices. Use modules_to_save, or set use_vllm to false.")
-    if not (args.use_vllm and isinstance(config, LoraConfig) and find_spec("vllm")):  # TRL names what is missing
-        return nullcontext()
-    if args.vllm_mode == "server":
-        settings = config.to_dict()
-        obstacle = adapter_obstacle(settings, tensors=())
-        slowly_on_main(lambda: adapter_server.takes_unmerged(adapter_server.connect(args), settings, obstacle))
-    return generating_with(partial(AdapterGeneration, output_dir=Path(args.output_dir)))
+    kind, given = VLLMGeneration, args.vllm_engine_kwargs or {}
+    if args.use_vllm and isinstance(config, LoraConfig) and find_spec("vllm"):  # TRL names what is missing
+        kind = partial(AdapterGeneration, output_dir=Path(args.output_dir))
+        if "dtype" in given:
+            raise InputError("With LoRA, vllm_engine_kwargs cannot hold dtype: the adapter decides it. Remove it.")
+        if args.vllm_mode == "server":
+            settings = config.to_dict()
+            obstacle = adapter_obstacle(settings, tensors=())
+            slowly_on_main(lambda: adapter_server.takes_unmerged(adapter_server.connect(args), settings, obstacle))
+
+    def start(model: Any, **options: Any) -> Any:
+        with engine_options(lambda trls: _uncapped(trls, model) | given):
+            return kind(model=model, **options)
+
+    return generating_with(start)
+
+
+def _uncapped(trls: dict[str, Any], model: Any) -> dict[str, Any]:
+    """TRL caps an engine at its share of a batch, but a round may be larger. vLLM's default is for the card."""
+    if _RECURRENT.intersection(getattr(model.config.get_text_config(), "layer_types", None) or ()):
+        return {}  # on a GPU, vLLM does not start unless its cache holds a state for every sequence that it may run
+    if trls["max_num_seqs"] <= _LEAST_DEFAULT:
+        return {"max_num_seqs": None}
+    from vllm import EngineArgs
+
+    most = max(trls["max_num_seqs"], *EngineArgs.get_batch_defaults(trls["tensor_parallel_size"])[1].values())
+    return {"max_num_seqs": most, "max_num_batched_tokens": max(most, trls["max_num_batched_tokens"])}
 
 
 class AdapterGeneration(VLLMGeneration):
@@ -50,7 +74,7 @@ class AdapterGeneration(VLLMGeneration):
         self._output_dir = output_dir
         # By the names that they have before FSDP or activation checkpointing wraps them.
         self._layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, LoraLayer)}
-        with engine_options(self._choose_engine):
+        with engine_options(lambda _: self._choose_engine()):
             super().__init__(model=model, **options)
         if self.mode == "server":
             settings, obstacle = _active_config(model).to_dict(), self._obstacle()

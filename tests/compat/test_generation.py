@@ -29,7 +29,7 @@ def test_the_trainer_builds_our_class_and_its_engine_gets_our_options(build):
     class Ours(vllm_generation.VLLMGeneration):
         pass
 
-    with generating_with(Ours), engine_options(lambda: {"enable_lora": True, "max_lora_rank": 8, "dtype": "float32"}):
+    with generating_with(Ours), engine_options(lambda _: {"enable_lora": True, "max_lora_rank": 8, "dtype": "float32"}):
         engine = build().vllm_generation
     assert type(engine) is Ours and engine.llm.options["enable_lora"] and engine.llm.options["enable_sleep_mode"]
 

@@ -10,7 +10,6 @@ import json
 import os
 import sys
 from collections import Counter
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,6 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM
 
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl._compat.generation import engine_options
 from clpo_trl._sampling.vllm_engines import ServerEngine
 from clpo_trl.methods._rewriting.prompts import RewritePrompts
 from clpo_trl.methods._rewriting.records import Draft
@@ -116,17 +114,17 @@ def main():
         vllm_enable_sleep_mode=mode in ("sleep", "tp2"),
         vllm_tensor_parallel_size=2 if mode == "tp2" else 1,
         vllm_max_model_length=128,
+        vllm_engine_kwargs={"dtype": "float32"} if kind == "full" and mode != "server" else None,
         **({"vllm_server_base_url": f"http://127.0.0.1:{port[0]}", "vllm_group_port": int(port[1])} if port else {}),
     )
-    with engine_options(lambda: {"dtype": "float32"}) if kind == "full" else nullcontext():
-        trainer = CLPOTrainer(
-            model,
-            reward,
-            CLPOConfig(**config),
-            Dataset.from_dict({"prompt": prompts, "solution": ["none"] * len(prompts)}),
-            Dataset.from_dict({"prompt": held_out, "solution": ["none"] * len(held_out)}),
-            peft_config=LoraConfig(**LORA) if kind == "lora" else None,
-        )
+    trainer = CLPOTrainer(
+        model,
+        reward,
+        CLPOConfig(**config),
+        Dataset.from_dict({"prompt": prompts, "solution": ["none"] * len(prompts)}),
+        Dataset.from_dict({"prompt": held_out, "solution": ["none"] * len(held_out)}),
+        peft_config=LoraConfig(**LORA) if kind == "lora" else None,
+    )
     trials = tried_on(trainer) if kind == "full" and mode != "sleep" else None
     initial, decode = AutoModelForCausalLM.from_pretrained(model), trainer._tokenizer.decode
     engine, calls, written, report = trainer.vllm_generation, Counter(), [], []

@@ -70,6 +70,7 @@ def test_a_tensor_parallel_vllm_and_transformers_agree_on_an_adapter(coarse_base
     stop = next(letter for text in whole.values() for letter in text[2:-2] if letter.isascii() and letter.isalnum())
     usual += ("--stop_strings", stop)
     engine = ("--backend", "vllm", "--dtype", "float16", "--tensor_parallel_size", "2")
+    engine += ("--vllm_engine_kwargs", '{"hf_overrides": {"head_dtype": "float32"}}')
     run(command(adapter, data, tmp_path / "vllm", *usual, *engine), tmp_path / "log", **NO_GPU)
     found = completions(tmp_path / "vllm")
     assert found == {key: "".join(text.partition(stop)[:2]) for key, text in whole.items()} != whole
@@ -133,3 +134,41 @@ def test_flashinfers_sampler_is_off_unless_asked_for(given, expected, monkeypatc
         monkeypatch.setitem(sys.modules, name, MagicMock())
     with pytest.raises(RuntimeError, match=f"started with {expected}"):
         next(engines.with_vllm(Job(ModelFiles(tmp_path), None, EngineOptions(), MagicMock()), [Request([1], 1, 1, 0)]))
+
+
+def test_vllm_gets_the_users_arguments(monkeypatch, tmp_path):
+    vllm = MagicMock()
+    vllm.LLM.side_effect = RuntimeError("started")
+    monkeypatch.setattr(os, "environ", {})
+    for name in ("vllm", "vllm.lora.request"):
+        monkeypatch.setitem(sys.modules, name, vllm)
+    job = Job(ModelFiles(tmp_path), None, EngineOptions(vllm_engine_kwargs={"kv_cache_dtype": "fp8"}), MagicMock())
+    with pytest.raises(RuntimeError, match="started"):
+        next(engines.with_vllm(job, [Request([1], 1, 1, 0)]))
+    assert vllm.LLM.call_args.kwargs["kv_cache_dtype"] == "fp8"
+
+
+def test_vllms_arguments_are_recorded_and_bind_a_resume_unless_they_only_make_room(run_eval, on_a_gpu):
+    usual, flag, fp8 = ("--backend", "vllm"), "--vllm_engine_kwargs", '{"kv_cache_dtype": "fp8"}'
+    run_eval(*usual, flag, fp8)
+    folder = run_eval(*usual, "-n", 3, flag, '{"kv_cache_dtype": "fp8", "max_num_seqs": 4}')
+    assert results(folder)["settings"]["vllm_engine_kwargs"] == json.loads(fp8)
+    with pytest.raises(InputError, match=r"vllm_engine_kwargs was .*fp8.*, and is now None"):
+        run_eval(*usual)
+    assert "vllm_engine_kwargs" not in results(run_eval(*usual, folder="plain"))["settings"]
+    with pytest.raises(InputError, match="vllm_engine_kwargs was None"):
+        run_eval(*usual, flag, fp8, folder="plain")
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "message"),
+    [
+        ("fp8", "must be a mapping"),
+        ('{"dtype": "float16"}', "Use --dtype"),
+        ('{"hf_token": "hunter2"}', "HF_TOKEN"),
+        ('{"kv_cache_dtype": "fp8"}', "--vllm_engine_kwargs needs vLLM"),
+    ],
+)
+def test_bad_arguments_for_vllm_are_refused(run_eval, kwargs, message):
+    with pytest.raises(InputError, match=message):
+        run_eval("--vllm_engine_kwargs", kwargs)

@@ -87,6 +87,24 @@ class Probe(TrainerCallback):
         # A sleeping engine gives memory back without torch's knowing, so torch's own cache cancels out of this.
         note(moment, {"asleep": asleep, "gb": used_gb() - cuda_gb("memory_reserved")})
 
+    def watch_levers(self):
+        """What the engine really holds and computes, and how often the policy runs without a gradient."""
+        llm = self.trainer.vllm_generation.llm
+        config, (model,) = llm.llm_engine.vllm_config, llm.apply_model(lambda model: model)
+        layers = config.compilation_config.static_forward_context.values()
+        note("cache_bits", sorted({8 * its.kv_cache.element_size() for its in layers if hasattr(its, "kv_cache")}))
+        note("width", config.parallel_config.tensor_parallel_size)
+        note("sequences", config.scheduler_config.max_num_seqs)
+        note("share", self.trainer.args.vllm_gpu_memory_utilization)
+        note("gap_limit", self.trainer.args.max_sampler_gap)
+
+        def head(module, inputs, logits):
+            note("logits", str(getattr(logits, "dtype", None)))  # only an engine's first process need get them
+            once.remove()
+
+        once = model.logits_processor.register_forward_hook(head)
+        self.trainer.model.register_forward_pre_hook(lambda *_: note("has_gradient", torch.is_grad_enabled()))
+
     def state(self, name, step, model, optimizer):
         moments = [entry["exp_avg"] for entry in optimizer.state.values()]
         sums = [sum(float(local(t).abs().sum()) for t in tensors) for tensors in (model.parameters(), moments)]
@@ -114,6 +132,7 @@ class Probe(TrainerCallback):
 
     def on_log(self, args, state, control, logs=None, **kwargs):
         keys = {"gap": "sampling/sampling_logp_difference/mean", "kl": "clpo/kl", "solving": "clpo/seconds/solve"}
+        keys |= {name: f"clpo/{name}" for name in ("sampler_gap", "rewrites/accepted", "batch/rewrites")}
         for name, key in keys.items():
             if key in logs:
                 note(name, logs[key])
@@ -129,12 +148,19 @@ def reward(**kwargs):
     return coin(**kwargs)
 
 
+def reworded(questions, **kwargs):
+    """A random model writes no rewrite that would be accepted."""
+    return [f"Think it over. {question}" for question in questions]
+
+
 def train(*flags):
     unwatched, schedule = CLPOTrainer.train, Updater.schedule
 
     def watched(trainer, *args, **kwargs):
         probe.trainer = trainer
         trainer.add_callback(probe)
+        if trainer.use_vllm:
+            probe.watch_levers()
         return unwatched(trainer, *args, **kwargs)
 
     def after_generation(*args):

@@ -20,6 +20,7 @@ from statistics import median
 
 import pytest
 import torch
+import yaml
 from tokenizers import models
 from transformers import AutoModelForCausalLM, Qwen3Config
 
@@ -75,6 +76,10 @@ def save_model(folder, shape, dtype):
     return folder
 
 
+def as_flags(options):
+    return [word for name, value in options.items() for word in (f"--{name}", value)]
+
+
 class Machine:
     """Launches each stage once, when a check first needs it. All stages share one time limit."""
 
@@ -114,9 +119,9 @@ class Machine:
         return json.loads(out.read_text())
 
     @cached_property
-    def flags(self):
+    def options(self):
         """The paper's recipe, with two updates a rollout."""
-        options = {
+        return {
             "config": "qwen3-8b/clpo",
             "model_name_or_path": save_model(self.folder / "large", LARGE if ON_GPU else SMALL, torch.bfloat16),
             "dataset_name": ROOT / "recipes" / "demo" / "problems.jsonl",
@@ -138,10 +143,25 @@ class Machine:
             "validation_size": 8,
             "per_device_eval_batch_size": 32 // self.processes,
         }
-        return [word for name, value in options.items() for word in (f"--{name}", value)]
+
+    @property
+    def flags(self):
+        return as_flags(self.options)
 
     def trained(self):
         return self.launch("train", "train", *self.flags)
+
+    def trained_fast(self):
+        """The fast recipe, with an fp32 head besides. It saves no checkpoint."""
+        recipe = yaml.safe_load((ROOT / "recipes" / "qwen3-8b" / "fast.yaml").read_text(encoding="utf-8"))
+        engine = recipe["vllm_engine_kwargs"] | {"hf_overrides": {"head_dtype": "float32"}}
+        options = self.options | {"config": "qwen3-8b/fast", "output_dir": self.folder / "fast"}
+        options |= {"vllm_engine_kwargs": json.dumps(engine), "cast_lm_head_to_fp32": True}
+        options |= {"rewrite_func": "__main__.reworded", "validation_size": 0, "save_strategy": "no"}
+        options["vllm_tensor_parallel_size"] = min(recipe["vllm_tensor_parallel_size"], self.processes)
+        if self.card_gb > 37:  # a smaller card has no room for the trainer beside the recipe's share
+            del options["vllm_gpu_memory_utilization"]
+        return self.launch("fast", "train", *as_flags(options))
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +170,7 @@ def machine(tmp_path_factory):
         pytest.fail(fault, pytrace=False)
     machine = Machine(tmp_path_factory.mktemp("gpu"))
     yield machine
-    for name in ("small", "large", "run"):  # some 20 GB. The logs stay.
+    for name in ("small", "large", "run", "fast"):  # some 20 GB. The logs stay.
         shutil.rmtree(machine.folder / name, ignore_errors=True)
 
 
@@ -217,6 +237,47 @@ def test_a_resume_goes_on_from_the_same_weights_and_optimizer(machine, record_pr
     assert last[0] == 6 and last[1:] != begun[1:]
     saved = AutoModelForCausalLM.from_pretrained(machine.folder / "run", use_kernels=False)
     assert all(weight.isfinite().all() for weight in saved.parameters())
+
+
+@needs_vllm
+def test_fast_an_8_bit_cache_stays_within_max_sampler_gap_across_sleep_and_new_weights(machine, record_property):
+    usual, fast = machine.trained(), machine.trained_fast()
+    (limit,), gaps = fast["gap_limit"], ", ".join(f"{gap:.4f}" for gap in fast["sampler_gap"])
+    record_property("gap, by rollout", f"{gaps} (limit {limit}); in 16 bits {max(usual['sampler_gap']):.4f}")
+    assert (usual["cache_bits"], fast["cache_bits"]) == ([[16]], [[8]])
+    assert len(fast["sampler_gap"]) == 2 and max(fast["sampler_gap"]) < limit
+    assert all(moment["asleep"] for moment in fast["training"])
+
+
+@needs_vllm
+def test_fast_an_engine_has_two_gpus_and_the_recipes_share(machine, record_property):
+    fast = machine.trained_fast()
+    (width,), (share,), (sequences,) = fast["width"], fast["share"], fast["sequences"]
+    record_property("an engine", f"{width} process(es), a share of {share}, up to {sequences} sequences")
+    record_property("the card", f"{max(fast['card_gb']):.1f} GB of {machine.card_gb:.0f}")
+    assert sequences >= 256
+    if machine.processes == 1:
+        pytest.skip("Tensor parallelism needs two GPUs")
+    assert width == 2
+
+
+@needs_vllm
+def test_fast_rewrites_wait_for_the_next_rollout(machine, record_property):
+    accepted, trained = (machine.trained_fast()[key] for key in ("rewrites/accepted", "batch/rewrites"))
+    record_property("rewrites, by rollout", f"{accepted} accepted, {trained} trained on")
+    assert accepted[0] > 0 == trained[0] and trained[1] > 0
+
+
+@needs_vllm
+def test_fast_the_samplers_log_probabilities_save_the_old_policys_pass(machine, record_property):
+    usual, fast = (figures["has_gradient"].count(False) for figures in (machine.trained(), machine.trained_fast()))
+    record_property("passes of the policy without a gradient", f"{fast}, and {usual} in the paper's recipe")
+    assert fast == 0 < usual
+
+
+@needs_vllm
+def test_an_fp32_head_gives_fp32_logits(machine):
+    assert (machine.trained()["logits"], machine.trained_fast()["logits"]) == (["torch.bfloat16"], ["torch.float32"])
 
 
 def test_timings_which_have_no_limits(machine, record_property):

@@ -47,6 +47,7 @@ def with_vllm(job: Job, requests: list[Request]) -> Iterator[Numbered]:
         trust_remote_code=job.engine.trust_remote_code,
         generation_config="vllm",  # Not the model's own defaults, which nobody asked for or recorded.
         **({"enable_lora": True, **lora_options(adapter)} if adapter else {}),
+        **job.engine.vllm_engine_kwargs or {},
     )
     filters = {"top_p": job.settings.top_p, "top_k": job.settings.top_k}
     yield from ColocatedEngine(llm, filters, adapter and LoRARequest("adapter", 1, str(adapter))).generate(requests)

@@ -38,8 +38,9 @@ def resolve_engine(options: EngineOptions, gpus: list[str]) -> EngineOptions:
         raise InputError(f"vLLM cannot run here. {fix}; or use --backend transformers.")
     backend = options.backend if options.backend != "auto" else "vllm" if usable else "transformers"
     each = options.tensor_parallel_size
-    if each > 1 and backend != "vllm":
-        raise InputError("--tensor_parallel_size needs vLLM, and this run would sample with transformers. Remove it.")
+    if backend != "vllm" and (each > 1 or options.vllm_engine_kwargs):
+        flag = "--tensor_parallel_size" if each > 1 else "--vllm_engine_kwargs"
+        raise InputError(f"{flag} needs vLLM, and this run would sample with transformers. Remove it.")
     workers = options.data_parallel_size or max(1, len(gpus) // each)
     if gpus and workers * each > len(gpus):
         raise InputError(
