@@ -30,8 +30,6 @@ SCALE = 128
 SHRINK = 0.77
 """AIME24's lengths, shrunk until 60% pass 7,168 tokens. On DAPO-Math-17k, 58% do."""
 PROBLEMS, GROUP, PROMPT, LIMIT, REWRITE, ACCEPTED = 64, 4, 150, 8192, 512, 0.9
-CACHE = 4 * (2 * (0.7 * 80 - 2) * 2**30 - 16.4e9) / 73_728
-"""Tokens in 8 bits, of four engines that each have 0.7 of two H100s."""
 BLOCK, NAME = 32, 3
 """Tokens of a block of the rig's cache, and of a problem here."""
 
@@ -50,6 +48,15 @@ def rewritten(name: str) -> tuple[int, str, bool]:
     return REWRITE // SCALE, f"b{name[1:]}", random.Random(f"accepted/{name}").random() < ACCEPTED
 
 
+def cached_tokens() -> float:
+    """Of all the fast recipe's engines on 8 H100s. Each holds the weights, and 8 bits for each key and value."""
+    from clpo_trl._commands.recipes import merged, read_layers
+
+    recipe = merged(list(read_layers("qwen3-8b/fast").values()))
+    share, width = recipe["vllm_gpu_memory_utilization"], recipe["vllm_tensor_parallel_size"]
+    return float(8 // width * (width * (share * 80 - 2) * 2**30 - 16.4e9) / 73_728)
+
+
 def measure(model: str, rows: list[dict[str, Any]], rollouts: int, defer: bool) -> list[dict[str, float]]:
     """The steps, the seconds and the sampled tokens of each rollout, with its updates."""
     from datasets import Dataset
@@ -59,7 +66,7 @@ def measure(model: str, rows: list[dict[str, Any]], rollouts: int, defer: bool) 
     from clpo_trl._sampling.engine import MOST_IN_A_GROUP
 
     # As many sequences of the full length as the fast recipe's cache holds, since a block here is half a sequence.
-    blocks = int(CACHE / (PROMPT + LIMIT)) * math.ceil((NAME + LIMIT // SCALE) / BLOCK)
+    blocks = int(cached_tokens() / (PROMPT + LIMIT)) * math.ceil((NAME + LIMIT // SCALE) / BLOCK)
     room = {"block_size": BLOCK, "num_gpu_blocks_override": blocks, "max_num_seqs": 1024}  # an H100's default
     config = CLPOConfig(
         output_dir=f"{model}/run-{defer}",

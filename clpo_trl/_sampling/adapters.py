@@ -61,10 +61,14 @@ def _uncapped(trls: dict[str, Any], model: Any) -> dict[str, Any]:
         return {}  # on a GPU, vLLM does not start unless its cache holds a state for every sequence that it may run
     if trls["max_num_seqs"] <= _LEAST_DEFAULT:
         return {"max_num_seqs": None}
+    most = max(trls["max_num_seqs"], _default_sequences(trls["tensor_parallel_size"]))
+    return {"max_num_seqs": most, "max_num_batched_tokens": max(most, trls["max_num_batched_tokens"])}
+
+
+def _default_sequences(width: int) -> int:
     from vllm import EngineArgs
 
-    most = max(trls["max_num_seqs"], *EngineArgs.get_batch_defaults(trls["tensor_parallel_size"])[1].values())
-    return {"max_num_seqs": most, "max_num_batched_tokens": max(most, trls["max_num_batched_tokens"])}
+    return int(max(EngineArgs.get_batch_defaults(width)[1].values()))
 
 
 class AdapterGeneration(VLLMGeneration):

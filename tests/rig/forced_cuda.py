@@ -1,6 +1,6 @@
 """Make this process believe that it has H100s, and note what the libraries then ask of them.
 
-Only the bottom is replaced: torch's CUDA queries, the process group, DDP and vLLM's two entry points. Tensors stay on
+Only the bottom is replaced: torch's CUDA queries, the process group, DDP and vLLM's entry points. Tensors stay on
 the CPU. The branches in accelerate, transformers, TRL and PEFT are the real ones. There is no way back, so this is for
 a process of its own.
 """
@@ -95,3 +95,4 @@ def apply():
     torch.nn.parallel.DistributedDataParallel = Ddp
     vllm_generation.LLM, vllm_generation.VLLMClient = engine, client
     vllm_generation.is_vllm_available = lambda **kwargs: True
+    importlib.import_module("clpo_trl._sampling.adapters")._default_sequences = lambda width: 1024
