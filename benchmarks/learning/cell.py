@@ -14,9 +14,9 @@ from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback, logging
 from trl.rewards import get_soft_overlong_punishment
 
-from benchmarks import engine
 from benchmarks.learning import drift, task
 from benchmarks.learning.methods import METHODS
+from benchmarks.scoring import sample
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._statistics import pass_at_k
 from clpo_trl.methods._choice import idle_keys
@@ -72,22 +72,18 @@ def _problems(phase: str, regime: str, seed: int) -> Dataset:
     return Dataset.from_list(list(map(task.with_trace, task.rows(regime, f"{phase}/{seed}", _PROBLEMS, excluded))))
 
 
-@torch.no_grad()
 def score(model: Any, tokenizer: Any, problems: list[dict[str, str]], samples: int = 1) -> dict[str, float]:
-    """At temperature 1. It leaves the run's random stream alone."""
-    rows, right, entropies = sorted(problems * samples, key=lambda row: (len(row["prompt"]), row["prompt"])), [], []
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        for batch in (rows[start : start + 64] for start in range(0, len(rows), 64)):
-            inputs = tokenizer([row["prompt"] for row in batch], padding=True, padding_side="left", return_tensors="pt")
-            replies, its = engine.sample(model, inputs["input_ids"], inputs["attention_mask"], LENGTH)
-            truncated = (replies != tokenizer.eos_token_id).all(dim=1).tolist()
-            texts = tokenizer.batch_decode(replies.tolist(), skip_special_tokens=True)
-            right += [reward > 0 for reward in task.last_value(texts, [row["solution"] for row in batch], truncated)]
-            entropies += its[replies != tokenizer.pad_token_id].tolist()
+    """At temperature 1."""
+    rows = sorted(problems, key=lambda row: (len(row["prompt"]), row["prompt"]))
+    prompts, golds = tokenizer([row["prompt"] for row in rows])["input_ids"], [row["solution"] for row in rows]
+    replies, entropies = sample(model, tokenizer, prompts, samples, LENGTH, 1.0, batch=256 // samples)
+    texts = tokenizer.batch_decode(replies, skip_special_tokens=True)
+    truncated = [ids[-1] != tokenizer.eos_token_id for ids in replies]
+    rewards = task.last_value(texts, [gold for gold in golds for _ in range(samples)], truncated)
+    right = [reward > 0 for reward in rewards]
     counts = [sum(right[start : start + samples]) for start in range(0, len(right), samples)]
     scores = {f"pass@{k}": fmean(pass_at_k(samples, count, k) for count in counts) for k in {1, samples}}
-    return scores | {"entropy": fmean(entropies)}
+    return scores | {"entropy": sum(entropies) / sum(map(len, replies))}
 
 
 class _Curve(TrainerCallback):
@@ -138,7 +134,6 @@ def run_cell(cell: Cell, folder: Path) -> dict[str, Any]:
         )
         problems = _problems(cell.phase, cell.regime, cell.seed)
         trainer = CLPOTrainer(str(folder / f"base-{cell.base}"), [task.last_value, *penalty], config, problems)
-        engine.install(trainer)
         trainer.remove_callback(PrinterCallback)
         trainer.add_callback(curve)
         quarters = drift.watch(trainer, TOKENS)

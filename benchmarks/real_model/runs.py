@@ -10,11 +10,9 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import torch
 from transformers import TrainerCallback
 
-from benchmarks import engine
-from benchmarks.real_model.prefixes import share_prefixes
+from benchmarks.scoring import sample
 from clpo_trl import CLPOTrainer, load_problems, math_reward
 from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.preflight import preflight
@@ -22,7 +20,6 @@ from clpo_trl._commands.train import build_trainer, recipe_of
 from clpo_trl._files import replacing
 from clpo_trl._runs.log import FILE_NAME, read_records
 from clpo_trl._statistics import pass_at_k
-from clpo_trl._training import passes
 
 METHODS: dict[str, dict[str, Any]] = {
     "grpo": {"config": "demo/grpo"},
@@ -87,18 +84,7 @@ class Bench:
         options = parse_options("train", "", given)
         checked = preflight(options)
         trainer = build_trainer(options, checked.problems, checked.engine_length, recipe_of(options, checked.problems))
-        engine.install(trainer, _packed(trainer))
-        for model in (trainer.model, trainer.ref_model):
-            share_prefixes(model)
-        passes._PASS_COST["cpu"] = 10**6  # padding is now free, so a split would only part the rows of a group
         return trainer, {name: getattr(options.data, name) for name in ("instruction", "system_prompt")}
-
-
-def _packed(trainer: CLPOTrainer) -> torch.dtype | None:
-    """The sampler has the precision of the training passes, which is bfloat16 where the CPU has it."""
-    if not torch.backends.mkldnn.is_available():
-        return None
-    return torch.bfloat16 if trainer.args.bf16 else torch.float32
 
 
 class _ReturnMemory(TrainerCallback):
@@ -123,18 +109,13 @@ def _train(trainer: CLPOTrainer) -> dict[str, Any]:
 def score(trainer: CLPOTrainer, problems: list[dict[str, Any]], phase: str) -> dict[str, Any]:
     """At the run's temperature and limit. A final score also lets the completions that reach the limit go on."""
     tokenizer, limit, samples = trainer.processing_class, trainer.max_completion_length, SAMPLES[phase]
-    rows = sorted(problems * samples, key=lambda row: (len(row["problem"]), row["problem"]))
-    replies, entropies, room = [], [], limit * (2 if phase == "final" else 1)
-    torch.manual_seed(0)
-    for start in range(0, len(rows), _BATCH):
-        chats = [row["prompt"] for row in rows[start : start + _BATCH]]
-        texts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
-        inputs = tokenizer(texts, padding=True, padding_side="left", add_special_tokens=False, return_tensors="pt")
-        prompts = inputs["input_ids"], inputs["attention_mask"]
-        drawn = engine.sample(trainer.model, *prompts, room, trainer.temperature, _packed(trainer))
-        for ids, its in zip(*(values.tolist() for values in drawn), strict=True):
-            replies.append(ids[: [*ids, tokenizer.eos_token_id].index(tokenizer.eos_token_id) + 1])
-            entropies += its[: min(len(replies[-1]), limit)]
+    ordered = sorted(problems, key=lambda row: (len(row["problem"]), row["problem"]))
+    rows, room = [row for row in ordered for _ in range(samples)], limit * (2 if phase == "final" else 1)
+    chats = [row["prompt"] for row in ordered]
+    prompts = tokenizer.apply_chat_template(chats, add_generation_prompt=True, return_dict=False)
+    with trainer.accelerator.autocast():
+        drawn = sample(trainer.model.eval(), tokenizer, prompts, samples, room, trainer.temperature, _BATCH // samples)
+    replies, entropies = drawn
 
     def right(most: int) -> dict[str, int]:
         cut_off = [tokenizer.eos_token_id not in ids[:most] for ids in replies]
@@ -147,7 +128,7 @@ def score(trainer: CLPOTrainer, problems: list[dict[str, Any]], phase: str) -> d
     return {
         **{f"pass@{k}": fmean(pass_at_k(samples, count, k) for count in counts.values()) for k in (1, samples)},
         "pass@1_with_room": fmean(right(room).values()) / samples,
-        "entropy": fmean(entropies),
+        "entropy": sum(entropies[:limit]) / sum(min(len(ids), limit) for ids in replies),
         "cut_off": fmean(tokenizer.eos_token_id not in ids[:limit] for ids in replies),
         "length": fmean(min(len(ids), limit) for ids in replies),
         "right": list(counts.values()),

@@ -1,12 +1,9 @@
-"""Where TRL's vLLM generation takes no argument, and where `generate` takes no function."""
+"""Where TRL's vLLM generation takes no argument."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from accelerate import PartialState
-from transformers import GenerationMixin
-from transformers.integrations import is_deepspeed_zero3_enabled, is_fsdp_managed_module
 from trl.generation import vllm_generation
 from trl.trainer import grpo_trainer
 
@@ -38,17 +35,3 @@ def has_weights(engine: Any) -> bool:
 def put_to_sleep(engine: Any) -> None:
     engine.llm.sleep(level=2)
     engine._llm_weights_sleeping = True
-
-
-def decoding_by(draw: Callable[..., Any]) -> Callable[..., Any]:
-    """For `custom_generate`: the usual loop, with `draw` after all filters. A user's processors come before them."""
-
-    def decode(model: Any, input_ids: Any, logits_processor: Any, generation_config: Any, **kwargs: Any) -> Any:
-        logits_processor.append(draw)
-        generation_config.do_sample = False  # `draw` leaves one token
-        sharded = (is_deepspeed_zero3_enabled() or is_fsdp_managed_module(model)) and PartialState().num_processes > 1
-        return GenerationMixin._sample(
-            model, input_ids, logits_processor, generation_config=generation_config, synced_gpus=sharded, **kwargs
-        )
-
-    return decode

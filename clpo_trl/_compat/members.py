@@ -121,6 +121,11 @@ def refresh_last_rates(schedule: Any) -> None:
     schedule._last_lr = [group["lr"] for group in schedule.optimizer.param_groups]
 
 
+def attention_of(model: Any) -> str:
+    """The name of the implementation that reads its text."""
+    return str(model.config.get_text_config()._attn_implementation)
+
+
 def outside_zero3() -> AbstractContextManager[None]:
     """Within this block, a model is built whole. Under ZeRO-3, building one is otherwise a collective."""
     from transformers.integrations import deepspeed

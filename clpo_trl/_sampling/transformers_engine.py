@@ -1,4 +1,4 @@
-"""Sample with transformers, one batch at a time."""
+"""Sample with transformers. A batch reads each distinct prompt once, and drops each row as it ends."""
 
 import math
 import random
@@ -7,9 +7,12 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
-from transformers import GenerationConfig
+from torch import Tensor
+from torch.nn.functional import pad
+from transformers import DynamicLayer, GenerationConfig
 
-from clpo_trl._compat.generation import decoding_by
+from clpo_trl._compat.decoding import Decoding, decoding_by
+from clpo_trl._products import quick_products
 from clpo_trl._sampling.engine import Output, Request, has_stop_string, model_max_length
 
 
@@ -31,31 +34,35 @@ class TransformersEngine:
         self._batch_size, self._agreed = batch_size, agreed
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Output]]:
-        with self._ready() as model:
-            batches = self._batches(requests, model_max_length(model.config))
+        with self._ready() as model, quick_products(model):
+            batches = self._batches(requests, model)
             idle = self._agreed(len(batches)) - len(batches)
-            yield from enumerate(output for batch in batches for output in self._generate(model, batch))
+            for places in batches:
+                yield from zip(places, self._generate(model, [requests[place] for place in places]), strict=True)
             for _ in range(idle):
                 self._generate(model, [Request([0], 1, 1.0, 0)])
 
-    def _batches(self, requests: Sequence[Request], context: float) -> list[list[Request]]:
-        """A row that has ended runs on with its batch, and must not run past the model's last position."""
-        batches: list[list[Request]] = []
+    def _batches(self, requests: Sequence[Request], model: Any) -> list[list[int]]:
+        """Equal prompts come together, and like lengths. Padding too must fit within the model's last position."""
+        context, prompts = model_max_length(model.config), [tuple(one.prompt_ids) for one in requests]
+        # PEFT would put the padding between its virtual tokens and the prompt, and count it in the positions.
+        pads = not getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
+        batches: list[list[int]] = []
         width = length = 0
-        for request in requests:
-            width, length = max(width, len(request.prompt_ids)), max(length, request.max_tokens)
-            if not batches or len(batches[-1]) >= self._batch_size or width + length > context:
+        for place in sorted(range(len(requests)), key=lambda place: (-len(prompts[place]), prompts[place])):
+            length = max(length, requests[place].max_tokens)
+            fits = width + length <= context and (pads or len(prompts[place]) == width)
+            if not (batches and fits and len(batches[-1]) < self._batch_size):
                 batches.append([])
-                width, length = len(request.prompt_ids), request.max_tokens
-            batches[-1].append(request)
+                width, length = len(prompts[place]), requests[place].max_tokens
+            batches[-1].append(place)
         return batches
 
-    @torch.no_grad()
     def _generate(self, model: Any, batch: Sequence[Request]) -> list[Output]:
         width, padding = max(len(one.prompt_ids) for one in batch), self._tokenizer.pad_token_id or 0
         prompts = [[padding] * (width - len(one.prompt_ids)) + list(one.prompt_ids) for one in batch]
         masks = [[0] * (width - len(one.prompt_ids)) + [1] * len(one.prompt_ids) for one in batch]
-        rows = _Rows(batch, width, self._tokenizer, self._device)
+        rows = [_Row(one, self._tokenizer) for one in batch]
         ours = {
             "do_sample": True,
             "temperature": 1.0,
@@ -63,56 +70,102 @@ class TransformersEngine:
             "eos_token_id": sorted(set.intersection(*(set(one.stop_ids) for one in batch))) or None,
             "pad_token_id": padding,
         }
-        tokens = model.generate(
+        model.generate(
             input_ids=torch.tensor(prompts, device=self._device),
             attention_mask=torch.tensor(masks, device=self._device),
             generation_config=_CompleteConfig(**{"disable_compile": True, "top_k": 0, **self._options, **ours}),
-            logits_processor=[rows.temper],
-            stopping_criteria=[rows.have_ended],
-            custom_generate=decoding_by(rows.draw),
+            custom_generate=decoding_by(lambda decoding: _write(decoding, rows)),
         )
-        lines = zip(tokens[:, width:].tolist(), rows.lengths.tolist(), strict=True)
-        return [Output(line[:length]) for line, length in lines]
+        return [Output(row.tokens) for row in rows]
 
 
-class _Rows:
-    """Each row's own temperature, generator and stops. `generate` has one of each for a whole batch."""
+class _Row:
+    """A request's own generator and stops. `generate` has one of each for a whole batch."""
 
-    def __init__(self, batch: Sequence[Request], width: int, tokenizer: Any, device: torch.device) -> None:
-        self._batch, self._width, self._tokenizer = batch, width, tokenizer
-        self._generators = [random.Random(one.seed) for one in batch]
-        self._temperatures = torch.tensor([[max(one.temperature, 1e-20)] for one in batch], device=device)
-        most = max(len(one.stop_ids) for one in batch) + 1
-        self._stops = torch.tensor(
-            [[*one.stop_ids, *[-1] * (most - len(one.stop_ids))] for one in batch], device=device
-        )
-        self.lengths = torch.tensor([one.max_tokens for one in batch], device=device)
+    def __init__(self, request: Request, tokenizer: Any) -> None:
+        self.request, self._tokenizer, self.generator = request, tokenizer, random.Random(request.seed)
+        self.tokens: list[int] = []
+        self.ended = request.max_tokens < 1
 
-    def temper(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        return (scores - scores.amax(-1, keepdim=True)) / self._temperatures
+    def add(self, token: int, stopped: bool) -> None:
+        if not self.ended:
+            self.tokens.append(token)
+            stopped |= token in self.request.stop_ids or len(self.tokens) >= self.request.max_tokens
+            self.ended = stopped or has_stop_string(self._tokenizer, self.tokens, self.request.stop_strings)
 
-    def draw(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        """Leaves each row only the token that it has drawn."""
-        chances = scores.softmax(-1).cpu() if scores.is_mps else scores.softmax(-1)  # Apple's GPUs have no float64
-        cumulative = chances.cumsum(-1, dtype=torch.float64)
-        shares = [
-            [its.random() * bool(one.temperature)] for its, one in zip(self._generators, self._batch, strict=True)
-        ]
-        tokens = torch.searchsorted(cumulative, cumulative.new_tensor(shares) * cumulative[:, -1:], right=True)
-        return torch.full_like(scores, -math.inf).scatter(
-            1, tokens.clamp(max=scores.size(-1) - 1).to(scores.device), 0.0
-        )
 
-    def have_ended(self, input_ids: torch.Tensor, scores: Any, **kwargs: Any) -> torch.Tensor:
-        written = input_ids[:, self._width :]
-        stopped = (written[:, -1:] == self._stops).any(1)
-        if any(one.stop_strings for one in self._batch):
-            lines = zip(written.cpu(), self._batch, strict=True)
-            stopped |= stopped.new_tensor(
-                [has_stop_string(self._tokenizer, ids, one.stop_strings) for ids, one in lines]
-            )
-        self.lengths = self.lengths.where(~stopped, self.lengths.clamp(max=written.size(1)))
-        return self.lengths <= written.size(1)
+def _write(decoding: Decoding, rows: list[_Row]) -> Iterator[None]:
+    def temper(ids: Tensor, scores: Tensor) -> Tensor:
+        temperatures = scores.new_tensor([[max(row.request.temperature, 1e-20)] for row in rows])
+        return (scores - scores.amax(-1, keepdim=True)).div_(temperatures)
+
+    logits = _read_prompts(decoding, [tuple(row.request.prompt_ids) for row in rows])
+    while True:
+        shares = [row.generator.random() * bool(row.request.temperature) for row in rows]
+        tokens = _draw(decoding.filtered(logits, temper), shares)
+        for row, (token,), stopped in zip(rows, tokens.tolist(), decoding.write(tokens), strict=True):
+            row.add(token, stopped)
+        going = [place for place, row in enumerate(rows) if not row.ended]
+        if not going:
+            return
+        if len(going) < len(rows) and decoding.cache is not None:
+            # The last rows fill the gaps, so that the others need not move in the cache.
+            going = [going.pop() if row.ended else place for place, row in enumerate(rows[: len(going)])]
+            decoding.select(going)
+            rows = [rows[place] for place in going]
+        yield
+        logits = decoding.read()
+
+
+def _read_prompts(decoding: Decoding, prompts: list[tuple[int, ...]]) -> Tensor:
+    if (cache := decoding.cache) is None:
+        return decoding.read()
+    if not cache.offloading:
+        cache.layers = [_RoomyLayer() if type(layer) is DynamicLayer else layer for layer in cache.layers]
+    places = {prompt: place for place, prompt in enumerate(prompts)}
+    decoding.select(list(places.values()))
+    logits, numbers = decoding.read(), {prompt: number for number, prompt in enumerate(places)}
+    decoding.select(copies := [numbers[prompt] for prompt in prompts])
+    return logits[copies]
+
+
+def _draw(scores: Tensor, shares: list[float]) -> Tensor:
+    """For each row, the token at which the probabilities add up to more than its share."""
+    chances = scores.softmax(-1).cpu() if scores.is_mps else scores.softmax(-1)  # Apple's GPUs have no float64
+    totals = chances.cumsum(-1, dtype=torch.float64)
+    tokens = torch.searchsorted(totals, totals.new_tensor(shares)[:, None] * totals[:, -1:], right=True)
+    return tokens.clamp(max=scores.size(-1) - 1)
+
+
+class _RoomyLayer(DynamicLayer):
+    """Keeps room for further tokens. `DynamicLayer` copies all its keys and values for each token and each drop."""
+
+    _ROOM = 16
+    _stores: Sequence[Tensor] = ()
+
+    def update(self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        start = self.get_seq_length()
+        end = start + key_states.size(-2)
+        if self._stores and end <= self._stores[0].size(-2):
+            self._stores[0][..., start:end, :], self._stores[1][..., start:end, :] = key_states, value_states
+        else:
+            self._stores = [pad(its, (0, 0, 0, self._ROOM)) for its in super().update(key_states, value_states)]
+        return self._show(end)
+
+    def reorder_cache(self, beam_idx: Tensor) -> None:
+        if not self._stores:
+            return
+        rows = beam_idx.to(self.device)
+        if len(rows) > len(self.keys):
+            self._stores = [store[rows] for store in self._stores]
+        else:
+            moved = (rows != torch.arange(len(rows), device=self.device)).nonzero()[:, 0]
+            self._stores = [store.index_copy_(0, moved, store[rows[moved]])[: len(rows)] for store in self._stores]
+        self._show(self.get_seq_length())
+
+    def _show(self, length: int) -> tuple[Tensor, Tensor]:
+        self.keys, self.values = (store[..., :length, :] for store in self._stores)
+        return self.keys, self.values
 
 
 class _CompleteConfig(GenerationConfig):

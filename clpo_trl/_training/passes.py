@@ -1,7 +1,8 @@
 """Deal groups to updates, and an update's rows to passes and ranks. The dealing is pure, so all ranks agree.
 
 A row is its prompt and its completion, padded on the right. Causal attention never looks at what follows, so the model
-needs no attention mask, and any mask would rule out the flash kernel.
+needs no attention mask, and any mask would rule out the flash kernel. But where prompts are most of the work, rows
+share them in a `Tree`.
 """
 
 import math
@@ -14,6 +15,7 @@ import numpy as np
 import torch
 
 from clpo_trl._config import CLPOConfig
+from clpo_trl._training.tree import Tree, shared_lengths
 from clpo_trl.methods._records import Row
 
 _UNSCORED = -100
@@ -56,6 +58,7 @@ class Pass:
     reference_log_probs: torch.Tensor | None = None
     rewriting: bool = False
     """Its rows are rewrites, and not solutions."""
+    tree: Tree | None = None
 
     def column(self, values: Sequence[Any], dtype: torch.dtype = torch.float32) -> torch.Tensor:
         """A value for each row, shaped to combine with the tokens."""
@@ -65,9 +68,10 @@ class Pass:
         """The output of TRL's fused head: `log_probs`, and for the policy `entropy`. Both are 0 outside the mask."""
         options |= {"rewriting": True} if self.rewriting else {}
         with accelerator.autocast():
-            output = model(**self.inputs, fused_lm_head=True, **options)
+            output = model(**self.tree.packed(self.inputs) if self.tree else self.inputs, fused_lm_head=True, **options)
         for name in output.keys() & {"log_probs", "entropy"}:  # virtual tokens add columns in front
-            output[name] = output[name][:, -self.mask.size(1) :]
+            values = output[name]
+            output[name] = self.tree.unpacked(values, self.mask) if self.tree else values[:, -self.mask.size(1) :]
         return output
 
 
@@ -76,7 +80,7 @@ class Update:
     passes: list[Pass]
     rows: int
     tokens: int
-    """Of prompts and completions, on all ranks."""
+    """Of prompts and completions, on all ranks. One that rows share counts once."""
     slots: int
     """Those and the padding."""
 
@@ -98,6 +102,8 @@ class Layout:
     """Whether the model must read a row's last token, which is otherwise only predicted."""
     as_in_trl: bool
     """Whether the loss has terms that TRL defines over one pass, so that the passes must be its own."""
+    span: int
+    """See `sharing_span`."""
     rewriting: bool = False
 
 
@@ -117,6 +123,9 @@ def build_update(rows: Sequence[Row], args: CLPOConfig, layout: Layout) -> Updat
     def width(row: Row) -> int:
         return length(row) + -length(row) % (args.pad_to_multiple_of or 1)
 
+    may_share = layout.span and not (layout.whole or layout.as_in_trl or args.neftune_noise_alpha)
+    if may_share and (update := _sharing_prompts(live, length, size, args, layout)):
+        return replace(update, rows=len(rows))
     if layout.as_in_trl:  # full, and in order of completion length
         dealt = deal_passes(live, lambda row: row.sample.length, ranks, per_rank)
     else:
@@ -125,6 +134,36 @@ def build_update(rows: Sequence[Row], args: CLPOConfig, layout: Layout) -> Updat
     mine = [[row for row in shares[args.process_index] if row] for shares in dealt]
     passes = [_collate(share, max(map(width, share), default=2), size, layout, args.device) for share in mine]
     return Update(passes, len(rows), sum(map(length, live)), token_slots(dealt, width))
+
+
+def _sharing_prompts(
+    rows: Sequence[Row], length: Callable[[Row], int], size: UpdateSize, args: CLPOConfig, layout: Layout
+) -> Update | None:
+    """Full passes in order of prompt, if their trees cost less than the rows would, even with no padding."""
+
+    def prompts(share: Sequence[Row]) -> list[Any]:
+        return [row.sample.prompt_ids for row in share]
+
+    def tokens(share: Sequence[Row]) -> int:
+        return sum(map(length, share)) - sum(shared_lengths(prompts(share)))
+
+    def slots(share: Sequence[Row]) -> int:
+        return (count := tokens(share)) + -count % (args.pad_to_multiple_of or 1)
+
+    ordered, ranks, dealt = sorted(rows, key=lambda row: tuple(row.sample.prompt_ids)), args.world_size, []
+    for start in range(0, len(rows), most := ranks * args.per_device_train_batch_size):
+        chunk = ordered[start : start + most]
+        each = -(-len(chunk) // ranks)
+        dealt.append([chunk[rank * each :][:each] for rank in range(ranks)])
+    widths = [max(map(slots, shares)) for shares in dealt]
+    if ranks * sum(width * (1 + width / layout.span) for width in widths) >= sum(map(length, rows)):
+        return None
+    passes = []
+    for share in (shares[args.process_index] for shares in dealt):
+        batch = _collate(share, max(map(length, share), default=2), size, layout, args.device)
+        batch.tree = Tree.of(prompts(share), list(map(length, share)), slots(share), batch.mask) if share else None
+        passes.append(batch)
+    return Update(passes, len(rows), sum(tokens(share) for shares in dealt for share in shares), ranks * sum(widths))
 
 
 def with_peer_lengths(live: Sequence[Row], rows: int, peers: int) -> list[Row]:

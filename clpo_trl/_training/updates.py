@@ -24,6 +24,7 @@ from clpo_trl._training.loss import LossOptions, pass_loss
 from clpo_trl._training.passes import Layout, Pass, Update, build_update, deal_updates
 from clpo_trl._training.rewriter_head import add_rewriter_head
 from clpo_trl._training.tally import Parts, Tally, combined
+from clpo_trl._training.tree import sharing_span
 from clpo_trl.methods._advantages import scaled_together
 from clpo_trl.methods._records import Lot, Objective, Row
 
@@ -136,6 +137,7 @@ class Updater:
             # that are not yet shifted.
             whole=trainer.aux_loss_enabled or virtual_tokens,
             as_in_trl=bool(trainer.aux_loss_enabled or trainer.top_entropy_quantile < 1 or has_bonus),
+            span=sharing_span(trainer.model, trainer.ref_model),
         )
 
     def _add_log_probs(self, updates: Sequence[Update], stale: Sequence[Update], has_ratio: bool = True) -> None:

@@ -19,7 +19,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from clpo_trl import CLPOConfig, CLPOTrainer, InputError
 from clpo_trl._compat import hooks, members
-from clpo_trl._compat.generation import decoding_by
+from clpo_trl._compat.decoding import decoding_by
 from clpo_trl._compat.members import Upstream
 from tests.rig import ROOT
 from tests.scripted import (
@@ -74,39 +74,49 @@ def test_a_trainer_lends_its_tokenizer_and_its_policy_with_the_weights_whole(sto
             assert model is trainer.model and summon.call_args_list == calls
 
 
-@pytest.fixture
-def decode(tiny_model):
-    model = AutoModelForCausalLM.from_pretrained(tiny_model)
-    options = {"do_sample": True, "top_k": 3, "max_new_tokens": 4, "eos_token_id": 9}
-    return model, lambda draw, **more: model.generate(
-        torch.tensor([[5, 6]]), custom_generate=decoding_by(draw), **options, **more
-    )[0, 2:].tolist()
+@covers("_prefill _update_model_kwargs_for_generation _get_logits_processor _valid_auto_compile_criteria")
+@pytest.mark.parametrize("cache", [{}, {"cache_implementation": "static"}, {"use_cache": False}], ids=str)
+def test_our_steps_give_the_scores_of_generates_own_loop(tiny_model, cache):
+    model, scores = AutoModelForCausalLM.from_pretrained(tiny_model), []
+    ids = torch.tensor([[5, 6, 7], [0, 0, 8]])
+    options = {"do_sample": True, "top_p": 0.5, "repetition_penalty": 2.0, "max_new_tokens": 4, **cache}
+    options |= {"input_ids": ids, "attention_mask": ids.sign()}
+    usual = model.generate(**options, temperature=0.5, output_scores=True, return_dict_in_generate=True)
+
+    def loop(decoding):
+        assert (decoding.cache is None) == bool(cache)
+        for place, tokens in enumerate(usual.sequences[:, 3:].T):
+            scores.append(decoding.filtered(decoding.read(), lambda ids, scores: scores * 2))
+            assert decoding.write(tokens[:, None]) == [place == 3] * 2
+            yield
+
+    model.generate(**options, custom_generate=decoding_by(loop))
+    torch.testing.assert_close(scores, list(usual.scores))
 
 
-@covers("_sample")
-def test_our_draw_comes_after_all_filters_and_alone_decides_the_token(decode):
-    (_, generate), left, tokens = decode, [], [7, 8, 9, 10]
-
-    def draw(input_ids, scores):
-        left.append(scores[0].isfinite().nonzero().flatten().tolist())
-        return torch.zeros_like(scores).index_fill(1, torch.tensor(tokens[input_ids.size(1) - 2]), 1.0)
-
-    before = torch.get_rng_state()
-    assert generate(draw, logits_processor=[lambda ids, scores: -torch.arange(scores.size(1))[None] * 1.0]) == [7, 8, 9]
-    assert left == [[0, 1, 2]] * 3 and torch.equal(torch.get_rng_state(), before)
-    assert generate(draw, stopping_criteria=[lambda ids, scores: ids[:, -1] == 8]) == [7, 8]
-
-
+@covers("_has_unfinished_sequences")
 @pytest.mark.parametrize(("sharded", "processes"), [(True, 2), (True, 1), (False, 2)])
-def test_a_shard_that_has_ended_runs_on_until_all_have(decode, monkeypatch, sharded, processes):
+def test_a_shard_that_has_ended_runs_on_until_all_have(tiny_model, monkeypatch, sharded, processes):
     """`tests/distributed/test_methods.py` shows it with real processes."""
-    (model, generate), passes, others = decode, [], iter([1, 1, 1, 1, 0])
+    model, passes, others = AutoModelForCausalLM.from_pretrained(tiny_model), [], iter([0, 1, 1, 0])
     model._is_fsdp_managed_module = sharded
     model.register_forward_hook(lambda *_: passes.append(1))
-    monkeypatch.setattr("clpo_trl._compat.generation.PartialState", lambda: SimpleNamespace(num_processes=processes))
+    monkeypatch.setattr("clpo_trl._compat.decoding.PartialState", lambda: SimpleNamespace(num_processes=processes))
     monkeypatch.setattr(torch.distributed, "all_reduce", lambda flag, op: flag.add_(next(others)))
-    assert generate(lambda ids, scores: torch.eye(scores.size(1))[None, 9]) == [9]
-    assert len(passes) == (4 if sharded and processes > 1 else 1)
+
+    def loop(decoding):
+        decoding.write(decoding.read().argmax(1, keepdim=True))
+        yield
+        decoding.read()
+
+    model.generate(torch.tensor([[5, 6]]), max_new_tokens=2, custom_generate=decoding_by(loop))
+    assert len(passes) == (4 if sharded and processes > 1 else 2)
+
+
+@covers("_attn_implementation")
+@pytest.mark.parametrize("name", ["eager", "sdpa"])
+def test_a_model_names_its_attention(tiny_model, name):
+    assert members.attention_of(AutoModelForCausalLM.from_pretrained(tiny_model, attn_implementation=name)) == name
 
 
 def test_the_methods_that_a_subclass_may_not_override_are_those_that_no_run_reaches(tiny_model, tmp_path, monkeypatch):
