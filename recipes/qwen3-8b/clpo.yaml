@@ -46,7 +46,7 @@ activation_checkpointing: true
 
 use_vllm: true
 vllm_mode: colocate
-vllm_gpu_memory_utilization: 0.65  # the most that clpo check finds safe under FSDP2
+vllm_gpu_memory_utilization: 0.6  # the most that clpo check finds safe on 8 GPUs. On 4, set 0.5.
 vllm_tensor_parallel_size: 1
 vllm_enable_sleep_mode: true
 vllm_importance_sampling_mode: token_truncate  # TRL's sequence_mask would mute long completions
