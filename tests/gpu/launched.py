@@ -142,8 +142,9 @@ probe = Probe()
 
 
 def reward(**kwargs):
-    """Called between a rollout's rounds, while the engine is awake."""
-    probe.engine("generating")
+    """Called between a rollout's rounds, while the engine is awake. A validation is graded once it sleeps again."""
+    if probe.trainer.model.training:
+        probe.engine("generating")
     note("card_gb", used_gb())
     return coin(**kwargs)
 
