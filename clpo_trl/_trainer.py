@@ -252,8 +252,7 @@ class CLPOTrainer(Hooks):
     def evaluation_loop(self, dataloader: Any, *args: Any, metric_key_prefix: str = "eval", **kwargs: Any) -> Any:
         seed = f"{metric_key_prefix}/{self.state.global_step}"
         self._validation = Validation(self.args, self._sampler, self._scorer, self._updater, seed)
-        self.model.eval()  # the loop would do so only after the samples are drawn
-        self._validation.sample(dataloader)
+        self._validation.read(dataloader)
         output = super().evaluation_loop(dataloader, *args, metric_key_prefix=metric_key_prefix, **kwargs)
         problems, scores = self._validation.result(dataloader.dataset)
         output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})

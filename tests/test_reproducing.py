@@ -63,7 +63,7 @@ def test_its_figure_saves(small, chromium):  # noqa: F811
 
 @pytest.mark.parametrize(
     ("settings", "name", "evaluation"),
-    [(TABLE_1, "Table 1", 15), (ABLATIONS, "The ablations", 1)],
+    [(TABLE_1, "Table 1", 10), (ABLATIONS, "The ablations", 1)],
     ids=["table", "ablations"],
 )
 def test_the_papers_size_passes_the_check_and_costs_what_the_page_says(

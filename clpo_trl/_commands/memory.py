@@ -1,6 +1,7 @@
 """An estimate of the memory that a run needs, from the model's shape alone."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -87,7 +88,8 @@ def memory_cautions(options: Options, model: ModelFacts, row_length: int, engine
 
 def kv_bytes(model: ModelFacts, config: CLPOConfig) -> int:
     """The keys and values of one token."""
-    is_narrow = "fp8" in str(dict(config.vllm_engine_kwargs or {}).get("kv_cache_dtype"))
+    engine: Any = config.vllm_engine_kwargs or {}
+    is_narrow = "fp8" in str(engine.get("kv_cache_dtype"))
     shape = model.config.get_text_config()
     heads = getattr(shape, "num_attention_heads", 1)
     head_size = getattr(shape, "head_dim", None) or getattr(shape, "hidden_size", 0) // heads

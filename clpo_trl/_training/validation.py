@@ -1,8 +1,9 @@
 """Validation inside the Trainer's evaluation loop: pass@k, with no rewriting and no filtering."""
 
 from collections import deque
-from collections.abc import Iterable, Sequence, Sized
-from itertools import chain
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from functools import cached_property
+from itertools import chain, islice
 from statistics import fmean
 from typing import Any
 
@@ -38,20 +39,22 @@ class Validation:
         self._needs_loss = "pass@" not in (self._args.metric_for_best_model or "")
         """The loss costs two forward passes over each completion, so a run that is judged by pass@k goes without."""
 
-    def sample(self, batches: Iterable[list[dict[str, Any]]]) -> None:
-        """All in one call, since each call waits for its longest completion."""
-        drawn = [gather_object(rows)[:: self._size] for rows in batches]
+    def read(self, batches: Iterable[list[dict[str, Any]]]) -> None:
+        """Ahead of the loop, whose own batches are not used: the loader shuffles anew at each pass."""
+        self._batches = deque(gather_object(rows)[:: self._size] for rows in batches)
+
+    @cached_property
+    def _samples(self) -> Iterator[list[Sample]]:
+        """All in one call, since each call waits for its longest completion. The loop has readied the model by now."""
         orders = [
             Order(self._sampler.encode(problem["prompt"]), self._size, f"{self._seed}/{place}")
-            for place, problem in enumerate(chain.from_iterable(drawn))
+            for place, problem in enumerate(chain.from_iterable(self._batches))
         ]
         with self._sampler.backend.awake():
-            samples = iter(self._sampler.sample(orders))
-        self._batches = deque((problems, [next(samples) for _ in problems]) for problems in drawn)
+            return iter(self._sampler.sample(orders))
 
     def step(self, model: Any) -> torch.Tensor | None:
-        """Scores the next batch that was sampled. The loader's own may be another, since it shuffles at each pass."""
-        problems, samples = self._batches.popleft()
+        samples, problems = list(islice(self._samples, len(self._batches[0]))), self._batches.popleft()
         if BENCHMARK_RULE in problems[0]:
             self._right += map_shares(_count_right, list(zip(problems, samples, strict=True)))
             return None

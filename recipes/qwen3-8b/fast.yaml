@@ -1,4 +1,5 @@
 # The paper's method in about half of its GPU-hours, by our model of 8 H100s. See docs/gpus.md.
+# Without vLLM, also pass --old_log_probs trainer --vllm_engine_kwargs "{}".
 # None of these settings has met a GPU. `make test-gpu` tries each.
 extends: clpo.yaml
 defer_rewrites: true  # one long round in place of two

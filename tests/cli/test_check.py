@@ -57,7 +57,7 @@ def test_what_it_prints_for_the_papers_run(check, tmp_path):
     assert rows["FSDP2"].split()[1] == f"{14 * 8_190_735_360 / 8 / 2**30:.1f}"
     assert "takes 31 GB of the host's memory as it starts: 244 GB for all 8" in out
     assert "near the limit" not in out and "out of memory" not in err
-    assert "A guess: with thinking on, 8,192 tokens may cut off half" in out and '"hard" would then mean "long"' in out
+    assert "8,192 tokens cut off 49% of the completions" in out and '"hard" means "long"' in out
     assert "warning: use_vllm is set" in err and "warning: push_to_hub is set" in err
     assert not (tmp_path / "out").exists()
 
@@ -81,8 +81,9 @@ def test_the_host_holds_fp32_copies_where_bf16_would_change_the_result(check):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--num_processes", 4, "--gradient_accumulation_steps", 8], "about 73 GB with FSDP2 and 80 GB with ZeRO-3"),
-        (["--num_processes", 2, "--gradient_accumulation_steps", 16], "about 99 GB with FSDP2, so a card of 80 GB"),
+        (["--num_processes", 4, "--gradient_accumulation_steps", 8], "about 81 GB with FSDP2, so a card of 80 GB"),
+        (["--num_processes", 2, "--gradient_accumulation_steps", 16], "about 107 GB with FSDP2, so a card of 80 GB"),
+        (["--vllm_gpu_memory_utilization", 0.65], "about 75 GB with ZeRO-3"),
         (["--vllm_gpu_memory_utilization", 0.22], "does not start with fewer than 10,240"),
     ],
 )
@@ -107,12 +108,13 @@ def test_the_hours_of_the_papers_run_and_what_saves_time(timed, tmp_path):
     data = tmp_path / "more.jsonl"
     data.write_text("\n".join(json.dumps({"problem": f"What is {n} + 1000?", "answer": n + 1000}) for n in range(320)))
     paper = timed("--dataset_name", data, "--validation_size", 250)
-    assert paper.rollout == pytest.approx(280, rel=0.05) and 19 <= paper.hours <= 20
+    assert paper.rollout == pytest.approx(252, rel=0.05) and 16 <= paper.hours <= 17
     assert paper.paid == pytest.approx(8 * paper.hours, abs=4)
-    savings = {("--vllm_gpu_memory_utilization", 0.65): 15}
-    savings |= {("--vllm_tensor_parallel_size", 2): 57, ("--vllm_tensor_parallel_size", 4): 83}
+    savings = {("--vllm_gpu_memory_utilization", 0.4): -35, ("--defer_rewrites", True): 32}
+    savings |= {("--vllm_tensor_parallel_size", 2): 39, ("--vllm_tensor_parallel_size", 4): 62}
+    savings |= {("--old_log_probs", "sampler"): 7, ("--vllm_engine_kwargs", '{"kv_cache_dtype": "fp8"}'): 38}
     for flags, saved in savings.items():
-        assert paper.rollout - timed(*flags).rollout == pytest.approx(saved, abs=6)
+        assert paper.rollout - timed(*flags).rollout == pytest.approx(saved, abs=4)
 
 
 def test_the_hours_follow_the_method_the_engine_and_the_budget(timed):
@@ -128,7 +130,7 @@ def test_the_hours_follow_the_method_the_engine_and_the_budget(timed):
 def test_each_recipe_takes_between_a_few_hours_and_two_days(timed, path):
     with chat_server(lambda text: completion("Hello")) as (teacher, _):
         flags = [word for name, value in teacher.items() for word in (f"--{name}", value)]
-        assert 8 < timed("--num_processes", 1 if path.stem == "lora" else 8, *flags, recipe=path).hours < 48
+        assert 6 < timed("--num_processes", 1 if path.stem == "lora" else 8, *flags, recipe=path).hours < 48
 
 
 @pytest.mark.parametrize(
@@ -139,9 +141,9 @@ def test_the_plan_counts_the_rounds_of_each_method(check, recipe, most):
     assert f"at most {64 * most:,} a rollout" in check(recipe=f"qwen3-8b/{recipe}")[1]
 
 
-def test_the_guess_about_length_needs_thinking(check):
-    assert "A guess" not in check("--chat_template_kwargs", '{"enable_thinking": false}')[1]
-    assert "A guess" not in check("--max_completion_length", 32768)[1]
+def test_the_word_on_length_needs_thinking(check):
+    assert '"long"' not in check("--chat_template_kwargs", '{"enable_thinking": false}')[1]
+    assert '"long"' not in check("--max_completion_length", 32768)[1]
 
 
 def test_what_is_a_warning_in_check_stops_train(check):
