@@ -31,7 +31,8 @@ def samplers(data: Path, folder: str, bf16: bool) -> dict[str, Callable[[int], l
         raise FileNotFoundError(f"{data} holds no mawps_*.jsonl")
     recipe, path = read_recipe("demo/clpo"), Path(folder, "problems.jsonl")
     path.write_text("".join(json.dumps(row) + "\n" for row in split(files, PROBLEMS)["final"]))
-    problems = load_problems(str(path), **{name: recipe[name] for name in ("instruction", "system_prompt")})
+    wording = {name: recipe[name] for name in ("instruction", "system_prompt")}
+    problems = load_problems(str(path), drop_benchmark_overlap=False, **wording)
     limit, temperature = recipe["max_completion_length"], recipe["temperature"]
     options: dict[str, Any] = {"max_completion_length": limit, "temperature": temperature, "num_generations": G}
     options |= {"output_dir": folder, "use_cpu": True, "bf16": bf16, "generation_batch_size": PROBLEMS * G}

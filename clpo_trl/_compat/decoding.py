@@ -1,6 +1,7 @@
 """The steps of `generate`, for a loop whose rows come and go. Its own reads every row's prompt, and drops no row."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import torch
@@ -69,8 +70,11 @@ def decoding_by(loop: Callable[[Decoding], Iterator[None]]) -> Callable[..., Non
 
     def decode(model: Any, input_ids: Tensor, logits_processor: Any, **prepared: Any) -> None:
         sharded = (is_deepspeed_zero3_enabled() or is_fsdp_managed_module(model)) and PartialState().num_processes > 1
-        for _ in loop(Decoding(model, input_ids, **prepared)):
-            model._has_unfinished_sequences(False, sharded, input_ids.device)
+        with ExitStack() as stack:
+            for step, _ in enumerate(loop(Decoding(model, input_ids, **prepared))):
+                if not step:  # transformers 5.25 has another way for a GPU to run experts on few tokens
+                    stack.enter_context(getattr(model, "_optimize_model_for_decode", nullcontext)())
+                model._has_unfinished_sequences(False, sharded, input_ids.device)
         while model._has_unfinished_sequences(True, sharded, input_ids.device):  # the others need this one's shards
             model(input_ids=input_ids[:1, -1:], use_cache=False)
 
