@@ -49,3 +49,15 @@ def terse_model(tmp_path_factory):
     from tests.tiny import save_tiny_model
 
     return save_tiny_model(tmp_path_factory.mktemp("terse"), terse=True)
+
+
+@pytest.fixture
+def plain_passes(monkeypatch):
+    """The tests' completions are short, so their rows would otherwise share their prompts in most passes."""
+    monkeypatch.setattr("clpo_trl._training.updates.sharing_span", lambda *models: 0)
+
+
+@pytest.fixture(params=["plain", "trees"])
+def either_passes(request):
+    if request.param == "plain":
+        request.getfixturevalue("plain_passes")

@@ -58,6 +58,7 @@ def length_reward(completion_ids, **kwargs):
     ],
     ids=str,
 )
+@pytest.mark.usefixtures("either_passes")
 def test_with_the_method_off_it_is_stock_grpo(tiny_model, tmp_path, options):
     script = dict.fromkeys(["a/RWWC", "b/WWWW", "c/RRNW", "d/RRRR"])
     shared = {

@@ -34,6 +34,7 @@ def rollouts(folder):
     return [record for record in read_records(folder / "_run_log.jsonl") if record["type"] == "rollout"]
 
 
+@pytest.mark.usefixtures("plain_passes")
 def test_dropped_groups_cost_no_pass(tiny_model, tmp_path):
     trainer = scripted_trainer(tiny_model, tmp_path)
     rows = Counter()
@@ -72,6 +73,7 @@ def test_a_run_that_never_mixes_warns_and_keeps_its_weights(tiny_model, tmp_path
     assert not trainer.optimizer.state
 
 
+@pytest.mark.usefixtures("plain_passes")
 def test_metrics_reach_trls_logging_and_the_run_log(tiny_model, tmp_path):
     trainer = scripted_trainer(move_off_reference(AutoModelForCausalLM.from_pretrained(tiny_model)), tmp_path)
     trainer.train()

@@ -48,6 +48,7 @@ def test_one_update_is_equation_2_for_any_accumulation(tiny_model, tmp_path, row
 
 
 @pytest.mark.parametrize(("updates", "iterations", "rows"), [(2, 1, 4), (4, 1, 8), (1, 2, 8), (2, 2, 2)])
+@pytest.mark.usefixtures("either_passes")
 def test_several_updates_per_rollout_are_equation_2(tiny_model, tmp_path, updates, iterations, rows):
     sizes = {"per_device_train_batch_size": rows, "gradient_accumulation_steps": 32 // rows // updates}
     error, clipped = error_against_oracle(tiny_model, tmp_path, updates=updates, iterations=iterations, **sizes)
@@ -99,10 +100,12 @@ def test_remove_unused_columns_keeps_what_the_rewriter_reads(tiny_model, tmp_pat
     assert error_against_oracle(tiny_model, tmp_path, remove_unused_columns=True, trainer=arguments)[0] < 1e-5
 
 
+@pytest.mark.usefixtures("either_passes")
 def test_checkpointing_and_padding_to_a_multiple_change_nothing(tiny_model, tmp_path):
     assert error_against_oracle(tiny_model, tmp_path, activation_checkpointing=True, pad_to_multiple_of=16)[0] < 1e-5
 
 
+@pytest.mark.usefixtures("either_passes")
 def test_lora_is_equation_2_with_the_base_as_reference(tiny_model, tmp_path):
     lora = LoraConfig(r=4, target_modules="all-linear")
     trainer = scripted_trainer(tiny_model, tmp_path, trainer={"peft_config": lora})
@@ -172,6 +175,7 @@ def test_each_row_has_its_own_objective_and_kl_factor(tiny_model, tmp_path):
 
 
 @pytest.mark.parametrize("multiple", [None, 16])
+@pytest.mark.usefixtures("plain_passes")
 def test_passes_have_no_attention_mask_and_the_logged_padding_is_theirs(tiny_model, tmp_path, monkeypatch, multiple):
     sizes = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 4}
     trainer, calls = scripted_trainer(tiny_model, tmp_path, pad_to_multiple_of=multiple, **sizes), []
@@ -190,6 +194,7 @@ def test_passes_have_no_attention_mask_and_the_logged_padding_is_theirs(tiny_mod
 
 
 @pytest.mark.parametrize("cost", [0, 10**9])
+@pytest.mark.usefixtures("plain_passes")
 def test_splitting_a_pass_by_length_leaves_the_update_as_it_is(tiny_model, tmp_path, monkeypatch, cost):
     passes, collate = [], passes_module._collate
     monkeypatch.setitem(passes_module._PASS_COST, "cpu", cost)
