@@ -104,8 +104,8 @@ class CLPOConfig(_WithMethodKeys):
     old_log_probs: str = option(
         "trainer", "Who gives the old policy's log-probabilities: the trainer, in a pass, or vLLM's sampler, for free."
     )
-    max_sampler_gap: float | None = option(
-        0.2, "Stop at a checkpoint if vLLM's and the trainer's log-probabilities differ by more than this on average."
+    max_sampler_gap: float = option(
+        0.2, "Stop at a checkpoint if vLLM's and the trainer's log-probabilities differ by more on average. 0: never."
     )
     save_steps: float | None = option(
         None, "Updates between checkpoints: a whole number of rollouts. By default the first such number from 500."
@@ -203,10 +203,14 @@ class CLPOConfig(_WithMethodKeys):
 
     @property
     def _samples_as_it_trains(self) -> bool:
-        """Whether the two distributions are one but for rounding. Under the correction, both see the same filters."""
-        is_filtered = (self.top_p < 1 or self.top_k or self.min_p) and not self.vllm_importance_sampling_correction
-        is_steered = self.repetition_penalty != 1 or self.vllm_structured_outputs_regex or self._sampling_kwargs
-        return not (is_filtered or is_steered)
+        """Whether the two distributions are one but for rounding. A server may report its own before any filter."""
+        is_filtered, is_server = self.top_p < 1 or self.top_k or self.min_p, self.vllm_mode == "server"
+        own = self._sampling_kwargs or "temperature" in (self.generation_kwargs or {})
+        if own or self.repetition_penalty != 1 or self.vllm_structured_outputs_regex:
+            return False
+        if is_server:
+            return not is_filtered and self.temperature == 1
+        return not is_filtered or bool(self.vllm_importance_sampling_correction)  # which scores among the candidates
 
     @property
     def _without_tokens(self) -> dict[str, Any]:
@@ -281,13 +285,13 @@ _CHOICES = {
 }
 _NOT_NEGATIVE = (
     *("beta", "hard_kl_scale", "non_hard_kl_scale", "max_refills", "teacher_max_retries"),
-    *("learning_rate", "weight_decay", "epsilon", "epsilon_high", "seed"),
+    *("learning_rate", "weight_decay", "epsilon", "epsilon_high", "seed", "max_sampler_gap"),
 )
 _POSITIVE = (
     *("temperature", "per_device_eval_batch_size"),
     *("teacher_max_completion_length", "teacher_concurrency", "teacher_timeout"),
 )
-_POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens", "max_sampler_gap")
+_POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens")
 
 
 add_mapping(CLPOConfig, "teacher_generation_kwargs")
@@ -333,6 +337,11 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
         yield "loss_type='dr_grpo' divides by max_completion_length, which is not set."
     if config.old_log_probs == "sampler" and not config.use_vllm:
         yield "old_log_probs='sampler' takes them from vLLM, but use_vllm is false. Remove one."
+    if config.old_log_probs == "sampler" and not config._samples_as_it_trains:
+        yield (
+            "With a penalty, a grammar, generation_kwargs, an uncorrected filter, or a server's filter or temperature, "
+            "vLLM's log-probabilities are not the policy's. Set old_log_probs to trainer."
+        )
     if config.max_refills and not config.filter_groups:
         yield "max_refills replaces the groups that the filter drops, but filter_groups is false. Remove one."
     metric = (config.metric_for_best_model or "").rpartition("_")[2]

@@ -235,7 +235,8 @@ class CLPOTrainer(Hooks):
 
         start, replay = time.perf_counter(), self._run.replay if self.args.replay else None
         updates = self._updater.schedule(rollout.lots, replay)
-        self._run.generated, self._run.waiting = self._run.generated + rollout.tokens.total(), rollout.waiting
+        self._run.generated += rollout.tokens.total()
+        self._run.taken_up, self._run.waiting = self._run.waiting, rollout.waiting
         metrics |= {"seconds/train": time.perf_counter() - start, "generated_tokens": self._run.generated}
         metrics["batch/tokens"] = sum(update.tokens for update in updates)
         if replay:

@@ -206,12 +206,14 @@ class Checkpointer(TrainerCallback):
                 torch.save(trainer.ref_model.state_dict(), checkpoint / REFERENCE)
             if trainer.args.replay:
                 save_replay(self._run.replay, checkpoint)
-            if self._run.waiting:
-                save_waiting(self._run.waiting, self._run.method, checkpoint)
+            is_inside = trainer.state.global_step % trainer.args._steps_per_rollout
+            if waiting := self._run.taken_up if is_inside else self._run.waiting:
+                save_waiting(waiting, self._run.method, checkpoint)
             more = method_state.save(self._run.method, checkpoint) | {"scored_beside": self._run.verdicts.beside}
             more |= {"screening": self._recipe.screening if self._recipe else {}}
             more |= {"trained": " ".join(sorted(self._trained_before | self._trained))}
             more |= {"in_vain": self._recorder.watchdog.in_vain}
+            more |= {"waiting": len(waiting)} if waiting else {}
             more |= {"validation_due": True} if self._validation_due else {}
             write_manifest(checkpoint, self._run.generated, self._recorder.compared, **more)
 
@@ -239,6 +241,8 @@ class Checkpointer(TrainerCallback):
             self._run.replay = on_main(lambda: load_replay(checkpoint, limit))
             self._run.waiting = on_main(lambda: load_waiting(method, checkpoint))
             self._run.verdicts.beside = Counter(manifest.get("scored_beside", {}))
+        if (count := manifest.get("waiting")) and not self._run.waiting:
+            self._warn(f"{count} waiting rewrites are dropped: {checkpoint} lacks them, or the run's task has changed.")
         if self._saves_reference and (checkpoint / REFERENCE).exists():
             self._trainer.ref_model.load_state_dict(torch.load(checkpoint / REFERENCE, map_location="cpu"))
         if not (checkpoint / SCHEDULER_NAME).exists():

@@ -18,6 +18,8 @@ class RunState(TrainerCallback):
     replay: Replay
     waiting: list[Any]
     """What the last rollout has deferred."""
+    taken_up: list[Any]
+    """What it began with, and would begin with again after a checkpoint inside it."""
     order: Any = None
     """TRL's sampler of problems."""
 
@@ -26,7 +28,7 @@ class RunState(TrainerCallback):
 
     def reset(self) -> None:
         method_state.rewind(self.method)
-        self.generated, self.replay, self.waiting = 0, Replay(), []
+        self.generated, self.replay, self.waiting, self.taken_up = 0, Replay(), [], []
 
     def ends_with(self, args: CLPOConfig, state: Any, tokens: int) -> bool:
         """Whether the rollout in hand, which has generated these, is the last."""

@@ -1,7 +1,7 @@
 """Validation inside the Trainer's evaluation loop: pass@k, with no rewriting and no filtering."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from statistics import fmean
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from accelerate.utils import gather_object
+from transformers.trainer_utils import has_length
 
 from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
@@ -67,7 +68,7 @@ class Validation:
     def result(self, dataset: Any) -> tuple[int, dict[str, float]]:
         """How many problems were scored, and their pass@k."""
         # With several processes the last batch is filled up with repeats.
-        right = [n for n in self._right[: len(dataset) if isinstance(dataset, Sized) else None] if n is not None]
+        right = [n for n in self._right[: len(dataset) if has_length(dataset) else None] if n is not None]
         if self._right and not right:
             with together():
                 raise InputError(

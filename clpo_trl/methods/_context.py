@@ -205,7 +205,8 @@ class Context:
             return None
         difficulty, kl_scale = self._weighed(group, difficulty)
         # The loss is over the whole vocabulary. Among the sampler's candidates, a sure token would have no gradient.
-        right = [replace(c.sample, log_probs=None, candidates=None) for c in group.completions if c.correct]
+        right = [c.sample for c in group.completions if c.correct]
+        right = [its if its.candidates is None else replace(its, log_probs=None, candidates=None) for its in right]
         rows = tuple(Row(sample, 1.0, kl_scale, Objective.CROSS_ENTROPY, difficulty) for sample in right)
         return Lot(group, rows, difficulty, group.problem["prompt"] != self._problem["prompt"])
 

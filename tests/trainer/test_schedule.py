@@ -6,7 +6,7 @@ import random
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from clpo_trl import CLPOConfig, InputError
 from clpo_trl._sampling.engine import shares_of
@@ -72,6 +72,17 @@ def test_a_resume_takes_up_the_waiting_rewrites(tiny_model, tmp_path):
     torch.save(torch.load(first / "waiting.pt", weights_only=False) | {"version": 2}, first / "waiting.pt")
     with pytest.raises(InputError):
         run("later", str(first))
+
+
+def test_a_checkpoint_inside_a_rollout_holds_the_rewrites_that_it_began_with(tiny_model, tmp_path):
+    class Saving(TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            control.should_save = state.global_step in (1, 2, 3)
+
+    options = {"defer_rewrites": True, "max_steps": 6, "problems": 4, "gradient_accumulation_steps": 2}
+    scripted_trainer(tiny_model, tmp_path, trainer={"callbacks": [Saving()]}, **options).train()
+    first, between, inside = (tmp_path / f"checkpoint-{step}" / "waiting.pt" for step in (1, 2, 3))
+    assert not first.exists() and torch.load(inside)["waiting"] == torch.load(between)["waiting"] != []
 
 
 def test_a_column_that_no_checkpoint_could_hold_is_refused_before_the_model_loads(tmp_path):
@@ -141,15 +152,38 @@ def test_the_samplers_log_probabilities_stand_for_the_old_policys(tiny_model, tm
     assert rollouts(tmp_path)[0]["metrics"]["sampler_gap"] == pytest.approx(0.15, abs=0.02)
 
 
-def test_only_vllm_gives_them(tmp_path):
-    with pytest.raises(InputError, match="use_vllm"):
-        CLPOConfig(**settings(tmp_path, old_log_probs="sampler"))
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"use_vllm": False},
+        {"repetition_penalty": 1.1},
+        {"top_k": 20},
+        {"generation_kwargs": {"temperature": 0.6}},
+        {"vllm_mode": "server", "temperature": 0.6},
+    ],
+    ids=str,
+)
+def test_they_are_refused_where_they_are_not_the_policys(tmp_path, options):
+    plain = {"use_vllm": True, "vllm_importance_sampling_correction": False, "old_log_probs": "sampler"}
+    CLPOConfig(**settings(tmp_path, **plain))
+    with pytest.raises(InputError, match="old_log_probs"):
+        CLPOConfig(**settings(tmp_path, **plain | options))
 
 
-@pytest.mark.parametrize(("gap", "options"), [(0.19, {}), (0.3, {"max_sampler_gap": 0.4}), (0.3, {})])
+def test_replayed_rows_do_not_count_towards_the_gap(tiny_model, tmp_path):
+    options = {"method": "raft", "replay": True, "max_steps": 2, "learning_rate": 0.0}
+    error = iter([-0.1] * 32 + [0.0] * 32)
+    with_sampler(scripted_trainer(tiny_model, tmp_path, **options), lambda _: next(error)).train()
+    metrics = [record["metrics"] for record in rollouts(tmp_path)]
+    assert [its["sampler_gap"] for its in metrics] == pytest.approx([0.1, 0], abs=1e-4) and metrics[1]["batch/replayed"]
+
+
+@pytest.mark.parametrize(
+    ("gap", "options"), [(0.19, {}), (0.3, {"max_sampler_gap": 0}), (0.3, {}), (0.3, {"method": "raft"})]
+)
 def test_a_run_stops_at_a_checkpoint_once_the_sampler_has_drifted(tiny_model, tmp_path, gap, options):
     trainer = with_sampler(scripted_trainer(tiny_model, tmp_path, max_steps=2, **options), lambda _: -gap)
-    if gap < trainer.args.max_sampler_gap:
+    if gap < 0.2 or "max_sampler_gap" in options:
         assert trainer.train().global_step == 2
         return
     with pytest.raises(InputError, match=r"by 0.3, over max_sampler_gap \(0.2\)"):
