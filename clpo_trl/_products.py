@@ -15,7 +15,7 @@ _LEAST_WEIGHTS = 2**18
 
 @contextmanager
 def quick_products(model: Any) -> Iterator[None]:
-    """For a block of passes without gradient. Autocast must be on or off for the whole of it."""
+    """For a block of forward passes. Autocast must be on or off for the whole of it."""
     plain = [its for its in model.modules() if type(its) is nn.Linear and "forward" not in vars(its)]
     products = {layer: product for layer in plain if (product := _product(layer.weight, layer.bias))}
     for layer, product in products.items():

@@ -8,6 +8,7 @@ share them in a `Tree`.
 import math
 import random
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -15,6 +16,8 @@ import numpy as np
 import torch
 
 from clpo_trl._config import CLPOConfig
+from clpo_trl._products import quick_products
+from clpo_trl._training.kernels import models_in
 from clpo_trl._training.tree import Tree, shared_lengths
 from clpo_trl.methods._records import Row
 
@@ -67,12 +70,19 @@ class Pass:
     def through(self, model: Any, accelerator: Any, **options: Any) -> Any:
         """The output of TRL's fused head: `log_probs`, and for the policy `entropy`. Both are 0 outside the mask."""
         options |= {"rewriting": True} if self.rewriting else {}
-        with accelerator.autocast():
+        with accelerator.autocast(), quick_products(model) if _is_plain_cpu(model, accelerator) else nullcontext():
             output = model(**self.tree.packed(self.inputs) if self.tree else self.inputs, fused_lm_head=True, **options)
         for name in output.keys() & {"log_probs", "entropy"}:  # virtual tokens add columns in front
             values = output[name]
             output[name] = self.tree.unpacked(values, self.mask) if self.tree else values[:, -self.mask.size(1) :]
         return output
+
+
+def _is_plain_cpu(model: Any, accelerator: Any) -> bool:
+    """Whether the layers run once and as they are. A checkpointed one runs again, and must then run alike."""
+    state = accelerator.state
+    plain = state.distributed_type == state.dynamo_plugin.backend == "NO" and state.mixed_precision == "no"
+    return plain and state.device.type == "cpu" and not any(its.is_activation_checkpointing for its in models_in(model))
 
 
 @dataclass(frozen=True)

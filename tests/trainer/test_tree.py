@@ -1,11 +1,11 @@
 """Rows that share their prompts in a pass: where they do, and that the update stays what it was."""
 
-from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from accelerate import Accelerator
 from trl.trainer.utils import add_fused_lm_head
 
 from clpo_trl._training import passes
@@ -39,7 +39,7 @@ def outcome(model, updates):
     """Each row's log-probabilities and entropies, and a gradient."""
     found, total = {}, 0.0
     for batch in (batch for its in updates for batch in its.passes):
-        output = batch.through(model, SimpleNamespace(autocast=nullcontext))
+        output = batch.through(model, Accelerator(cpu=True))
         total += (output.log_probs * batch.column([row.advantage for row in batch.rows])).sum()
         for row, mask, *values in zip(batch.rows, batch.mask, output.log_probs, output.entropy, strict=False):
             found[row.advantage] = [its[mask] for its in values]

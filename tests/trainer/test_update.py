@@ -105,6 +105,16 @@ def test_checkpointing_and_padding_to_a_multiple_change_nothing(tiny_model, tmp_
     assert error_against_oracle(tiny_model, tmp_path, activation_checkpointing=True, pad_to_multiple_of=16)[0] < 1e-5
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this build of torch has no oneDNN")
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_products_by_onednn_change_nothing(tiny_model, tmp_path, monkeypatch, checkpointing):
+    asked = []
+    monkeypatch.setattr("clpo_trl._products._LEAST_WEIGHTS", 1)
+    monkeypatch.setattr("clpo_trl._products._prefers_onednn", lambda: not asked.append(torch.is_grad_enabled()))
+    assert error_against_oracle(tiny_model, tmp_path, activation_checkpointing=checkpointing)[0] < 1e-5
+    assert asked and any(asked) != checkpointing
+
+
 @pytest.mark.usefixtures("either_passes")
 def test_lora_is_equation_2_with_the_base_as_reference(tiny_model, tmp_path):
     lora = LoraConfig(r=4, target_modules="all-linear")
