@@ -27,7 +27,7 @@ SIDES = ("clpo", "deferred")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--folder", type=Path, default=Path("runs/bench-learning"), help="For the bases and the cells.")
-    parser.add_argument("--regimes", nargs="+", choices=task.REGIMES, default=list(task.REGIMES))
+    parser.add_argument("--regimes", nargs="+", choices=task.REGIMES, default=["hard", "mixed"])
     parser.add_argument("--workers", type=int, default=os.cpu_count())
     args = parser.parse_args()
     rates, grid = json.loads((RESULTS / "learning.json").read_text())["learning_rate"], Grid(args.folder)

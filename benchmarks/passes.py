@@ -1,6 +1,6 @@
 """`CLPOTrainer` beside stock `GRPOTrainer`, on the same model and the same completions.
 
-Sampling is replaced by fixed completions, since it is the same work for both and would hide any difference. The two
+Sampling is replaced by fixed completions, so that only the passes count. The two
 trainers take turns step by step, so that a busy moment of the machine slows both. Memory is measured apart, with each
 trainer in a fresh process.
 """
@@ -15,6 +15,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
@@ -147,7 +148,8 @@ def step_costs(trainer: Any) -> Callable[[], dict[str, float]]:
     def step() -> dict[str, float]:
         for counter in (counts, *clocks.values()):
             counter.clear()
-        trainer.train()
+        with redirect_stdout(None):
+            trainer.train()
         return {name: spent[whole] - spent[rewards] for name, spent in clocks.items()} | counts
 
     return step

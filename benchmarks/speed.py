@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared" / "data")
     parser.add_argument("--output", type=Path, default=ROOT / "benchmarks" / "results" / "speed.json")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--repeats", type=int, default=8, help="Of the passes.")
+    parser.add_argument("--repeats", type=int, default=5, help="Of the passes.")
     args = parser.parse_args()
     if set(args.parts) - {"passes", "looping"} and not (args.data / TRACE).exists():
         parser.error(f"{args.data / TRACE} is missing. Name its folder in --data, or run --parts passes looping.")

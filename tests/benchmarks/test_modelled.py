@@ -3,11 +3,12 @@
 import importlib.util
 import json
 import random
+import re
 import sys
 
 import pytest
 
-from benchmarks import modelled
+from benchmarks import deferring, modelled
 from clpo_trl._commands.schedule import engines_of, row_seconds
 from tests.shared_data import ROOT, shared_file
 
@@ -35,3 +36,10 @@ def test_the_replay_takes_the_drivers_own_calls(tiny_model, tmp_path):
     }
     first, rewrites, second, last = calls["clpo"]
     assert first == second == 256 > rewrites > 200 and calls["fast"] == [256, 256 + rewrites, last]
+
+
+def test_the_page_gives_the_stored_results():
+    page, results = (ROOT / "docs" / "benchmarks.md").read_text(), ROOT / "benchmarks" / "results"
+    assert deferring.table(json.loads((results / "deferring.json").read_text())["pass@1"]) in page
+    for key, ratio in json.loads((results / "speed.json").read_text())["ratios"].items():
+        assert re.search(rf"\*\*{ratio:.2f}\*\*" if "passes" in key else rf"`{key}` .* {ratio:.2f} \|", page), key
