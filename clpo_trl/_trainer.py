@@ -242,7 +242,7 @@ class CLPOTrainer(Hooks):
         if replay:
             metrics["batch/replayed"] = sum(u.rows for u in updates) - sum(len(lot.rows) for lot in rollout.lots)
         if slots := sum(update.slots for update in updates):
-            metrics["batch/padding"] = 1 - metrics["batch/tokens"] / slots
+            metrics["batch/padding"] = 1 - sum(update.read for update in updates) / slots
         self._recorder.rolled_out(done + 1, rollout, metrics)
 
     def compute_loss(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:

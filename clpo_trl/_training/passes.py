@@ -90,12 +90,14 @@ class Update:
     passes: list[Pass]
     rows: int
     tokens: int
-    """Of prompts and completions, on all ranks. One that rows share counts once."""
+    """Of prompts and completions, on all ranks."""
+    read: int
+    """The same, but one that rows share counts once."""
     slots: int
     """Those and the padding."""
 
     def __add__(self, other: "Update") -> "Update":
-        counts = self.rows + other.rows, self.tokens + other.tokens, self.slots + other.slots
+        counts = self.rows + other.rows, self.tokens + other.tokens, self.read + other.read, self.slots + other.slots
         return Update(self.passes + other.passes, *counts)
 
 
@@ -143,7 +145,7 @@ def build_update(rows: Sequence[Row], args: CLPOConfig, layout: Layout) -> Updat
         dealt = deal_passes(live, width, ranks, per_rank, cost)
     mine = [[row for row in shares[args.process_index] if row] for shares in dealt]
     passes = [_collate(share, max(map(width, share), default=2), size, layout, args.device) for share in mine]
-    return Update(passes, len(rows), sum(map(length, live)), token_slots(dealt, width))
+    return Update(passes, len(rows), tokens := sum(map(length, live)), tokens, token_slots(dealt, width))
 
 
 def _sharing_prompts(
@@ -173,7 +175,8 @@ def _sharing_prompts(
         batch = _collate(share, max(map(length, share), default=2), size, layout, args.device)
         batch.tree = Tree.of(prompts(share), list(map(length, share)), slots(share), batch.mask) if share else None
         passes.append(batch)
-    return Update(passes, len(rows), sum(tokens(share) for shares in dealt for share in shares), ranks * sum(widths))
+    read = sum(tokens(share) for shares in dealt for share in shares)
+    return Update(passes, len(rows), sum(map(length, rows)), read, ranks * sum(widths))
 
 
 def with_peer_lengths(live: Sequence[Row], rows: int, peers: int) -> list[Row]:

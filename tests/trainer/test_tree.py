@@ -55,7 +55,7 @@ def test_a_tree_changes_no_log_probability_and_no_gradient(rows, name):
     model.get_input_embeddings().register_forward_hook(lambda _, ids, out: read.append(ids[0].shape))
     shared = update(rows, 100 * sharing_span(model), multiple=8)
     torch.testing.assert_close(outcome(model, [shared]), expected, atol=1e-4, rtol=1e-4)
-    assert shared.tokens == 8 + sum(row.sample.length for row in rows) and read == [(1, shared.slots)]
+    assert shared.read == 8 + sum(row.sample.length for row in rows) and read == [(1, shared.slots)]
     assert shared.slots % 8 == 0
 
 
