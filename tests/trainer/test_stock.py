@@ -134,7 +134,10 @@ def both(model, folder, reports=(), adapter=None, later=None, evaluate=False, **
     options = {"max_steps": 2, "num_iterations": 2, "use_bias_correction_kl": False} | options
     options = settings(folder, 4, **{"vllm_importance_sampling_mode": "token_truncate"} | options)
     data, results = dataset(["a/RWWC", "b/WWWW", "c/RRNW", "d/RRRR"]), []
-    for kind, config in ((StockWithEngine, GRPOConfig(**options)), (OursWithEngine, CLPOConfig(**options, **OFF))):
+    for kind, config in (
+        (StockWithEngine, GRPOConfig(**options)),
+        (OursWithEngine, CLPOConfig(**options, **OFF, max_sampler_gap=0)),
+    ):
         torch.manual_seed(0)
         trainer = kind(model, [verdict, length_reward], config, data, data, peft_config=copy.deepcopy(adapter))
         vars(trainer).update(later or {})  # as a callback might
