@@ -110,7 +110,7 @@ def measure(model: str, rows: list[dict[str, Any]], rollouts: int, defer: bool) 
 
     def replay(requests: list[Any]) -> list[Any]:
         plans = [
-            recorded(rows, name, request.seed % MOST_IN_A_GROUP) if request.constrained else rewritten(name)
+            recorded(rows, name, request.seed % MOST_IN_A_GROUP) if request.is_solution else rewritten(name)
             for request in requests
             for name in [tokenizer.decode(request.prompt_ids)]
         ]

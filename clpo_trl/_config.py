@@ -60,6 +60,11 @@ class CLPOConfig(_WithMethodKeys):
     max_generated_tokens: int | None = option(
         None, "End the run with the rollout that brings the tokens generated in all rounds to this number."
     )
+    interrupt_at: int | None = option(
+        None, "Stop a completion after this many tokens, insert interrupt_text, and let it answer within its limit."
+    )
+    interrupt_text: str | None = option(None, "By default it closes any thinking, and begins an `Answer:` line.")
+    average_by_prompt: bool = option(False, "Average the loss over each group's tokens, and then over the groups.")
     accuracy_reward_func: list[str] | str | None = field(
         default=None,
         metadata={"help": "The reward that decides whether a completion is right, or one for each task.", "nargs": "+"},
@@ -197,6 +202,11 @@ class CLPOConfig(_WithMethodKeys):
         return [stop for its in given if its is not None for stop in (its if isinstance(its, list | tuple) else [its])]
 
     @property
+    def _completion_limit(self) -> int | None:
+        own: Any = self.generation_kwargs or {}
+        return own.get("max_new_tokens", own.get("max_tokens", self.max_completion_length))  # type: ignore[no-any-return]
+
+    @property
     def _sampling_kwargs(self) -> dict[str, Any]:
         """Those of `generation_kwargs` that hold for a whole engine."""
         return {key: its for key, its in (self.generation_kwargs or {}).items() if key not in _OF_EACH_REQUEST + _STOPS}
@@ -291,7 +301,7 @@ _POSITIVE = (
     *("temperature", "per_device_eval_batch_size"),
     *("teacher_max_completion_length", "teacher_concurrency", "teacher_timeout"),
 )
-_POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens")
+_POSITIVE_OR_NONE = ("max_completion_length", "max_generated_tokens", "interrupt_at")
 
 
 add_mapping(CLPOConfig, "teacher_generation_kwargs")
@@ -342,6 +352,12 @@ def _bad_values(config: CLPOConfig) -> Iterator[str]:
             "With a penalty, a grammar, generation_kwargs, an uncorrected filter, or a server's filter or temperature, "
             "vLLM's log-probabilities are not the policy's. Set old_log_probs to trainer."
         )
+    if config.interrupt_text and not config.interrupt_at:
+        yield "interrupt_text is inserted after interrupt_at tokens, which is not set."
+    if config.average_by_prompt and config.loss_type not in ("dapo", "cispo", "vespo"):
+        yield f"loss_type={config.loss_type!r} has an average of its own. Remove it, or average_by_prompt."
+    if config.average_by_prompt and config.replay:
+        yield "average_by_prompt needs whole groups, and replay keeps one row of each. Remove one."
     if config.max_refills and not config.filter_groups:
         yield "max_refills replaces the groups that the filter drops, but filter_groups is false. Remove one."
     metric = (config.metric_for_best_model or "").rpartition("_")[2]
@@ -407,6 +423,10 @@ def _unsupported(config: CLPOConfig) -> Iterator[str]:
         yield "generation_kwargs['do_sample'] would make all of a group's completions the same. Remove it."
     if not all(isinstance(stop, int) or (isinstance(stop, str) and stop) for stop in config._stops):
         yield f"The stops in generation_kwargs must be texts that are not empty, or token ids, not {config._stops}."
+    if config.interrupt_at and (
+        config.vllm_structured_outputs_regex or "structured_outputs" in config._sampling_kwargs
+    ):
+        yield "interrupt_at would break vLLM's grammar, which starts anew after the inserted text. Remove one."
     if config.vllm_engine_kwargs and not (config.use_vllm and config.vllm_mode == "colocate"):
         yield "vllm_engine_kwargs needs use_vllm and vllm_mode=colocate. Set it to {}. A server takes flags of its own."
     if config.parallelism_config is not None and config.parallelism_config.tp_enabled:

@@ -20,6 +20,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._hub import is_in_reach, offline_if_unreachable
 from clpo_trl._processes.ranks import on_each, on_main, slowly_on_main, together
 from clpo_trl._runs import repository
+from clpo_trl._runs.log import HOLDOUT
 from clpo_trl._runs.method_state import frozen
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.settings import of_config, of_model
@@ -156,6 +157,8 @@ class CLPOTrainer(Hooks):
             chat=is_conversational(next(iter(train_dataset))),
             chat_template_kwargs=dict(self.chat_template_kwargs),
             max_completion_length=self.max_completion_length,
+            interrupt_at=args.interrupt_at,
+            interrupt_text=args.interrupt_text,
             stops=args._stops,
             **(recipe.for_evaluation if recipe else {}),
         )
@@ -171,6 +174,7 @@ class CLPOTrainer(Hooks):
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         self._updater.waiting.clear()
+        self.publisher.with_room = {}
         with self._checkpointer.running(resume_from_checkpoint) as checkpoint:
             return super().train(checkpoint, *args, **kwargs)
 
@@ -259,6 +263,20 @@ class CLPOTrainer(Hooks):
         output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})
         self._recorder.validated(metric_key_prefix, problems, scores)
         return output
+
+    def score_with_room(self) -> dict[str, float]:
+        """Validate with twice `max_completion_length` and no interruption. The model card then shows these scores."""
+        found: dict[str, float] = {}
+        self.model.eval()
+        for name, rows in self._recorder.validation_sets.items():
+            validation = Validation(self.args, self._sampler, self._scorer, self._updater, f"room/{name}", room=True)
+            for _ in range(validation.read(self.get_eval_dataloader(rows))):
+                validation.step(self.model)
+            problems, scores = validation.result(rows)
+            self._recorder.scored_with_room(name, problems, scores)
+            found |= {f"{name}_{key}".removeprefix(f"{HOLDOUT}_"): value for key, value in scores.items()}
+        self.publisher.with_room = found
+        return found
 
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         return self._validation.step(model), None, None

@@ -48,7 +48,7 @@ CASES = {
 CASES |= {
     "luffy by the teacher": CASES["luffy"] | {"trace_source": "teacher"},
     "critique-grpo by the teacher": CASES["critique-grpo-cot"] | {"critic": "teacher"},
-    "recommended": _WRITING | {"method": "rewrite_first", "rewrite_attempts": 1, "beta": 0.0, "hard_kl_scale": 1.0},
+    "rewrite-first": _WRITING | {"method": "rewrite_first", "rewrite_attempts": 1, "beta": 0.0, "hard_kl_scale": 1.0},
     "raft with replay": CASES["raft"] | {"replay": True, "num_iterations": 1},
     "resample": {"resample": True, "beta": 0.0, "hard_kl_scale": 1.0},
     "right only": _UNSOLVED | _WRITING | {"right_only": True, "carry_back": True, "beta": 0.0, "hard_kl_scale": 1.0},
@@ -190,7 +190,7 @@ _LINES = {
     "luffy": lambda q: _reinforce(q, _samples(q, G - 1), list(filter(None, [TRACES[q]]))),
     "critique-grpo": _critique_grpo,
     # The first half is rewritten, and b's rewrite leaks.
-    "recommended": lambda q: _imitate(q, _samples(REWRITES[q][0] if q[0] in "ac" else q)),
+    "rewrite-first": lambda q: _imitate(q, _samples(REWRITES[q][0] if q[0] in "ac" else q)),
     "resample": lambda q: _clipped(q, again=AGAIN.get(q)),
     "right only": lambda q: (
         _imitate(q, _samples(q))

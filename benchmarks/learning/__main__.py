@@ -25,11 +25,11 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/learning.json"))
     parser.add_argument("--workers", type=int, default=os.cpu_count(), help="Cells at a time, one core each.")
     parser.add_argument("--cell", type=_cell, metavar="PHASE/REGIME/METHOD/RATE/SEED")
-    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="Beside grpo and recommended.")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS, help="Beside grpo and rewrite-first.")
     args = parser.parse_args()
 
     args.folder.mkdir(parents=True, exist_ok=True)
-    grid = Grid(args.folder, [method for method in METHODS if method in ("grpo", "recommended", *args.methods)])
+    grid = Grid(args.folder, [method for method in METHODS if method in ("grpo", "rewrite-first", *args.methods)])
     bases = {args.folder / f"base-{seed}": seed for seed in range(BASES)}
     untrained = {folder: seed for folder, seed in bases.items() if not folder.exists()}
     # glibc would give each large tensor back to the system, and map it afresh for the next.

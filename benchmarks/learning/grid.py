@@ -14,12 +14,12 @@ from clpo_trl._files import replacing
 LADDER = (2.5e-5, 3.5e-5, 5e-5, 7e-5, 1e-4, 1.4e-4, 2e-4, 2.8e-4, 4e-4, 5.6e-4, 8e-4, 1.1e-3, 1.6e-3, 2.2e-3, 3.2e-3)
 FIRST_RATES = (2e-4, 4e-4)
 """A sweep starts with these, and goes on until it has tried half and twice its best rate."""
-FINELY_TUNED = ("grpo", "recommended", "no_replay")
+FINELY_TUNED = ("grpo", "rewrite-first", "no_replay")
 """These then also try the rungs on either side."""
 SWEEP_SEEDS, FINAL_SEEDS = (102, 103, 104), tuple(range(6))
 """One and two for each base model. The last learns too little to rank rates, so only the finely tuned sweep on it."""
-FRESH_SEEDS, RECHECKED = (6, 7, 8), ("grpo", "recommended")
-"""The final seeds had a part in choosing `recommended`, so the headline is checked on seeds that had none."""
+FRESH_SEEDS, RECHECKED = (6, 7, 8), ("grpo", "rewrite-first")
+"""The final seeds had a part in choosing `rewrite-first`, so the headline is checked on seeds that had none."""
 
 
 class Grid:

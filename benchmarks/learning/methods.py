@@ -6,7 +6,7 @@ _PLAIN = {"filter_groups": False, "hard_kl_scale": 1.0}
 
 METHODS: dict[str, dict[str, Any]] = {
     "grpo": _PLAIN | {"restructure": "none"},
-    "recommended": {"method": "rewrite_first", "replay": True},
+    "rewrite-first": {"method": "rewrite_first", "replay": True},
     "no_replay": {"method": "rewrite_first"},
     "dapo": {"restructure": "none", "beta": 0.0, "hard_kl_scale": 1.0, "epsilon_high": 0.28, "max_refills": 9},
     "raft": _PLAIN | {"method": "raft", "beta": 0.0},

@@ -16,7 +16,7 @@ from benchmarks.learning import task
 from benchmarks.learning.cell import BASES, MARKS, TOKENS
 from benchmarks.learning.grid import FINAL_SEEDS, FRESH_SEEDS, RECHECKED, Grid, sweep_cells
 
-_WATCHED = ("clpo", "train_rewriter", "carry_back", "recommended")
+_WATCHED = ("clpo", "train_rewriter", "carry_back", "rewrite-first")
 Curve = Sequence[float]
 """pass@1 at each of `MARKS`."""
 

@@ -36,8 +36,8 @@ def tables(results: dict[str, Any]) -> str:
     parts = [by_method(share), by_method(passed), by_method(spread), _by_base(results), _rewriters(results)]
     if "carry_back" in results["rewrites"]:
         parts.append(drift.table(_total([q for its in results["rewrites"]["carry_back"].values() for q in its])))
-    fresh = [_share(share_to_match(its["recommended"], its["grpo"])) for its in results["fresh_curves"].values()]
-    parts.append(markdown.table(["On fresh seeds", *results["fresh_curves"]], [["`recommended`", *fresh]]))
+    fresh = [_share(share_to_match(its["rewrite-first"], its["grpo"])) for its in results["fresh_curves"].values()]
+    parts.append(markdown.table(["On fresh seeds", *results["fresh_curves"]], [["`rewrite-first`", *fresh]]))
     return "\n\n".join(parts)
 
 
@@ -52,7 +52,7 @@ def _by_base(results: dict[str, Any]) -> str:
     for base in range(BASES):
         rows.append([str(base)])
         for curves in results["curves"].values():
-            ours, grpo = (curves[method][base::BASES] for method in ("recommended", "grpo"))
+            ours, grpo = (curves[method][base::BASES] for method in ("rewrite-first", "grpo"))
             scores = [100 * fmean(curve[at] for curve in its) for its, at in ((grpo, 0), (grpo, -1), (ours, -1))]
             rows[-1].append("{:.0f}, {:.0f}, {:.0f}; ".format(*scores) + _share(share_to_match(ours, grpo)))
     return markdown.table(["Base model", *results["curves"]], rows)

@@ -23,16 +23,19 @@ def findings(
     verdicts: Sequence[str],
     unsolved: Sequence[Rewrite],
     further: Sequence[Sequence[Completion]],
+    forced: Sequence[Sequence[Completion]],
 ) -> Json:
-    """`further` holds the control's completions for the original of each of `unsolved`."""
+    """For the original of each of `unsolved`, `further` holds the control's completions, and `forced` its answers."""
     by_rewrite = [bool(rewrite.group and rewrite.group.accuracy) for rewrite in unsolved]
-    by_sampling = [any(completion.correct for completion in its) for its in further]
+    by_sampling = _solved(further)
     gains = [ours - control for ours, control in zip(by_rewrite, by_sampling, strict=True)]
     kinds = dict.fromkeys([ACCEPTED, *(verdict for verdict, _ in Counter(verdicts).most_common())])
     rescued = {}
     if unsolved:
         rescued["rewriting"] = _share(by_rewrite) | {"tokens": sum(rewrite.tokens for rewrite in unsolved)}
-        rescued["resampling"] = _share(by_sampling) | {"tokens": sum(c.sample.length for its in further for c in its)}
+        for name, its in ({"resampling": further} | ({"interruption": forced} if any(forced) else {})).items():
+            rescued[name] = _share(_solved(its)) | {"tokens": sum(c.sample.length for group in its for c in group)}
+    failed = [group.failures for group in groups if any(group.failures)]
     return {
         "problems": {
             **{level.value: _share([its is level for its in levels]) for level in Difficulty},
@@ -40,10 +43,23 @@ def findings(
             "unsolved": _share([group.accuracy == 0 for group in groups]),
             "cut_off": _share([fmean(c.sample.truncated for c in group.completions) >= 0.5 for group in groups]),
         },
+        "failures": {name: _of_failures(failed, n) for n, name in enumerate(("wrong", "cut_off")) if failed},
+        "forced": [c.correct for its in forced for c in its].count(True) / max(sum(map(len, forced)), 1),
         "rewrites": {kind: _share([verdict == kind for verdict in verdicts]) for kind in kinds if verdicts},
         "rescued": rescued,
         "gain": {"share": fmean(gains), "interval": list(gain_interval(gains))} if gains else None,
     }
+
+
+def _solved(groups: Sequence[Sequence[Completion]]) -> list[bool]:
+    return [any(completion.correct for completion in its) for its in groups]
+
+
+def _of_failures(failed: Sequence[tuple[int, int]], kind: int) -> Json:
+    """A problem's completions tend to fail alike, so the interval takes each problem as one."""
+    count, total = sum(its[kind] for its in failed), sum(map(sum, failed))
+    marks = [1.0] * (ones := round(len(failed) * count / total)) + [0.0] * (len(failed) - ones)
+    return {"count": count, "of": total, "share": count / total, "interval": list(interval(marks))}
 
 
 def _share(marks: Sequence[bool]) -> Json:
@@ -60,8 +76,14 @@ def advice(found: Json, judged: bool) -> str:
             return f"This probe shows little, since {share:.0%} of rewrites {cause}"
     if found["gain"] is None:
         verdict = "No problem was unsolved, so a rewrite has nothing to rescue, and CLPO should gain little over GRPO."
+    elif _interruption_leads(found["rescued"]):
+        return (
+            f"Forcing an answer rescues the most problems for its tokens, so try interrupt_at: "
+            f"{found['interrupt_at']}, with restructure_cut_off: false if you rewrite. {found['forced']:.0%} of forced "
+            "answers were right, and some may be guesses, so compare runs by their score with room to finish."
+        )
     elif found["gain"]["interval"][0] > 0:
-        verdict = "Rewriting rescues more problems than sampling again does, so CLPO is likely to help here."
+        verdict = "Rewriting rescues more problems than sampling again does, so restructure: both is likely to help."
     elif found["gain"]["interval"][1] < 0:
         verdict = "Sampling again rescues more problems than rewriting does, so prefer GRPO with more num_generations."
     else:
@@ -69,10 +91,19 @@ def advice(found: Json, judged: bool) -> str:
     return " ".join([verdict, *_obstacles(found, shares, judged)[:1]])
 
 
+def _interruption_leads(rescued: Json) -> bool:
+    """Whether its interval of rescues for a token lies above the others'. One rescue alone may be luck."""
+    if (ours := rescued.get("interruption", {"count": 0}))["count"] < 2:
+        return False
+    others = (rescued["rewriting"], rescued["resampling"])
+    return all(ours["interval"][0] * its["tokens"] > its["interval"][1] * ours["tokens"] for its in others)
+
+
 def _obstacles(found: Json, shares: dict[str, float], judged: bool) -> list[str]:
     obstacles, rewrites = [], found["rewrites"]
     if shares["cut_off"] > 0.3:
-        obstacles.append(f"Raise max_completion_length first, since {shares['cut_off']:.0%} of problems are cut off.")
+        fix = "Raise max_completion_length first, or set restructure_cut_off: false"
+        obstacles.append(f"{fix}, since {shares['cut_off']:.0%} of problems are cut off.")
     if shares["unsolved"] > 0.95:
         obstacles.append("The model solves almost nothing, so use easier problems or a stronger model.")
     if shares["easy"] > 0.8:

@@ -117,7 +117,8 @@ def _call_seconds(engines: schedule.Engines, parts: Sequence[tuple[float, int, _
 
 def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_length: int) -> str:
     config, size = options.config, options.config.num_generations
-    lengths = _Lengths(THINKING_MEDIAN if _thinks(options, model) else PLAIN_MEDIAN, completion_length)
+    limit = config.interrupt_at or completion_length  # a forced answer is short
+    lengths = _Lengths(THINKING_MEDIAN if _thinks(options, model) else PLAIN_MEDIAN, limit)
     engines, lora = schedule.engines_of(config, model), options.model.use_peft
     gpus = config.world_size + engines.width * (config.use_vllm and config.vllm_mode == "server")
     generation = f"{engines.count} vLLM engine(s) of {engines.width} GPU(s), with room for {engines.cache:,} tokens"
@@ -166,10 +167,10 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
         f"  Assumes decoding at {schedule.BANDWIDTH / 1e12} TB/s and passes at {schedule.PASS_FLOPS / 1e12:.0f} "
         "TFLOP/s. The estimate has not been compared with a GPU.",
     ]
-    if lengths.median == THINKING_MEDIAN and lengths.cut_off > 0.25:
+    if lengths.median == THINKING_MEDIAN and lengths.cut_off > 0.25 and not config.interrupt_at:
         lines.append(
             f"\nIf it thinks as long as Qwen3-8B on DAPO, {completion_length:,} tokens cut off {lengths.cut_off:.0%} "
-            'of the completions. They count as wrong,\nso "hard" means "long". Watch completions/clipped_ratio.'
+            'of the completions. They count as wrong,\nso "hard" means "long". See interrupt_at.'
         )
     return "\n".join(lines)
 

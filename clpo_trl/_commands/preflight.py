@@ -28,6 +28,8 @@ from clpo_trl._hub import is_in_reach
 from clpo_trl._runs.repository import repository_name
 from clpo_trl._runs.source import Source
 from clpo_trl._sampling.engine import model_max_length
+from clpo_trl._sampling.interruption import Interruption
+from clpo_trl._sampling.reader import Reader
 from clpo_trl._sampling.room import room_for
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._sampling.verdicts import verifiers
@@ -223,5 +225,7 @@ def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> i
             f"but {owner} {limit:,} tokens. Lower max_completion_length or max_prompt_length."
         )
     # A method that does not say what it asks may lengthen a prompt, as by a hint or an earlier sample.
-    beyond_prompt = max(completion if needs.rounds else 2 * completion, room_for(needs, config, model.tokenizer, limit))
+    doubled = not needs.rounds or (config.interrupt_at and problems.validation)  # or the final score has room
+    beyond_prompt = max(2 * completion if doubled else completion, room_for(needs, config, model.tokenizer, limit))
+    Interruption(Reader(model.tokenizer, []), config.interrupt_at, config.interrupt_text).require_room(completion)
     return int(min(limit, problems.prompt_limit + beyond_prompt))

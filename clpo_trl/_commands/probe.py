@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -11,7 +12,7 @@ from tqdm import tqdm
 from clpo_trl._commands.findings import advice, findings
 from clpo_trl._commands.options import Options, parse_options
 from clpo_trl._commands.preflight import Preflight, machine_faults, preflight, teacher_faults
-from clpo_trl._commands.probe_methods import Control, Probe
+from clpo_trl._commands.probe_methods import Control, Forcing, Probe
 from clpo_trl._commands.train import build_trainer, recipe_of
 from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
@@ -23,6 +24,7 @@ from clpo_trl._runs import log
 from clpo_trl._runs.probe_file import FILE_NAME, as_text, write_probe
 from clpo_trl._runs.settings import logged_settings
 from clpo_trl._sampling.driver import Rollout
+from clpo_trl._sampling.interruption import Interruption
 from clpo_trl.methods import Problem
 from clpo_trl.methods._advantages import classify
 
@@ -46,12 +48,17 @@ def run_probe(flags: dict[str, Any]) -> None:
     raise_together(InputError(" ".join(faults)) if faults else None)
     with offline_if_unreachable():
         checked = on_main(lambda: _prepare(options))
+        at, text = config.interrupt_at, config.interrupt_text
+        config.interrupt_at = config.interrupt_text = None  # it is one of the things that are compared
         trainer = build_trainer(
             options, checked.problems, checked.engine_length, recipe := recipe_of(options, checked.problems)
         )
     rows = trainer.train_dataset
     chosen = random.Random(config.seed).sample(range(len(rows)), min(options.limit, len(rows)))
-    results = _measure(trainer.roll_out, cast(Probe, trainer.method), config, [rows[index] for index in chosen])
+    interruption = Interruption(trainer._sampler.reader, at, text)
+    if not at and (limit := config._completion_limit) and (at := interruption.latest(limit)) > 0:
+        interruption = replace(interruption, at=at)
+    results = _measure(trainer.roll_out, cast(Probe, trainer.method), config, [rows[i] for i in chosen], interruption)
     header = {"model": options.model.model_name_or_path, "settings": logged_settings(config, recipe.settings)}
     on_main(lambda: _write_and_show(header | results, folder))
     tell_launcher(0)
@@ -77,7 +84,11 @@ def _prepare(options: Options) -> Preflight:
 
 
 def _measure(
-    roll_out: Callable[..., tuple[Rollout, dict[str, float]]], probe: Probe, args: CLPOConfig, problems: list[Problem]
+    roll_out: Callable[..., tuple[Rollout, dict[str, float]]],
+    probe: Probe,
+    args: CLPOConfig,
+    problems: list[Problem],
+    interruption: Interruption,
 ) -> dict[str, Any]:
     """In batches of a rollout's size, for which the recipe has room."""
     size, hidden = args._problems_per_rollout, True if args.disable_tqdm or args.process_index else None
@@ -85,6 +96,8 @@ def _measure(
     rollouts, metrics = zip(*(roll_out(problems[start : start + size]) for start in starts), strict=True)
     control = Control([original for original, _ in probe.unsolved], sum(its.tokens for _, its in probe.unsolved))
     roll_out(problems[:1], control)
+    forcing = Forcing(control.groups if interruption.at else [], interruption, args._completion_limit or 0)
+    roll_out(problems[:1], forcing)
     originals = [group for rollout in rollouts for group in rollout.originals]
     rewrites = [
         {"rollout": number} | record
@@ -92,7 +105,8 @@ def _measure(
         for record in rollout.records.get("rewrites", ())
     ]
     levels, verdicts = [classify(group.accuracy, args) for group in originals], [its["verdict"] for its in rewrites]
-    found = findings(originals, levels, verdicts, [its for _, its in probe.unsolved], control.further)
+    found = findings(originals, levels, verdicts, [its for _, its in probe.unsolved], control.further, forcing.answers)
+    found["interrupt_at"] = interruption.at
     spent = Counter[str]()
     for its in metrics:
         spent.update({name.removeprefix("teacher/"): n for name, n in its.items() if name.startswith("teacher/")})

@@ -1,11 +1,13 @@
-"""The two methods of a probe, which train on nothing: rewrite, and for as many tokens sample again."""
+"""The methods of a probe, which train on nothing: rewrite, for as many tokens sample again, and force answers."""
 
 import math
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 from statistics import fmean
 
-from clpo_trl.methods import Completion, Context, Difficulty, Group, Lot, Method, Needs, Problem, Round
+from clpo_trl._sampling.interruption import Interruption
+from clpo_trl.methods import Completion, Context, Difficulty, Group, Lot, Method, Needs, Problem, Round, Sample
+from clpo_trl.methods._context import Order
 from clpo_trl.methods._records import Settings
 from clpo_trl.methods._rewriting.records import Rewrite
 from clpo_trl.methods._rewriting.rewriter import Rewriting
@@ -51,3 +53,28 @@ class Control(Method):
                 self.further[i] += group.completions
                 left -= max(group.tokens, 1)
         return []
+
+
+@dataclass
+class Forcing(Method):
+    """What these groups' long completions would have answered, had they been interrupted. One story, like `Control`."""
+
+    groups: list[Group]
+    interruption: Interruption
+    limit: int
+
+    async def run(self, problem: Problem, ctx: Context) -> list[Lot]:
+        self.answers = await ctx.gather(*(self._forced(group, ctx) for group in self.groups))
+        return []
+
+    async def _forced(self, group: Group, ctx: Context) -> tuple[Completion, ...]:
+        at = self.interruption.at or 0
+
+        async def answer(sample: Sample) -> Sample:
+            prompt, begun = list(map(int, sample.prompt_ids)), list(map(int, sample.token_ids[:at]))
+            begun += self.interruption.inserted_after(prompt, begun)
+            order = Order(prompt, 1, ctx._next_seed(), max_tokens=max(self.limit - len(begun), 1), prefix_ids=begun)
+            return (await ctx._sampled("solve", "force", order))[0]
+
+        samples = await ctx.gather(*(answer(c.sample) for c in group.completions if c.sample.length > at))
+        return (await ctx.score(group.problem, samples)).completions

@@ -91,6 +91,10 @@ def _rollout_line(metrics: dict[str, float], seconds_left: float) -> str:
         parts.append(f"rewrites {metrics['rewrites/accepted']}/{asked} accepted")
     if again := metrics.get("resampled/asked"):
         parts.append(f"{again} sampled again")
+    if given := metrics.get("prefixes/given"):
+        parts.append(f"{given} given a prefix")
+    if forced := metrics.get("forced/answers"):
+        parts.append(f"forced answers {metrics['forced/right']}/{forced} right")
     if guests := metrics.get("guests/asked"):
         parts.append(f"guests {metrics['guests/trained']}/{guests} trained on")
     if metrics["refills"]:

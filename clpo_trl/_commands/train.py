@@ -59,11 +59,14 @@ def _train(options: Options, held: ExitStack) -> CLPOTrainer:
         held.enter_context(recipe.stop_request.listening())  # after the last rollout, the run finishes
         trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
         trainer.publisher.save_final()
+        with_room = trainer.score_with_room() if config.interrupt_at else {}
         trainer.create_model_card()
     if config.push_to_hub:
         on_main(trainer.publisher.pack)
     on_main(lambda: finish(config))
     if trainer.is_world_process_zero():
+        if scores := "  ".join(f"{name} {value:.1%}" for name, value in with_room.items()):
+            print(f"With twice the room and no interruption: {scores}")
         print(f"\n{closing_summary(folder / FILE_NAME)}\n\nThe model is in {folder}", flush=True)
     if config.push_to_hub:
         # All processes stay: one that aborted as it exits, as a sleeping vLLM engine may, would end the upload.

@@ -23,7 +23,7 @@ class DataOptions:
     problem_column: str | None = option(None, "The columns that make up the problem, as in passage,question,options.")
     solution_column: str | None = option(None, "The column with the gold answer, as in reward_model.ground_truth.")
     solution_form: str | None = option(None, "How to read a number beside options, or a list.", choices=FORMS)
-    trace_column: str | None = option(None, "The column with an expert's solution for LUFFY, by default `trace`.")
+    trace_column: str | None = option(None, "The column with an expert's solution, by default `trace`.")
     instruction: str = option(DEFAULT_INSTRUCTION, "Put after each problem, following a blank line. '' for none.")
     system_prompt: str | None = option(None, "A system message for every prompt.")
     max_prompt_length: int = option(

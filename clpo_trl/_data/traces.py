@@ -1,4 +1,4 @@
-"""An expert's solution in a row, for LUFFY."""
+"""An expert's solution in a row."""
 
 from clpo_trl._data.chats import text_of, turns_of
 from clpo_trl._data.cleaning import require_whole_characters

@@ -55,6 +55,10 @@ class PromptOptions:
     max_completion_length: _Count | None = option(
         None, f"a completion cut off here is wrong (if not recorded: {DEFAULT_LENGTH})"
     )
+    interrupt_at: Annotated[int, Field(ge=0)] | None = option(
+        None, "force an answer after this many tokens; 0, or a limit of your own, for never"
+    )
+    interrupt_text: str | None = option(None, "what is inserted there")
     stop_strings: list[Annotated[str, Field(min_length=1)]] | None = option(None, "texts that end a completion too")
     instruction: str | None = option(None, "put after each problem; '' for none")
     system_prompt: str | None = option(None, "'' for none")
@@ -110,6 +114,8 @@ class CompletionSettings:
     chat: bool
     chat_template_kwargs: dict[str, Any]
     max_completion_length: int
+    interrupt_at: int | None
+    interrupt_text: str | None
     stops: list[str | int] | None
     temperature: float
     top_p: float
@@ -125,6 +131,12 @@ def resolve_settings(options: EvalOptions, trained: ModelSettings) -> Completion
     for source in (trained, options):
         chosen |= {name: value for name in names if (value := getattr(source, name, None)) is not None}
     chosen["stops"] = options.stop_strings or chosen["stops"] or None
+    if options.interrupt_at is None and options.max_completion_length not in (None, trained.max_completion_length):
+        chosen["interrupt_at"] = None  # or a higher limit would give no more room
+    if not chosen["interrupt_at"]:
+        if options.interrupt_text:
+            raise InputError("--interrupt_text is inserted after --interrupt_at tokens. Give that too.")
+        chosen |= {"interrupt_at": None, "interrupt_text": None}
     chosen["system_prompt"] = chosen["system_prompt"] or None
     chosen["chat_template_kwargs"] = {**trained.chat_template_kwargs, **(options.chat_template_kwargs or {})}
     return CompletionSettings(**chosen)

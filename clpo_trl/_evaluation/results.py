@@ -85,6 +85,10 @@ def format_table(results: Mapping[str, Any]) -> str:
         if left_out := {reason: count for reason, count in entry["left_out"].items() if reason != "limit"}:
             reasons = (f"{count:,} {_REASONS.get(reason, reason)}" for reason, count in left_out.items())
             notes.append(f"{name} leaves out {', '.join(reasons)}.")
+        if "forced" in entry:
+            notes.append(
+                f"{name}: {entry['forced']:,} answers were forced, and {entry['forced_right']:,} of those right."
+            )
         if entry["ungraded"]:
             notes.append(
                 f"{name}: the verifier gave up on {_percent(entry['ungraded'])}% of samples. They count as wrong."

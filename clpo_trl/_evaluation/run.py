@@ -58,6 +58,7 @@ def _sample_and_score(options: EvalOptions) -> dict[str, Any]:
         path = folder / samples.FILE_NAME
         earlier, done = samples.earlier_work(path, benchmarks)
         recorded = {"model_fingerprint": model.fingerprint(), **asdict(settings)}
+        recorded = {key: value for key, value in recorded.items() if value or key not in samples.ONLY_IF_SET}
         if levers := {key: value for key, value in (options.vllm_engine_kwargs or {}).items() if key not in _OF_ROOM}:
             recorded["vllm_engine_kwargs"] = levers
         samples.refuse_other_settings(path, earlier, recorded)
@@ -93,7 +94,7 @@ def _sample_and_score(options: EvalOptions) -> dict[str, Any]:
         logger.info("%d of %d samples are already saved in %s.", total - len(wanted), total, path)
         with samples.open_for_samples(path, header) as file:
             if wanted:
-                job = Job(model, settings, engine, codec.tokenizer)
+                job = Job(model, settings, engine, codec.tokenizer, codec.interruption)
                 drawn = draw(wanted, codec, job, worker_devices(engine, gpus), folder / ".merged")
                 pause = 0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_REPORTS
                 with closing(drawn):  # Stops the workers after Ctrl-C or a full disk.

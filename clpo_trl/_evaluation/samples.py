@@ -19,6 +19,8 @@ FILE_NAME = SAMPLES_FILE
 GRADES_FILE_NAME = "grades.jsonl"
 FORMAT = "clpo-samples"
 VERSION = 1
+ONLY_IF_SET = ("vllm_engine_kwargs", "interrupt_at", "interrupt_text")
+"""These settings are otherwise left out, so that an evaluation from before them looks the same."""
 
 SampleKey = tuple[str, str, int]
 
@@ -59,6 +61,7 @@ class SavedSample:
     completion: str
     truncated: bool
     tokens: int | None = None
+    forced: bool = False
 
     @property
     def key(self) -> SampleKey:
@@ -165,7 +168,7 @@ def refuse_other_settings(path: Path, earlier: Header | None, settings: Mapping[
         f"  the model's files are not those of {earlier.model} when it was sampled"
         if key == "model_fingerprint"
         else f"  {key} was {before.get(key)!r}, and is now {value!r}"
-        for key, value in {"vllm_engine_kwargs": None, **settings}.items()  # which is recorded only if it is set
+        for key, value in {**dict.fromkeys(ONLY_IF_SET), **settings}.items()
         if before.get(key) != value
     ]
     if changes:

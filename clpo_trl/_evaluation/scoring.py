@@ -22,6 +22,7 @@ from clpo_trl._text import problem_id
 logger = logging.getLogger(__name__)
 
 _Verdicts = dict[str, dict[str, list[Verdict]]]  # By benchmark and problem.
+_Forced = dict[tuple[str, str], list[Verdict]]  # Those of forced answers.
 
 
 def regrade(source: str, output_dir: str | None, lenient: bool | None) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def regrade(source: str, output_dir: str | None, lenient: bool | None) -> dict[s
 def score(header: Header, saved: Iterable[SavedSample], folder: Path | None) -> dict[str, Any]:
     """Grade the samples that `header` plans. In `folder`, write the results and the grade of each sample."""
     with replacing(folder / samples.GRADES_FILE_NAME) if folder else nullcontext() as grades:
-        verdicts = _grade(header, saved, grades)
+        verdicts, forced = _grade(header, saved, grades)
     benchmarks = {}
     for name, plan in header.benchmarks.items():
         whole = {key: group for key, group in verdicts[name].items() if len(group) == plan.samples}
@@ -56,6 +57,9 @@ def score(header: Header, saved: Iterable[SavedSample], folder: Path | None) -> 
         if whole:
             left_out = {**plan.left_out, **({"unfinished": unfinished} if unfinished else {})}
             benchmarks[name] = {"source": plan.source, "left_out": left_out, **results.summarise(whole)}
+            if header.settings.get("interrupt_at"):
+                its = [verdict for key in whole for verdict in forced[name, key]]
+                benchmarks[name] |= {"forced": len(its), "forced_right": its.count(Verdict.RIGHT)}
             benchmarks[name] |= {"unscreened": True} if plan.unscreened else {}
     if not benchmarks:
         raise InputError("No problem has all of its samples yet. Run the evaluation again to go on with it.")
@@ -65,7 +69,8 @@ def score(header: Header, saved: Iterable[SavedSample], folder: Path | None) -> 
     return found
 
 
-def _grade(header: Header, saved: Iterable[SavedSample], grades: BinaryIO | None) -> _Verdicts:
+def _grade(header: Header, saved: Iterable[SavedSample], grades: BinaryIO | None) -> tuple[_Verdicts, _Forced]:
+    forced: _Forced = defaultdict(list)
     verdicts: _Verdicts = {name: {key: [] for key in plan.problem_ids} for name, plan in header.benchmarks.items()}
     waiting = {key for name in header.benchmarks for key in header.planned(name)}
     for sample in saved:
@@ -81,10 +86,11 @@ def _grade(header: Header, saved: Iterable[SavedSample], grades: BinaryIO | None
             lenient=header.lenient,
         )
         verdicts[sample.benchmark][sample.problem_id].append(verdict)
+        forced[sample.benchmark, sample.problem_id] += [verdict] * sample.forced
         if grades:
             where = {"benchmark": sample.benchmark, "problem_id": sample.problem_id, "sample": sample.sample}
             samples.append(grades, {**where, "gold": sample.gold, "answer": answer, "verdict": verdict.value})
-    return verdicts
+    return verdicts, forced
 
 
 def _read_foreign(path: Path) -> tuple[Header, list[SavedSample]]:

@@ -12,8 +12,9 @@ from clpo_trl._runs.probe_file import FORMAT, TITLES, VERSION, Finding, figures,
 
 _NOTES = {
     "problems": "By the accuracy of their first completions. A problem is cut off if at least half of those were.",
+    "failures": "Of the first completions.",
     "rewrites": "Those that passed every check, and the first check that each other one failed.",
-    "rescued": "At least once, for the same number of the policy's tokens.",
+    "rescued": "At least once. Sampling again got as many tokens as rewriting took. Forcing takes far fewer.",
 }
 
 
@@ -44,7 +45,7 @@ def probe_charts(probes: Mapping[Key, Probe]) -> list[Chart]:
             for key, probe in probes.items()
         }
         figure = bar_figure(bars, percent_axis("Share"))
-        charts.append(Chart(f"probe-{name}", title, _NOTES[name] if figure else "There were none.", figure))
+        charts.append(Chart(f"probe-{name}", title, _NOTES[name] if figure else "None was recorded.", figure))
     return charts
 
 

@@ -37,9 +37,9 @@ _DOCUMENTED = re.compile(
     r"rollout|generated_tokens|problems|refills|accuracy|entropy|sampler_gap|length|(kl|truncated)(/(hard|medium|easy))?"
     r"|share/(hard|medium|easy|unscorable|unsolved)|(tokens|seconds|rewrites/rejected|guests/rejected)/.*"
     r"|rewrites/(asked|accepted|rejected|kept|rescued|carried_back|accuracy|leak_rate|drift_rate|credited)"
-    r"|resampled/(asked|rescued)|guests/(asked|trained|spare|wrong)|updates/(applied|empty|non_finite)"
+    r"|prefixes/(asked|given|rescued|accuracy)|resampled/(asked|rescued)|guests/(asked|trained|spare|wrong)|updates/(applied|empty|non_finite)"
     r"|batch/(groups|originals|rewrites|hard|medium|easy|replayed|tokens|padding)"
-    r"|teacher/(requests|failed|prompt_tokens|completion_tokens)"
+    r"|failed/(wrong|cut_off)|forced/(answers|right)|teacher/(requests|failed|prompt_tokens|completion_tokens)"
 )
 
 
@@ -217,6 +217,10 @@ def _rollout(record: dict[str, Any], header: dict[str, Any], take: Take) -> Logg
     if metrics.get("problems") == 0:  # a share of nothing is a gap in its line
         metrics = {name: value for name, value in metrics.items() if not name.startswith("share/")}
     metrics["rollout-tokens"] = sum(value for name, value in metrics.items() if name.startswith("tokens/"))
+    if failed := metrics.get("failed/wrong", 0) + metrics.get("failed/cut_off", 0):
+        metrics["failed"] = metrics.get("failed/cut_off", 0) / failed
+    if forced := metrics.get("forced/answers"):
+        metrics["forced"] = metrics.get("forced/right", 0) / forced
     if asked := metrics.get("rewrites/asked"):
         metrics["accepted"] = metrics.get("rewrites/accepted", 0) / asked
     settings = settings_at(step, header)
@@ -243,6 +247,8 @@ def _wholes(metrics: dict[str, float], group_size: int, attempts: int) -> dict[s
         # The number of attempts is logged only where each rewrite has one.
         **dict.fromkeys(("rewrites/leak_rate", "rewrites/drift_rate"), asked if attempts == 1 else 0),
         "accepted": asked,
+        "failed": metrics.get("failed/wrong", 0) + metrics.get("failed/cut_off", 0),
+        "forced": metrics.get("forced/answers", 0),
     }
 
 

@@ -19,6 +19,7 @@ _PHASES = {
     "solve_rewrites": "Solving rewrites",
     "resample": "Sampling again",
     "traces": "Getting traces",
+    "solve_prefixes": "Solving from prefixes",
     "critique": "Writing critiques",
     "refine": "Solving after critiques",
     "train": "Training",
@@ -58,7 +59,12 @@ def accuracy(methods: Methods) -> list[Chart]:
     found = [chart for number, name in enumerate(set_names(methods)) for chart in _validation(methods, name, number)]
     note = "On each rollout's original problems."
     training = _over_rollouts(methods, "accuracy", "Training accuracy", note, percent_axis("Accuracy"))
-    return [*(found or [Chart("validation", "Validation", "No validation has been logged.")]), training]
+    share, note = partial(percent_axis, range=WHOLE_RANGE), "Or interrupted. The others ended, and were wrong."
+    stopped = [_over_rollouts(methods, "failed", "Failures that were cut off", note, share("Share of failures"))]
+    if any(run.totals("forced/") for run in every_run(methods)):
+        y, guess, none = share("Share of forced answers"), "Some of them may be guesses.", "No answer was forced."
+        stopped.append(_over_rollouts(methods, "forced", "Forced answers that were right", guess, y, none))
+    return [*(found or [Chart("validation", "Validation", "No validation has been logged.")]), training, *stopped]
 
 
 def cost(methods: Methods) -> list[Chart]:

@@ -72,7 +72,7 @@ class RunLog:
                     record = json.loads(line)
                     if record["type"] == "run" and record["version"] > VERSION:
                         require_known_version(record, VERSION, self.path)
-                    if record["type"] not in ("run", "end"):
+                    if record["type"] not in ("run", "end", "with_room"):
                         whole = all(isinstance(record[key], kind) for key, kind in _FIELDS.items())
                         yield record if whole and (record["type"] != "rollout" or "rewrites" in record) else None
                 except InputError:

@@ -22,6 +22,8 @@ class ModelSettings:
     chat: bool = True
     chat_template_kwargs: dict[str, Any] = field(default_factory=dict)
     max_completion_length: int | None = None
+    interrupt_at: int | None = None
+    interrupt_text: str | None = None
     stops: list[str | int] = field(default_factory=list)
     """The texts and token ids that ended a completion, beside the model's own end tokens."""
     dataset_name: str | None = None

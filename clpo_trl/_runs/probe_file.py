@@ -11,13 +11,19 @@ FILE_NAME = "probe.json"
 FORMAT = "clpo-probe"
 VERSION = 1
 
-TITLES = {"problems": "Problems", "rewrites": "Rewrites", "rescued": "Unsolved problems that were solved"}
+TITLES = {
+    "problems": "Problems",
+    "failures": "Completions that failed",
+    "rewrites": "Rewrites",
+    "rescued": "Unsolved problems that were solved",
+}
 _LABELS = {
     "unscorable": "not scored",
     "unsolved": "unsolved (among the hard)",
     "cut_off": "cut off",
     "rewriting": "by a rewrite",
     "resampling": "by sampling again",
+    "interruption": "by forcing an answer",
 }
 
 
@@ -44,7 +50,7 @@ def write_probe(results: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def figures(findings: dict[str, Any], section: str) -> Iterator[Finding]:
-    for name, entry in findings[section].items():
+    for name, entry in ({"failures": {}} | findings)[section].items():
         if entry["count"] or name != "unscorable":
             low, high = map(float, entry["interval"])
             label = name if section == "rewrites" else _LABELS.get(name, name)

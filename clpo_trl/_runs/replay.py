@@ -19,8 +19,8 @@ class Replay:
         self.rollouts = deque(rollouts, maxlen=ROLLOUTS)
 
     def remember(self, batch: Sequence[Lot]) -> None:
-        """One row of each group, so that easy problems do not crowd out hard ones. None that was cut off."""
-        rows = [row for lot in batch for row in [row for row in lot.rows if not row.sample.truncated][:1]]
+        """One row of each group, so that easy problems do not crowd out hard ones. None that was stopped."""
+        rows = [row for lot in batch for row in [row for row in lot.rows if not row.sample.was_stopped][:1]]
         self.rollouts.append([replace(row, sample=replace(row.sample, text="", log_probs=None)) for row in rows])
 
     def filled(self, updates: Sequence[Sequence[Row]], size: int, seed: str) -> list[list[Row]]:

@@ -54,7 +54,7 @@ _BEARINGS = {
     On.LEARNING | On.VERDICTS: "problems inputs.checksum inputs.golds",
     On.LEARNING | On.VERDICTS | On.SCORES: """instruction system_prompt chat_template_kwargs lenient_grading
         accuracy_reward_func accuracy_threshold reward_funcs inputs.reward_funcs reward_model_name_or_path""",
-    On.LEARNING | On.SCORES: """max_completion_length vllm_max_model_length temperature top_p top_k min_p
+    On.LEARNING | On.SCORES: """max_completion_length interrupt_* vllm_max_model_length temperature top_p top_k min_p
         repetition_penalty generation_kwargs vllm_structured_outputs_regex vllm_engine_kwargs num_generations_eval""",
     On.LEARNING | On.OTHER_SCORES: "reward_weights overlong_buffer beta loss_type num_generations",
     On.LEARNING: "*",

@@ -18,8 +18,8 @@ class Request(NamedTuple):
     seed: int
     stop_ids: Sequence[int] = ()
     stop_strings: Sequence[str] = ()
-    constrained: bool = True
-    """Whether the engine's grammar holds, if it has one."""
+    is_solution: bool = True
+    """Anything else is written without the engine's grammar, and is not interrupted."""
 
 
 class Output(NamedTuple):
@@ -28,10 +28,19 @@ class Output(NamedTuple):
     log_probs: Sequence[float | None] | None = None
     candidates: Sequence[Sequence[int]] | None = None
     """Those that top-k or top-p left for each token. Only vLLM gives these two, and only if it is asked to."""
+    inserted: range = range(0)
+    """The places of the tokens that an interruption has put in."""
+
+    @property
+    def last_part(self) -> list[int]:
+        return self.token_ids[self.inserted.stop :]
+
+
+Numbered = tuple[int, Output]
 
 
 class Engine(Protocol):
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Output]]:
+    def generate(self, requests: Sequence[Request]) -> Iterator[Numbered]:
         """Each request's place and its output, as they end. An output does not depend on the other requests."""
 
 

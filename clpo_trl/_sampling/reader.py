@@ -36,6 +36,7 @@ class Reader:
         tags = [f"<{slash}{name}>" for name in re.findall(r"<([\w:]+)>", opening) for slash in ("", "/")]
         self._pairs = self._pair_in_template(opening) + _pairs_among([*self._added, *tags])
         """The marks that open and close its thinking."""
+        self.can_think = bool(self._pairs)
         header = head.removeprefix(opening).strip() if head.startswith(opening) and self._pairs else ""
         self._header = "" if _CLOSE in self._with_tags(header) else header
         """What a model that writes in channels puts before a reply, if it has not thought."""
@@ -80,10 +81,14 @@ class Reader:
             text = re.sub(rf"\A\s*{_OPEN}\s*", "", text) if thinks else f"\n{_CLOSE}\n\n{text}"
         elif not thinks:
             text = self._header + text
+        return [*self.encode(text), *self.end_tokens[:1]]
+
+    def encode(self, text: str) -> list[int]:
+        """With the model's own marks for thinking, and only up to any end token."""
         for opener, closer in self._pairs[:1]:
             text = text.replace(_OPEN, opener).replace(_CLOSE, closer)
         ids = self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        return [*takewhile(lambda token: token not in self.end_tokens, ids), *self.end_tokens[:1]]
+        return list(takewhile(lambda token: token not in self.end_tokens, ids))
 
     def _begun(self, prompt_ids: Sequence[int]) -> str:
         """What the prompt holds of the model's own turn. All of it, if it has no template."""

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from clpo_trl._config import CLPOConfig
 from clpo_trl._prompts import Prompt, request_kwargs, token_ids
 from clpo_trl._sampling.backends import Backend
 from clpo_trl._sampling.engine import Output, Request, seed_of, shares_of
+from clpo_trl._sampling.interruption import Interruption
 from clpo_trl._sampling.reader import Reader
 from clpo_trl.methods import Sample
 from clpo_trl.methods._context import Order
@@ -26,19 +28,24 @@ class Sampler:
     def __init__(self, backend: Backend, reader: Reader, args: CLPOConfig) -> None:
         self.backend, self.reader, self._args = backend, reader, args
         self.tokenizer, self.max_length = reader.tokenizer, backend.max_length
+        self._interruption = Interruption(reader, args.interrupt_at, args.interrupt_text)
+        self._interruption.require_room(args._completion_limit)
 
     def encode(self, prompt: Prompt, is_solution: bool = True) -> list[int]:
         kwargs = self._args.chat_template_kwargs
         return token_ids(self.tokenizer, [prompt], kwargs if is_solution else request_kwargs(prompt, kwargs))[0]
 
-    def sample(self, orders: Sequence[Order]) -> list[list[Sample]]:
+    def sample(self, orders: Sequence[Order], interrupted: bool = True) -> list[list[Sample]]:
         asked = [(order, request) for order in orders for request in self._requests(order)]
         width, rank = self.backend.width, self._args.process_index
         engines = self._args.world_size // width
         share = shares_of(asked, engines)[rank // width]
-        outputs = self.backend.generate([request for _, request in share if request.max_tokens > 0])
+        requests = [request for _, request in share if request.max_tokens > 0]
+        interruption = self._interruption if interrupted else replace(self._interruption, at=None)
+        ended = dict(interruption.generate(lambda its: enumerate(self.backend.generate(its)), requests))
+        outputs = (ended[place] for place in range(len(requests)))
         mine = [
-            self._read(order, request, outputs.pop(0) if request.max_tokens > 0 else Output([]))
+            self._read(order, request, next(outputs) if request.max_tokens > 0 else Output([]))
             for order, request in (share if rank % width == 0 else ())
         ]
         shares = gather_object([mine])[::width]
@@ -57,7 +64,7 @@ class Sampler:
     def _requests(self, order: Order) -> list[Request]:
         args, ids = self._args, [*order.prompt_ids, *order.prefix_ids]
         own: Any = args.generation_kwargs or {}
-        limit = order.max_tokens or own.get("max_new_tokens", own.get("max_tokens", args.max_completion_length))
+        limit = order.max_tokens or args._completion_limit
         room = self.max_length - len(ids)
         if (limit or 1) > room and not args.process_index:
             warnings.warn(
@@ -81,10 +88,11 @@ class Sampler:
             _array(request.prompt_ids),
             _array(output.token_ids),
             self.reader.text(order.prompt_ids, [*order.prefix_ids, *output.token_ids]),
-            self.reader.is_cut_off(output.token_ids, request.stop_strings),
+            self.reader.is_cut_off(output.last_part, request.stop_strings),
             np.array(output.log_probs, dtype=np.float32) if output.log_probs else None,
             _rectangular(output.candidates) if output.candidates else None,
             order.prefix_ids,
+            output.inserted,
         )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from clpo_trl._sampling.engine import Output, Request
 
-_QUEUED = 2048
+QUEUED = 2048
 """More than vLLM runs at once, so it never idles. MMLU-Pro's 100,000 requests need not all wait inside it."""
 _CONNECTIONS = 512
 
@@ -15,7 +15,7 @@ _CONNECTIONS = 512
 def _parameters(request: Request, options: Mapping[str, Any], takes_zero: bool) -> dict[str, Any]:
     """vLLM takes no temperature of 0 for a group, nor if it returns candidates. A top k of 1 is as greedy."""
     return {
-        **{name: value for name, value in options.items() if request.constrained or name != "structured_outputs"},
+        **{name: value for name, value in options.items() if request.is_solution or name != "structured_outputs"},
         "max_tokens": request.max_tokens,
         **({"temperature": request.temperature} if request.temperature or takes_zero else {"top_k": 1}),
         "seed": request.seed,
@@ -36,7 +36,7 @@ class ColocatedEngine:
         waiting, running = enumerate(requests), dict[str, int]()
         try:
             while True:
-                for place, request in islice(waiting, _QUEUED - len(running)):
+                for place, request in islice(waiting, QUEUED - len(running)):
                     prompt, name = {"prompt_token_ids": list(request.prompt_ids)}, next(self._names)
                     self._engine.add_request(name, prompt, self._sampling(request), lora_request=self._adapter)
                     running[name] = place

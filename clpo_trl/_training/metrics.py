@@ -17,7 +17,7 @@ _IN_VAIN = 1024
 _FEW = 0.02
 _OF_THE_RUN = (
     *("rollout", "generated_tokens", "problems", "refills", "accuracy", "length", "truncated", "kl", "entropy"),
-    *("share", "batch", "updates", "tokens", "seconds", "teacher", "sampler_gap"),
+    *("share", "batch", "updates", "tokens", "seconds", "teacher", "sampler_gap", "failed", "forced"),
 )
 """A method's own metric may not have one of these names, or begin with it and a slash."""
 
@@ -49,10 +49,19 @@ def rollout_metrics(rollout: Rollout, needs: Needs, settings: Settings) -> dict[
     if originals:
         metrics["length"] = fmean(c.sample.length for group in originals for c in group.completions)
         metrics["truncated"] = _truncated(originals)
+        wrong, cut_off = map(sum, zip(*(group.failures for group in originals), strict=True))
+        metrics |= {"failed/wrong": wrong, "failed/cut_off": cut_off}
+    if settings.interrupt_at:
+        metrics |= forced_answers(originals)
     for level in Difficulty:
         if members := [group for group, its in zip(originals, difficulties, strict=True) if its is level]:
             metrics[f"truncated/{level}"] = _truncated(members)
     return metrics
+
+
+def forced_answers(groups: Sequence[Group]) -> dict[str, float]:
+    forced = [bool(c.correct) for group in groups for c in group.completions if c.sample.inserted]
+    return {"forced/answers": len(forced), "forced/right": sum(forced)}
 
 
 def _of_the_method(rollout: Rollout) -> dict[str, float]:
@@ -99,7 +108,7 @@ class Watchdog:
             if self._truncating.bit_count() == 1:
                 found.append(
                     f"{truncated:.0%} of this rollout's completions were cut off, which makes problems look hard. "
-                    "Raise max_completion_length, or check that the model writes its end token."
+                    "Raise max_completion_length, set interrupt_at, or check that the model writes its end token."
                 )
         if any(lot.is_imitated or (lot.group and lot.group.ranked) for lot in rollout.batch):
             self._unmixed.clear()

@@ -53,7 +53,7 @@ class Pass:
     inputs: dict[str, torch.Tensor]
     """For the model."""
     mask: torch.Tensor
-    """True for the tokens of completions."""
+    """True for the tokens that the model wrote."""
     sampler_log_probs: torch.Tensor | None
     """NaN where the sampler gave none."""
     old_log_probs: torch.Tensor | None = None
@@ -130,7 +130,7 @@ def build_update(rows: Sequence[Row], args: CLPOConfig, layout: Layout) -> Updat
     size = UpdateSize(len(rows) / ranks, tokens / ranks, -(-len(rows) // ranks // per_rank), layout.limit)
 
     def length(row: Row) -> int:
-        return len(row.sample.prompt_ids) + row.sample.length - (not layout.whole)
+        return len(row.sample.prompt_ids) + len(row.sample.token_ids) - (not layout.whole)
 
     def width(row: Row) -> int:
         return length(row) + -length(row) % (args.pad_to_multiple_of or 1)
@@ -194,6 +194,14 @@ def with_peer_lengths(live: Sequence[Row], rows: int, peers: int) -> list[Row]:
     return marked
 
 
+def weighed(rows: Sequence[Row], args: CLPOConfig) -> Sequence[Row]:
+    """A group's rows. Under `average_by_prompt`, their number gives the group's weight, and not their length."""
+    if not args.average_by_prompt:
+        return rows
+    tokens = sum(row.sample.length for row in rows if not (args.mask_truncated_completions and row.sample.truncated))
+    return [replace(row, peer_length=tokens / len(rows)) for row in rows]
+
+
 def _collate(rows: Sequence[Row], width: int, size: UpdateSize, layout: Layout, device: torch.device) -> Pass:
     """The model reads `width` tokens of each row."""
     whole = layout.whole
@@ -204,12 +212,16 @@ def _collate(rows: Sequence[Row], width: int, size: UpdateSize, layout: Layout, 
         array = np.full((max(len(rows), 1), places, *depth), fill, dtype=dtype)
         for line, sample, its in zip(array, samples, values, strict=False):
             if its is not None:
-                line[len(sample.prompt_ids) + sample.length - len(its) :][tuple(map(slice, np.shape(its)))] = its
+                line[len(sample.prompt_ids) + len(sample.token_ids) - len(its) :][tuple(map(slice, np.shape(its)))] = (
+                    its
+                )
         # Not `Trainer._prepare_input`: under DeepSpeed it would round log-probabilities to bf16.
         return torch.from_numpy(array).to(device)
 
     texts = [np.concatenate([sample.prompt_ids, sample.token_ids]) for sample in samples]
     labels = laid_out([sample.token_ids for sample in samples], _UNSCORED, np.int64)
+    for line, sample in zip(labels, samples, strict=False):
+        line[len(sample.prompt_ids) :][sample.inserted.start : sample.inserted.stop] = _UNSCORED
     inputs = {"input_ids": laid_out(texts, layout.pad_token_id, np.int64)[:, :width]}
     inputs["labels" if whole else "shift_labels"] = labels[:, -width:]
     if depth := max((sample.candidates.shape[1] for sample in samples if sample.candidates is not None), default=0):

@@ -47,6 +47,8 @@ class Publisher:
         self._processor = processor
         self._trainer, self._upstream, self._verdicts = trainer, upstream, verdicts
         self.settings = settings
+        self.with_room: dict[str, float] = {}
+        """The scores of the final weights, if `score_with_room` has run."""
         self._files: list[str] = []
         """What the last save wrote."""
         self._checkpoint_args: Any = None
@@ -199,6 +201,7 @@ class Publisher:
             for key, value in entry.items()
             if entry.get("step") == step and "pass@" in key
         }
+        scores |= {f"{key} with room to finish": value for key, value in self.with_room.items()}
         return {"after rollout": step // args._steps_per_rollout, **scores} if scores else None
 
 

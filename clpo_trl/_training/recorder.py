@@ -147,6 +147,14 @@ class Recorder(TrainerCallback):
     def validated(self, name: str, problems: int, scores: dict[str, float]) -> None:
         self._write("validation", name=name, problems=problems, metrics=scores)
 
+    def scored_with_room(self, name: str, problems: int, scores: dict[str, float]) -> None:
+        """After the run has ended."""
+        args, state = self._trainer.args, self._trainer.state
+        if state.is_world_process_zero and (log := RunLog(args.output_dir)).header():
+            step = best.final_step(args, state)
+            place = {"rollout": step // args._steps_per_rollout, "step": step}
+            log.append("with_room", **place, name=name, problems=problems, metrics=scores)
+
     def on_train_begin(self, args: CLPOConfig, state: Any, control: Any, **kwargs: Any) -> None:
         self._open, self._log, self._skipped, self._gap = None, RunLog(args.output_dir), 0, 0.0
         on_main(partial(self._start, self._log, args, state))

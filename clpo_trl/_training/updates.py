@@ -21,7 +21,7 @@ from clpo_trl._processes.sharding import without_gradient
 from clpo_trl._runs.replay import Replay
 from clpo_trl._training.kernels import share_kernels
 from clpo_trl._training.loss import LossOptions, pass_loss
-from clpo_trl._training.passes import Layout, Pass, Update, build_update, deal_updates
+from clpo_trl._training.passes import Layout, Pass, Update, build_update, deal_updates, weighed
 from clpo_trl._training.rewriter_head import add_rewriter_head
 from clpo_trl._training.tally import Parts, Tally, combined
 from clpo_trl._training.tree import sharing_span
@@ -61,7 +61,7 @@ class Updater:
         rollouts_done, steps_done = divmod(trainer.state.global_step, args._steps_per_rollout)
         batch = scaled_together([lot for lot in all_lots if lot.group], args)
         written = [row for lot in all_lots if not lot.group for row in lot.rows]
-        lots, size = [lot.rows for lot in batch], args.num_generations
+        lots, size = [weighed(lot.rows, args) for lot in batch], args.num_generations
         if args._updates_per_rollout > args._problems_per_rollout:  # an update is smaller than a group
             lots, size = [(row,) for rows in lots for row in rows], 1
         count, seed = args._updates_per_rollout, f"{args.seed}/{rollouts_done}"

@@ -18,17 +18,21 @@ from clpo_trl._processes.ranks import map_shares, together
 from clpo_trl._sampling.sampler import Sampler
 from clpo_trl._sampling.scorer import RewardScorer
 from clpo_trl._statistics import ks_up_to, pass_at_k
+from clpo_trl._training.passes import weighed
 from clpo_trl._training.updates import Updater
 from clpo_trl.methods import Problem, Sample
-from clpo_trl.methods._advantages import plain_rows
+from clpo_trl.methods._advantages import plain_lots
 from clpo_trl.methods._context import Order
 
 
 class Validation:
     """One run over a data set."""
 
-    def __init__(self, args: CLPOConfig, sampler: Sampler, scorer: RewardScorer, updater: Updater, seed: str) -> None:
-        self._args, self._sampler, self._scorer, self._updater = args, sampler, scorer, updater
+    def __init__(
+        self, args: CLPOConfig, sampler: Sampler, scorer: RewardScorer, updater: Updater, seed: str, room: bool = False
+    ) -> None:
+        """With `room`, a completion is not interrupted, and may be twice as long."""
+        self._args, self._sampler, self._scorer, self._updater, self._room = args, sampler, scorer, updater, room
         self._size, self._seed = args.num_generations_eval or args.num_generations, seed
         if self._args.eval_batch_size * self._args.world_size % self._size:
             raise InputError(
@@ -37,12 +41,13 @@ class Validation:
             )
         self._right: list[int | None] = []
         """For each problem. None if the verifier judged none of its completions."""
-        self._needs_loss = "pass@" not in (self._args.metric_for_best_model or "")
+        self._needs_loss = not room and "pass@" not in (self._args.metric_for_best_model or "")
         """The loss costs two forward passes over each completion, so a run that is judged by pass@k goes without."""
 
-    def read(self, batches: Iterable[list[dict[str, Any]]]) -> None:
-        """Ahead of the loop, whose own batches are not used: the loader shuffles anew at each pass."""
+    def read(self, batches: Iterable[list[dict[str, Any]]]) -> int:
+        """Ahead of the loop, whose own batches are not used: the loader shuffles anew at each pass. Counts them."""
         self._batches = deque(gather_object(rows)[:: self._size] for rows in batches)
+        return len(self._batches)
 
     @cached_property
     def _samples(self) -> Iterator[list[Sample]]:
@@ -51,19 +56,23 @@ class Validation:
             Order(self._sampler.encode(problem["prompt"]), self._size, f"{self._seed}/{place}")
             for place, problem in enumerate(chain.from_iterable(self._batches))
         ]
+        if self._room and (limit := self._args._completion_limit):
+            most = self._sampler.max_length
+            orders = [its._replace(max_tokens=int(min(2 * limit, most - len(its.prompt_ids)))) for its in orders]
         with self._sampler.backend.awake():
-            return iter(self._sampler.sample(orders))
+            return iter(self._sampler.sample(orders, interrupted=not self._room))
 
     def step(self, model: Any) -> torch.Tensor | None:
         samples, problems = list(islice(self._samples, len(self._batches[0]))), self._batches.popleft()
         if BENCHMARK_RULE in problems[0]:
             self._right += map_shares(_count_right, list(zip(problems, samples, strict=True)))
             return None
-        groups = self._scorer.score(problems, samples, logged=True)
+        groups = self._scorer.score(problems, samples, logged=not self._room)
         self._right += [None if g.accuracy is None else sum(bool(c.correct) for c in g.completions) for g in groups]
         if not self._needs_loss:
             return None
-        return self._updater.validation_loss(model, plain_rows(groups, self._args))
+        lots = plain_lots(groups, self._args)
+        return self._updater.validation_loss(model, [row for lot in lots for row in weighed(lot.rows, self._args)])
 
     def result(self, dataset: Any) -> tuple[int, dict[str, float]]:
         """How many problems were scored, and their pass@k."""

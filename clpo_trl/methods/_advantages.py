@@ -38,10 +38,13 @@ def scaled_together(batch: Sequence[Lot], settings: Settings) -> Sequence[Lot]:
     return [lot if lot.is_imitated else replace(lot, rows=tuple(map(scaled, lot.rows))) for lot in batch]
 
 
-def plain_rows(groups: Sequence[Group], settings: Settings) -> list[Row]:
+def plain_lots(groups: Sequence[Group], settings: Settings) -> Sequence[Lot]:
     """Both steps, for a batch of just these groups."""
-    batch = [Lot(group, rows_of(group, settings)) for group in groups]
-    return [row for lot in scaled_together(batch, settings) for row in lot.rows]
+    return scaled_together([Lot(group, rows_of(group, settings)) for group in groups], settings)
+
+
+def plain_rows(groups: Sequence[Group], settings: Settings) -> list[Row]:
+    return [row for lot in plain_lots(groups, settings) for row in lot.rows]
 
 
 def batch_deviation(groups: Sequence[Group], settings: Settings) -> float | None:

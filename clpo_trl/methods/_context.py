@@ -10,7 +10,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._prompts import Prompt
 from clpo_trl._questions import Problem
 from clpo_trl.methods._advantages import classify, rows_of
-from clpo_trl.methods._records import Difficulty, Group, Lot, Objective, Reply, Row, Sample, Settings
+from clpo_trl.methods._records import Completion, Difficulty, Group, Lot, Objective, Reply, Row, Sample, Settings
 
 T = TypeVar("T")
 
@@ -158,6 +158,19 @@ class Context:
         """Grade samples from anywhere with the run's reward functions."""
         group: Group = await Job("score", name, (problem, samples, False)) if samples else Group(problem, ())
         return group
+
+    async def trace(self, problem: Problem, source: str = "column") -> Completion | str:
+        """An expert's solution, from the `trace` column or the `teacher`, graded as a sample. Or why there is none."""
+        reply = Reply(problem.get("trace") or "")
+        if source == "teacher":
+            reply = await self.write(problem["prompt"], by="teacher", name="traces")
+        if reply.fault or reply.truncated:
+            return reply.fault or "cut_off"
+        text = f"<think>\n{reply.thinking}\n</think>\n\n{reply.text.strip()}" if reply.thinking else reply.text
+        sample = self.as_sample(self.encode(problem["prompt"]), text, self.args.max_completion_length)
+        if isinstance(sample, str):
+            return sample
+        return (await self.score(problem, [sample], name="traces")).completions[0]
 
     async def batched(self, function: Callable[[Any], Any], item: Any, *, name: str = "batched") -> Any:
         """For slow work, or work whose result may vary. `function`, plain or async, maps a list of items to a list.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from clpo_trl._errors import InputError
 from clpo_trl._prompts import Prompt
 from clpo_trl._questions import Problem
 from clpo_trl.methods._context import Context
@@ -54,6 +55,13 @@ class Needs:
     """The Hub ids or folders that `prepare` loads."""
     counts: Sequence[str] = ()
     """The metrics that are logged as 0 when nothing is counted."""
+
+    @classmethod
+    def of_traces(cls, source: str, **more: Any) -> "Needs":
+        """For a method that calls `ctx.trace` with this source."""
+        if source not in ("column", "teacher"):
+            raise InputError(f"trace_source must be column or teacher, not {source!r}.")
+        return cls(teacher="trace_source=teacher", **more) if source == "teacher" else cls(columns=("trace",), **more)
 
 
 @dataclass

@@ -18,6 +18,7 @@ class Settings(Protocol):
     num_generations: int
     generation_batch_size: int
     max_completion_length: int | None
+    interrupt_at: int | None
     temperature: float
     hard_threshold: float
     medium_threshold: float
@@ -61,10 +62,18 @@ class Sample:
     """A (tokens, k) array of the ids that top-k or top-p left to choose from, filled up with -1."""
     prefix_ids: Sequence[int] = ()
     """What it was given to go on from. These tokens end `prompt_ids` and begin `text`."""
+    inserted: range = range(0)
+    """Where `interrupt_text` stands in `token_ids`, if the answer was forced. It is not trained on."""
 
     @property
     def length(self) -> int:
-        return len(self.token_ids)
+        """Of what the model wrote itself."""
+        return len(self.token_ids) - len(self.inserted)
+
+    @property
+    def was_stopped(self) -> bool:
+        """Cut off, or interrupted."""
+        return self.truncated or bool(self.inserted)
 
     @property
     def reply(self) -> str | None:
@@ -134,6 +143,12 @@ class Group:
         return sum(completion.sample.length for completion in self.completions)
 
     @property
+    def failures(self) -> tuple[int, int]:
+        """How many ended by themselves and were wrong, and how many failed after being cut off or interrupted."""
+        stopped = [c.sample.was_stopped for c in self.completions if c.correct is False]
+        return stopped.count(False), stopped.count(True)
+
+    @property
     def mixed(self) -> bool:
         return self.accuracy is not None and 0 < self.accuracy < 1
 
@@ -155,7 +170,7 @@ class Row:
     difficulty: Difficulty | None = None
     """Only says under which name its KL is logged."""
     peer_length: float = 1.0
-    """For `loss_type="bnpo"`, the mean length of the rows that it is averaged with. The engine fills it in."""
+    """The mean length of the rows that it is averaged with, if not the whole update. The engine fills it in."""
 
 
 @dataclass(frozen=True)

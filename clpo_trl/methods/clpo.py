@@ -26,6 +26,7 @@ _LEAST_CREDIT = -1.0
 class CLPO(Rewriting):
     restructure: str = option("both", "Which problems are rewritten: both, hard, medium or none.")
     restructure_unsolved: bool = option(True, "Also rewrite problems with no right completion.")
+    restructure_cut_off: bool = option(True, "Also rewrite problems whose only failures were cut off or interrupted.")
     keep_originals: bool = option(True, "Train on a problem even when its rewrite was accepted.")
     carry_back: bool = option(False, "Train an unsolved problem on a right completion of its rewrite. Not the paper's.")
     right_only: bool = option(False, "Train by cross-entropy on the right completions, and on no wrong one.")
@@ -72,7 +73,13 @@ class CLPO(Rewriting):
 
     def _restructures(self, difficulty: Difficulty, original: Group) -> bool:
         chosen = difficulty is not Difficulty.EASY and self.restructure in ("both", difficulty)
-        return chosen and (self.restructure_unsolved or original.accuracy != 0)
+        wrong, cut_off = original.failures
+        only_long = bool(cut_off and not wrong)
+        return (
+            chosen
+            and (self.restructure_unsolved or original.accuracy != 0)
+            and (self.restructure_cut_off or not only_long)
+        )
 
     @property
     def rewrites(self) -> bool:

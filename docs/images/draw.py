@@ -26,7 +26,7 @@ def learning(page: Page, output: Path) -> None:
     figure = make_subplots(cols=len(titles), shared_yaxes=True, subplot_titles=titles, horizontal_spacing=0.03)
     for column, methods in enumerate(results["curves"].values(), start=1):
         for (method, curves), colour in zip(methods.items(), COLOURS.split(), strict=True):
-            line = {"color": colour, "width": 3.5 if method in ("grpo", "recommended") else 1.5}
+            line = {"color": colour, "width": 3.5 if method in ("grpo", "rewrite-first") else 1.5}
             style = {"name": method, "mode": "lines", "line": line, "showlegend": column == 1}
             figure.add_scatter(
                 x=results["marks"], y=list(map(fmean, zip(*curves, strict=True))), **style, row=1, col=column

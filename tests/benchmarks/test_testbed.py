@@ -55,12 +55,12 @@ def test_the_testbeds_methods_are_the_recipes(method):
 
 @pytest.fixture(scope="module")
 def simulated(tmp_path_factory):
-    """A grid of straight curves. `recommended` rises four times as fast as GRPO, and `luffy` half as fast."""
+    """A grid of straight curves. `rewrite-first` rises four times as fast as GRPO, and `luffy` half as fast."""
     grid, ran = Grid(tmp_path_factory.mktemp("grid")), []
     while cells := grid.missing():
         for cell in cells:
             best = {"clpo": 2.5e-5, "grpo": 2.8e-4}.get(cell.method, 4e-4)
-            slope = {"recommended": 0.8, "luffy": 0.1}.get(cell.method, 0.2) - abs(cell.rate - best)
+            slope = {"rewrite-first": 0.8, "luffy": 0.1}.get(cell.method, 0.2) - abs(cell.rate - best)
             scores = [
                 {"tokens": TOKENS * x, **dict.fromkeys(("pass@1", "pass@4", "entropy", "rollouts"), slope * x)}
                 for x in (0, 1)
@@ -79,15 +79,15 @@ def test_each_sweep_closes_in_on_its_best_rate_and_grpos_is_as_fine_as_ours(simu
     finals = {cell.method: cell.rate for cell in ran if cell.phase == "final"}
     assert finals == dict.fromkeys(METHODS, 4e-4) | {"clpo": 2.5e-5, "grpo": 2.8e-4}
     assert {c.seed for c in ran if c.phase == "sweep"}.isdisjoint(c.seed for c in ran if c.phase == "final")
-    assert {c.method for c in ran if c.phase == "final" and c.seed > 5} == {"grpo", "recommended"}
+    assert {c.method for c in ran if c.phase == "final" and c.seed > 5} == {"grpo", "rewrite-first"}
     assert sorted(cell.base for cell in grid.finals("plain", "raft")) == [0, 0, 1, 1, 2, 2]
 
 
 def test_the_share_of_tokens_at_which_a_method_matches_grpo(simulated):
     summary = json.loads(results.as_json(results.summary(simulated[0])))
     shares = summary["tokens_to_match_grpo"]["mixed"]
-    assert (shares["grpo"], shares["recommended"], shares["luffy"]) == (1, 0.25, None)
-    assert "| `recommended` | 0.25 | 0.25 | 0.25 |" in tables(summary) and "| `luffy` | never |" in tables(summary)
+    assert (shares["grpo"], shares["rewrite-first"], shares["luffy"]) == (1, 0.25, None)
+    assert "| `rewrite-first` | 0.25 | 0.25 | 0.25 |" in tables(summary) and "| `luffy` | never |" in tables(summary)
 
 
 def test_the_docs_give_the_stored_results():

@@ -17,7 +17,9 @@ from tests.rig.chat_server import chat_server, completion
 TEMPLATES = {"simplify_template": "Reword {question}", "diversify_template": "Vary {question}"}
 RUNS = {name: {"config": f"demo/{name}"} for name in RECIPES} | {
     "resample": {"resample": True},
-    "recommended": {"config": "demo/recommended", "max_steps": 5, "rewrite_max_completion_length": 6, **TEMPLATES},
+    "rewrite-first": {"config": "demo/rewrite-first", "max_steps": 5, "rewrite_max_completion_length": 6, **TEMPLATES},
+    "prefix": {"config": "demo/prefix", "max_completion_length": 72},
+    "scalerl": {"config": "demo/scalerl", "max_completion_length": 64, "interrupt_at": 2},
     "train_rewriter": {"train_rewriter": True, "rewrite_max_completion_length": 6, **TEMPLATES},
 }
 
@@ -44,7 +46,7 @@ def test_it_resumes_exactly_and_shows_in_the_report(capsys, terse_model, tmp_pat
         train("resumed", resume_from_checkpoint=True)
     unbroken, resumed = (tmp_path / folder for folder in ("unbroken", "resumed"))
     assert history(resumed) == history(unbroken) and any(m["updates/applied"] for m in history(resumed)[1:])
-    assert any(m.get("batch/replayed") for m in history(resumed)) == (name == "recommended")
+    assert any(m.get("batch/replayed") for m in history(resumed)) == (name == "rewrite-first")
     assert (resumed / "model.safetensors").read_bytes() == (unbroken / "model.safetensors").read_bytes()
 
     figures, has_guests = figures_of(report(unbroken).path.read_text()), name in RECIPES and name != "raft"
@@ -65,7 +67,7 @@ def test_a_resume_with_other_problems_forgets_what_replay_had_kept(capsys, terse
 
 
 def test_the_ledger_goes_on_from_the_checkpoint(capsys, terse_model, tmp_path):
-    words = small_run(terse_model, tmp_path, config="demo/recommended", **SAVING)
+    words = small_run(terse_model, tmp_path, config="demo/rewrite-first", **SAVING)
     code, out, _ = clpo(capsys, "train", *words)
     assert code == 0 and "Original (not sampled)" in out
     assert clpo(capsys, "train", *words, "--max_steps", 3, "--resume_from_checkpoint", True)[0] == 0
@@ -74,7 +76,7 @@ def test_the_ledger_goes_on_from_the_checkpoint(capsys, terse_model, tmp_path):
     assert ledger["tokens"]["original"] == pytest.approx(0.81 * first + 0.9 * second + third)
 
 
-@pytest.mark.parametrize("recipe", ["critique-grpo-simple", "recommended"])
+@pytest.mark.parametrize("recipe", ["critique-grpo-simple", "rewrite-first"])
 def test_a_probe_takes_the_recipe_of_any_method(capsys, terse_model, tmp_path, recipe):
     assert clpo(capsys, "probe", *small_run(terse_model, tmp_path, config=f"demo/{recipe}", limit=4))[0] == 0
 

@@ -46,6 +46,30 @@ def test_the_tokens_of_rejected_rewrites_go_to_the_control(probe, tmp_path):
     assert rewriting["tokens"] == pytest.approx(resampling["tokens"], abs=2) and rewriting["tokens"] > 0
 
 
+def test_a_probe_splits_the_failures_and_forces_the_long_ones_to_answer(probe, tmp_path):
+    options = {"max_completion_length": 12, "interrupt_at": 6, "interrupt_text": "</think>So:", "num_generations": 2}
+    code, output, _ = probe(generation_kwargs='{"min_new_tokens": 12}', **options)
+    found = json.loads((tmp_path / "probe" / "probe.json").read_text())["findings"]
+    unsolved, forcing = found["problems"]["unsolved"]["count"], found["rescued"]["interruption"]
+    assert code == 0 and "by forcing an answer" in output and "Completions that failed" in output
+    assert found["failures"]["wrong"]["count"] == 0 and found["failures"]["cut_off"]["count"] > 2 * unsolved
+    assert 0 < forcing["count"] < forcing["of"] == unsolved
+    assert unsolved * 2 * 2 < forcing["tokens"] <= unsolved * 2 * 3, "one fewer where thinking is closed"
+    assert found["rescued"]["resampling"]["tokens"] == unsolved * 2 * 12, "nothing else was interrupted"
+
+
+@pytest.mark.parametrize(("count", "tokens", "leads"), [(12, 300, True), (12, 20_000, False), (1, 30, False)])
+def test_the_advice_weighs_rescues_by_their_tokens(count, tokens, leads):
+    def rescued(count, tokens):
+        return {"count": count, "interval": interval([1] * count + [0] * (50 - count)), "tokens": tokens}
+
+    found = {"problems": {name: {"share": 0.1} for name in ("easy", "cut_off", "unsolved", "unscorable")}}
+    found |= {"rewrites": {}, "gain": {"interval": [0.1, 0.3]}, "interrupt_at": 52, "forced": 0.1}
+    ways = {"rewriting": (20, 20_000), "resampling": (9, 20_000), "interruption": (count, tokens)}
+    said = advice(found | {"rescued": {name: rescued(*its) for name, its in ways.items()}}, judged=True)
+    assert ("interrupt_at: 52" if leads else "restructure: both") in said
+
+
 def test_the_report_draws_a_probe_and_keeps_its_text_as_text(tiny_model, tmp_path):
     options = {"model_name_or_path": tiny_model, "reward_funcs": "tests.rewards.coin", "max_completion_length": 3}
     options |= {"rewrite_func": "tests.rewards.politely", "bf16": False}

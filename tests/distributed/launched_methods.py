@@ -20,7 +20,8 @@ from tests.scripted import dataset, settings
 
 def own_method(policy, folder, checkpoint=None):
     options = {"method": "tests.distributed.own_methods.OneNote", "method_options": {"hint": "Look again."}}
-    options |= {"gradient_accumulation_steps": 2, "max_completion_length": 4, "max_steps": 3, "optim": "adamw_torch"}
+    options |= {"gradient_accumulation_steps": 2, "max_completion_length": 5, "max_steps": 3, "optim": "adamw_torch"}
+    options |= {"interrupt_at": 1, "interrupt_text": "</think>!"}
     options |= {"save_strategy": "steps", "save_steps": 1, "learning_rate": 0.01, "beta": 0.0}
     # ZeRO-3 samples in both of its ways. Without its weights gathered, it needs every process for each token.
     options["ds3_gather_for_generation"] = not checkpoint

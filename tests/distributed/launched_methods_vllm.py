@@ -80,6 +80,7 @@ def main():
     options = {"gradient_accumulation_steps": 2, "per_device_train_batch_size": 12, "max_steps": len(TURNS)}
     options |= {"use_vllm": True, "vllm_mode": "colocate", "vllm_enable_sleep_mode": True, "vllm_max_model_length": 512}
     options |= {"save_strategy": "steps", "save_steps": 1, "learning_rate": 0.01, "max_completion_length": 8}
+    options |= {"interrupt_at": 3, "interrupt_text": "</think>!"}
     with chat_server(lambda text: completion("No.")) as (teacher, _):
         config = CLPOConfig(**settings(out, 12, method=Turns(), **options, **teacher))
         traced = problems.add_column("trace", [f"T{n}" for n in range(len(problems))])

@@ -1,6 +1,10 @@
 """Unlike requests, put to a real vLLM engine in several ways. `test_vllm.py` compares the samples."""
 
+import math
+
 from clpo_trl._sampling.engine import Request, seed_of
+from clpo_trl._sampling.interruption import Interruption
+from clpo_trl._sampling.reader import Reader
 
 LIMIT, GROUP = 8, 3
 
@@ -37,7 +41,14 @@ def tried(engine, tokenizer):
     half = LIMIT // 2
     rest = greedy._replace(prompt_ids=[*greedy.prompt_ids, *whole[:half]], max_tokens=LIMIT - half, seed=0)
     (output,) = sampled(free)
+    interruption = Interruption(Reader(tokenizer, []), 3, "!?")
+    ((_, forced),) = interruption.generate(engine.generate, [greedy])
+    begun = [*whole[:3], *tokenizer.encode("!?")]
+    (answer,) = sampled(greedy._replace(prompt_ids=[*greedy.prompt_ids, *begun], max_tokens=LIMIT - 5))
     return {
+        "interrupted": [forced.token_ids, begun + list(answer.token_ids)],
+        "unreported": [t for t, its in enumerate(forced.log_probs) if math.isnan(its)],
+        "no candidates": forced.candidates and [t for t, its in enumerate(forced.candidates) if not len(its)],
         "mixed": {way: dict(zip(variants, found, strict=True)) for way, found in ways(*variants.values()).items()},
         "group": ways(*(free._replace(seed=free.seed + k) for k in range(GROUP))),
         "greedy group": ways(*(greedy._replace(seed=k) for k in range(GROUP))),

@@ -73,7 +73,8 @@ def test_each_method_trains_and_resumes_on_vllm(terse_model, tmp_path):
     unbroken, resumed = result["runs"]
     for turn, metrics in zip(TURNS, (rollout["metrics"] for rollout in unbroken["rollouts"]), strict=True):
         assert metrics["updates/applied"] == 1 and metrics.get("guests/trained", 1) > 0, turn
-        assert ("guests/asked" in metrics) == (turn["method"] not in ("clpo", "raft", "rewrite_first", "own"))
+        assert ("guests/asked" in metrics) == (turn["method"] not in ("clpo", "prefix", "raft", "rewrite_first", "own"))
+        assert metrics["forced/answers"] > 0
     check_own_method([rollout for rollout in unbroken["rollouts"] if "looks" in rollout], problems=12)
     assert unbroken["rollouts"][-1]["metrics"]["batch/replayed"] > 0
     assert timeless(resumed["rollouts"]) == timeless(unbroken["rollouts"])

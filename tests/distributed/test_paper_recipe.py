@@ -201,6 +201,18 @@ def test_the_other_recipes_run(terse_model, tmp_path, hub, first_rows, recipe, b
 
 
 @requires_vllm
+def test_scalerl_interrupts_and_scores_its_best_weights_with_room(terse_model, tmp_path, first_rows):
+    folder = tmp_path / "run"
+    words = ["--config", "qwen3-8b/scalerl", *flags(terse_model, folder, ENGINES, rows=64), "--push_to_hub", "false"]
+    words += [*first_rows, "--interrupt_at", 2, "--interrupt_text", "</think>!", "--restructure", "none"]
+    assert "no interruption: pass@1" in run(accelerate("fsdp2", ENGINES, "-m", "tests.rig.clpo", "train", *words), tmp_path / "log")
+    *records, end, with_room = read_records(folder / "_run_log.jsonl")
+    rollouts = [record["metrics"] for record in records if record["type"] == "rollout"]
+    assert all(its["forced/answers"] and its["updates/applied"] and its["sampler_gap"] < 0.05 for its in rollouts)
+    assert (len(rollouts), with_room["step"], with_room["problems"]) == (2, end["final_step"], 3)
+
+
+@requires_vllm
 def test_the_papers_recipe_validates_on_benchmarks_and_on_a_file(terse_model, tmp_path, first_rows):
     folder = tmp_path / "run"
     sets = [f"amc23={shared_file('eval/amc23.jsonl')}", ROOT / "examples" / "held_out.jsonl"]

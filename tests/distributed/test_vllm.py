@@ -126,6 +126,12 @@ def test_a_greedy_sample_goes_on_from_its_first_half(trial):
     assert trial["continued"] == trial["mixed"]["alone"]["greedy"]
 
 
+def test_an_interrupted_sample_goes_on_after_the_inserted_text(trial):
+    found, expected = trial["interrupted"]
+    assert found == expected and trial["unreported"] == [3, 4]
+    assert trial["no candidates"] == (trial["candidates"] and [3, 4])
+
+
 def test_the_candidates_of_top_k_arrive(trial):
     if trial["route"] == "without":
         assert trial["candidates"] is None

@@ -133,7 +133,11 @@ def test_flashinfers_sampler_is_off_unless_asked_for(given, expected, monkeypatc
     for name in ("vllm.lora.request", "vllm.sampling_params"):
         monkeypatch.setitem(sys.modules, name, MagicMock())
     with pytest.raises(RuntimeError, match=f"started with {expected}"):
-        next(engines.with_vllm(Job(ModelFiles(tmp_path), None, EngineOptions(), MagicMock()), [Request([1], 1, 1, 0)]))
+        next(
+            engines.with_vllm(
+                Job(ModelFiles(tmp_path), None, EngineOptions(), MagicMock(), None), [Request([1], 1, 1, 0)]
+            )
+        )
 
 
 def test_vllm_gets_the_users_arguments(monkeypatch, tmp_path):
@@ -142,7 +146,9 @@ def test_vllm_gets_the_users_arguments(monkeypatch, tmp_path):
     monkeypatch.setattr(os, "environ", {})
     for name in ("vllm", "vllm.lora.request"):
         monkeypatch.setitem(sys.modules, name, vllm)
-    job = Job(ModelFiles(tmp_path), None, EngineOptions(vllm_engine_kwargs={"kv_cache_dtype": "fp8"}), MagicMock())
+    job = Job(
+        ModelFiles(tmp_path), None, EngineOptions(vllm_engine_kwargs={"kv_cache_dtype": "fp8"}), MagicMock(), None
+    )
     with pytest.raises(RuntimeError, match="started"):
         next(engines.with_vllm(job, [Request([1], 1, 1, 0)]))
     assert vllm.LLM.call_args.kwargs["kv_cache_dtype"] == "fp8"

@@ -15,11 +15,12 @@ from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import CompletionSettings
 from clpo_trl._evaluation.samples import SavedSample
 from clpo_trl._evaluation.sampling.engines import with_transformers, with_vllm
-from clpo_trl._evaluation.sampling.workers import Job, Numbered, generate_in_workers, sample_seed
+from clpo_trl._evaluation.sampling.workers import Job, generate_in_workers, sample_seed
 from clpo_trl._prompts import for_model, make_prompt, token_ids
 from clpo_trl._runs.models import ModelFiles
 from clpo_trl._runs.source import Source
-from clpo_trl._sampling.engine import Output, Request, model_max_length
+from clpo_trl._sampling.engine import Numbered, Output, Request, model_max_length
+from clpo_trl._sampling.interruption import Interruption
 from clpo_trl._sampling.reader import Reader
 
 logger = logging.getLogger(__name__)
@@ -44,6 +45,8 @@ class Codec:
         if holder := model.holding("generation_config.json"):
             configs.insert(0, SimpleNamespace(**json.loads((holder / "generation_config.json").read_bytes())))
         self.reader = Reader(self.tokenizer, configs, settings.stops or ())
+        self.interruption = Interruption(self.reader, settings.interrupt_at, settings.interrupt_text)
+        self.interruption.require_room(settings.max_completion_length)
 
     def encode(self, problem: str) -> list[int]:
         prompt = for_model(self.tokenizer, make_prompt(problem, self._settings), self._settings.chat)
@@ -74,9 +77,10 @@ def draw(
     def read(sample: SavedSample, request: Request, output: Output) -> SavedSample:
         text, cut_off = (
             reader.text(request.prompt_ids, output.token_ids),
-            reader.is_cut_off(output.token_ids, request.stop_strings),
+            reader.is_cut_off(output.last_part, request.stop_strings),
         )
-        return replace(sample, completion=text, truncated=cut_off, tokens=len(output.token_ids))
+        tokens = len(output.token_ids) - len(output.inserted)
+        return replace(sample, completion=text, truncated=cut_off, tokens=tokens, forced=bool(output.inserted))
 
     # A prompt that fills the context counts as cut off. Dropping it would change the benchmark from model to model.
     yield from (read(sample, request, Output([])) for sample, request in asked if request.max_tokens < 1)

@@ -6,9 +6,9 @@ from contextlib import nullcontext
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.sampling.placement import lora_options
-from clpo_trl._evaluation.sampling.workers import Job, Numbered
-from clpo_trl._sampling.engine import Request
-from clpo_trl._sampling.vllm_engines import ColocatedEngine
+from clpo_trl._evaluation.sampling.workers import Job
+from clpo_trl._sampling.engine import Numbered, Request
+from clpo_trl._sampling.vllm_engines import QUEUED, ColocatedEngine
 
 
 def with_transformers(job: Job, requests: list[Request]) -> Iterator[Numbered]:
@@ -21,7 +21,7 @@ def with_transformers(job: Job, requests: list[Request]) -> Iterator[Numbered]:
     filters = {"top_p": job.settings.top_p, "top_k": job.settings.top_k}
     engine = TransformersEngine(lambda: nullcontext(model), model.device, job.tokenizer, filters, job.engine.batch_size)
     try:
-        yield from engine.generate(requests)
+        yield from job.interruption.generate(engine.generate, requests, 8 * job.engine.batch_size)
     except torch.OutOfMemoryError:
         raise InputError("The GPU ran out of memory. Lower --batch_size and run again; samples are kept.") from None
 
@@ -50,4 +50,5 @@ def with_vllm(job: Job, requests: list[Request]) -> Iterator[Numbered]:
         **job.engine.vllm_engine_kwargs or {},
     )
     filters = {"top_p": job.settings.top_p, "top_k": job.settings.top_k}
-    yield from ColocatedEngine(llm, filters, adapter and LoRARequest("adapter", 1, str(adapter))).generate(requests)
+    engine = ColocatedEngine(llm, filters, adapter and LoRARequest("adapter", 1, str(adapter)))
+    yield from job.interruption.generate(engine.generate, requests, QUEUED)

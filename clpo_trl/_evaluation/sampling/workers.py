@@ -14,7 +14,8 @@ from typing import Any
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import CompletionSettings, EngineOptions
 from clpo_trl._runs.models import ModelFiles
-from clpo_trl._sampling.engine import Output, Request
+from clpo_trl._sampling.engine import Numbered, Request
+from clpo_trl._sampling.interruption import Interruption
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,14 @@ class Job:
     settings: CompletionSettings
     engine: EngineOptions
     tokenizer: Any
+    interruption: Interruption
 
 
 def sample_seed(seed: int, problem_id: str, sample: int) -> int:
-    """Each sample has its own, so that it does not depend on its batch, its worker or an interruption."""
+    """Each sample has its own, so that it does not depend on its batch, its worker or a resume."""
     return int.from_bytes(hashlib.sha256(f"{seed} {problem_id} {sample}".encode()).digest()[:7])
 
 
-Numbered = tuple[int, Output]
 Start = Callable[[Job, list[Request]], Iterator[Numbered]]
 """Starts an engine, and gives what it generates."""
 

@@ -1,0 +1,57 @@
+"""The two settings, and the methods that are tried in them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+SETTINGS: dict[str, dict[str, Any]] = {
+    "short": {"max_completion_length": 40, "max_generated_tokens": 12_000},
+    "long": {
+        "max_completion_length": 64,
+        "max_generated_tokens": 20_000,
+        "instruction": "Explain your working in one short sentence, then give the answer.",
+    },
+}
+EVERY_RUN = {
+    "bf16": False,
+    "generation_batch_size": 32,
+    "per_device_train_batch_size": 16,
+    "gradient_accumulation_steps": 2,
+    "max_steps": 100_000,
+}
+RECIPES: dict[str, dict[str, Any]] = {
+    "grpo": {"config": "demo/grpo"},
+    "clpo": {"config": "demo/clpo", "rewrite_show_answer": True},
+    "recommended": {"config": "demo/recommended"},
+}
+_FILTER = RECIPES["grpo"] | {"filter_groups": True, "beta": 0.0}
+VARIANTS: dict[str, dict[str, Any]] = {
+    "filter": _FILTER,
+    "deferred": RECIPES["clpo"] | {"defer_rewrites": True},
+    "paying": RECIPES["clpo"] | {"method": "benchmarks.real_model.paying.WhileItPays"},
+    "scalerl": {"config": "demo/scalerl", "interrupt_at": None},
+    "interrupt": _FILTER | {"interrupt_at": 48},
+    "penalty": _FILTER | {"filter_groups": False, "overlong_buffer": 16},
+    "twice": _FILTER | {"num_iterations": 2},
+    "four_times": _FILTER | {"num_iterations": 4},
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    phase: str
+    """`sweep` or `final`, whose problems score it."""
+    setting: str
+    method: str | None = None
+    """None is the model before training."""
+    rate: float = 0.0
+    seed: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.phase}-{self.setting}-" + (
+            f"{self.method}-{self.rate:g}-{self.seed}" if self.method else "before"
+        )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        own = {"learning_rate": self.rate, "seed": self.seed}
+        return EVERY_RUN | SETTINGS[self.setting] | (RECIPES | VARIANTS)[self.method or "grpo"] | own
