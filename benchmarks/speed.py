@@ -27,6 +27,7 @@ def decoding_steps(trace: Path) -> Any:
 
 PARTS = {
     "modelled": lambda model, args: modelled.measure(model, args.data / TRACE),
+    "mixed_groups": lambda model, args: modelled.mixed_groups(model, args.data / TRACE),
     "decoding_steps": lambda model, args: decoding_steps(args.data / TRACE),
     "generation": lambda model, args: generation.measure(args.data / "easy"),
     "looping": lambda model, args: grading.measure_loops(),

@@ -72,11 +72,11 @@ def test_the_commands_touch_no_private_member_of_the_trainer():
 
 
 def test_only_its_own_file_knows_a_built_in_method():
-    assert len(built_in()) == 8
+    assert len(built_in()) == 9
     for method in built_in():
         home = f"clpo_trl.methods.{method}"
         assert not [name for name in PATHS if home in imports(name)]
-        named = rf"\b{method}\b" if method != "clpo" else r"method\W{1,6}[!=]= .clpo"  # which is also the default
+        named = rf"method\W{{1,6}}[!=]= .{method}" if method in ("clpo", "prefix") else rf"\b{method}\b"  # or a word
         assert [name for name, path in PATHS.items() if name != home and re.search(named, path.read_text())] == []
 
 

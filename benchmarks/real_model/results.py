@@ -1,109 +1,131 @@
-"""Which runs the benchmark needs, and what they add up to."""
+"""What the runs add up to."""
 
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from benchmarks import markdown
-from benchmarks.real_model.runs import METHODS, SAMPLES, Bench, Run
+from benchmarks.real_model.plan import FINAL_SEEDS, RECIPES, SAMPLES, SETTINGS, Run, finals
 
-LADDER = (5e-7, 1.5e-6, 5e-6, 1.5e-5, 5e-5, 1.5e-4, 5e-4)
-FIRST_RATES = (1.5e-5, 5e-5)
-"""A sweep starts with these, and goes on until it has tried the rungs on both sides of its best rate."""
-SWEEP_SEED, FINAL_SEEDS = 100, (0, 1, 2)
-_K = f"pass@{SAMPLES['final']}"
-
-
-def missing(bench: Bench) -> list[Run]:
-    """The runs that can start now, those of the sweeps first."""
-
-    def unrun(runs: list[Run]) -> list[Run]:
-        return [run for run in runs if not bench.path(run).exists()]
-
-    def next_of(method: str) -> list[Run]:
-        if runs := unrun([Run("sweep", method, rate, SWEEP_SEED) for rate in FIRST_RATES]):
-            return runs
-        best = LADDER.index(_best_rate(bench, method))
-        beside = [Run("sweep", method, rate, SWEEP_SEED) for rate in LADDER[max(best - 1, 0) : best + 2]]
-        return unrun(beside) or unrun(_finals(bench, method))
-
-    runs = [run for method in METHODS for run in next_of(method)] + unrun([Run("final")])
-    return sorted(runs, key=lambda run: (run.phase == "final", run.seed))
+Record = Mapping[Run, dict[str, Any]]
+_K = f"pass@{SAMPLES}"
+_MEANS = ("entropy", "cut_off", "length", "tokens", "seconds")
+_COMPARED = {"pass@1": "pass@1", "pass@1_with_room": "With room", _K: _K}
 
 
-def _sweep(bench: Bench, method: str) -> dict[float, float]:
-    runs = [Run("sweep", method, rate, SWEEP_SEED) for rate in LADDER]
-    return {run.rate: bench.read(run)["pass@1"] for run in runs if bench.path(run).exists()}
+def scores(result: Mapping[str, Any]) -> dict[str, Any]:
+    """For each problem."""
+    right, with_room = (np.array(list(map(int, result[key]))) for key in ("right", "right_with_room"))
+    found = {"pass@1": right / SAMPLES, "pass@1_with_room": with_room / SAMPLES, _K: (right > 0) * 1.0}
+    if half := result.get("halfway"):
+        found["halfway"] = np.array(list(map(int, half["right"]))) / half["samples"]
+    return found
 
 
-def _best_rate(bench: Bench, method: str) -> float:
-    sweep = _sweep(bench, method)
-    return max(sweep, key=sweep.__getitem__)
-
-
-def _finals(bench: Bench, method: str) -> list[Run]:
-    return [Run("final", method, _best_rate(bench, method), seed) for seed in FINAL_SEEDS]
-
-
-def summary(bench: Bench) -> dict[str, Any]:
-    runs = {"before": [bench.read(Run("final"))]} | {m: list(map(bench.read, _finals(bench, m))) for m in METHODS}
-    scores = {name: np.array([run["right"] for run in its]) / SAMPLES["final"] for name, its in runs.items()}
-    results: dict[str, Any] = {}
-    for name, its in runs.items():
-        keys = dict.fromkeys(key for run in its for key in run if key != "right")
-        results[name] = {key: [round(run.get(key, 0), 4) for run in its] for key in keys}
-        results[name]["pass@1_interval"] = interval(scores[name])
-        if name in METHODS:
-            results[name] |= {"learning_rate": _best_rate(bench, name), "sweep": _sweep(bench, name)}
-            results[name]["over_grpo_interval"] = interval(scores[name], scores["grpo"])
-    seconds = sum(
-        bench.read(Run("sweep", m, rate, SWEEP_SEED))["seconds"] for m in METHODS for rate in _sweep(bench, m)
-    )
-    seconds += sum(run["seconds"] for its in runs.values() for run in its)
-    return {"version": 1, "tokens": bench.tokens, "core_hours": round(seconds / 3600, 1), "methods": results}
-
-
-def interval(scores: Any, baselines: Any = None) -> list[float]:
-    """95% for the mean, or for its gain, by a bootstrap over both seeds (the rows) and problems (the columns)."""
-    values, draw = scores if baselines is None else scores - baselines, np.random.default_rng(0)
-    means = [values[np.ix_(*(draw.integers(n, size=n) for n in values.shape))].mean() for _ in range(4000)]
-    return np.quantile(means, [0.025, 0.975]).round(4).tolist()
-
-
-def tables(results: dict[str, Any]) -> str:
-    """The final scores, and the sweeps that chose their rates."""
-    return f"{_final_table(results)}\n\n{_sweep_table(results)}"
-
-
-def _sweep_table(results: dict[str, Any]) -> str:
-    sweeps = {m: {float(rate): score for rate, score in results["methods"][m]["sweep"].items()} for m in METHODS}
-    rates = sorted({rate for sweep in sweeps.values() for rate in sweep})
-    rows = [
-        [f"`{method}`", *(f"{100 * sweep[rate]:.1f}" if rate in sweep else "" for rate in rates)]
-        for method, sweep in sweeps.items()
+def summary(record: Record) -> dict[str, Any]:
+    """Scores are in percent, and gains in points."""
+    done = [name for name in SETTINGS if all(run in record for run in finals() if run.setting == name)]
+    settings = {name: _setting(record, name) for name in done}
+    headline = {
+        name: {"gain_over_grpo": ours["over_grpo"]["pass@1"][0], "tokens_to_match_grpo": ours["tokens_to_match_grpo"]}
+        for name, ours in ((name, its["recommended"]) for name, its in settings.items())
+    }
+    sweep = [
+        {"setting": run.setting, "method": run.method, "rate": run.rate, "seed": run.seed} | _means([result])
+        for run, result in record.items()
+        if run.phase == "sweep" and run.method
     ]
-    return markdown.table(["Sweep's pass@1", *map(markdown.learning_rate, rates)], rows)
+    hours = round(sum(result["all_seconds"] for result in record.values()) / 3600, 1)
+    return {"version": 2, "headline": headline, "core_hours": hours, "settings": settings, "sweep": sweep}
 
 
-def _final_table(results: dict[str, Any]) -> str:
-    head = ["Method", "Rate", "pass@1", "Over `grpo`", "Each seed", _K, "Entropy", "Cut off", "Length"]
-    rows = []
-    baseline = fmean(results["methods"]["grpo"]["pass@1"])
-    for name, its in results["methods"].items():
-        mean = fmean(its["pass@1"])
-        gain = [mean - baseline, *its["over_grpo_interval"]] if name not in ("before", "grpo") else []
-        cells = [
-            f"`{name}`" if name in METHODS else "Before training",
-            markdown.learning_rate(its["learning_rate"]) if name in METHODS else "",
-            "{:.1f} ({:.1f} to {:.1f})".format(*(100 * value for value in (mean, *its["pass@1_interval"]))),
-            "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * value for value in gain)) if gain else "",
-            ", ".join(f"{100 * score:.1f}" for score in its["pass@1"]) if name in METHODS else "",
-            f"{100 * fmean(its[_K]):.1f}",
-            f"{fmean(its['entropy']):.2f}",
-            f"{fmean(its['cut_off']):.1%}",
-            f"{fmean(its['length']):.1f}",
-            f"{100 * fmean(its['pass@1_with_room']):.1f}",
+def _setting(record: Record, setting: str) -> dict[str, Any]:
+    runs = {m: [run for run in finals() if (run.setting, run.method) == (setting, m)] for m in RECIPES}
+    results = {method: [record[run] for run in its] for method, its in runs.items()}
+    found = {"before": _means([record[Run("final", setting)]]), **{m: _means(its) for m, its in results.items()}}
+    for method, its in results.items():
+        ours, grpo = (
+            {key: np.array([scores(r)[key] for r in side]) for key in _COMPARED} for side in (its, results["grpo"])
+        )
+        curve = [
+            (0.0, found["before"]["pass@1"]),
+            (fmean(result["halfway"]["tokens"] for result in its), found[method]["halfway"]),
+            (found[method]["tokens"], found[method]["pass@1"]),
         ]
-        rows.append(cells)
-    return markdown.table([*head, "pass@1 with twice the room"], rows)
+        found[method] |= {
+            "learning_rate": runs[method][0].rate,
+            "each_seed": (100 * ours["pass@1"].mean(1)).round(1).tolist(),
+            "over_grpo": {key: gain(ours[key] - grpo[key]) for key in _COMPARED},
+            "tokens_to_match_grpo": share_to_match(curve, found["grpo"]["pass@1"], found["grpo"]["tokens"]),
+        }
+    return found
+
+
+def _means(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    each = list(map(scores, results))
+    means = {key: round(100 * fmean(its[key].mean() for its in each), 2) for key in each[0]}
+    return means | {key: round(fmean(its[key] for its in results), 3) for key in _MEANS if key in results[0]}
+
+
+def share_to_match(curve: Sequence[tuple[float, float]], score: float, tokens: float) -> float | None:
+    """Where the line through these tokens and scores first reaches the `score`, as a share of the `tokens`."""
+    for (start, below), (end, above) in pairwise(curve):
+        if below < score <= above:
+            return round((start + (end - start) * (score - below) / (above - below)) / tokens, 2)
+    return 0.0 if curve[0][1] >= score else None
+
+
+def gain(differences: Any) -> list[float]:
+    """The mean, and its 95% interval by a bootstrap over both seeds (the rows) and problems (the columns)."""
+    draw = np.random.default_rng(0)
+    means = [differences[np.ix_(*(draw.integers(n, size=n) for n in differences.shape))].mean() for _ in range(4000)]
+    return [round(100 * float(value), 1) for value in (differences.mean(), *np.quantile(means, [0.025, 0.975]))]
+
+
+def tables(results: dict[str, Any]) -> list[str]:
+    return [*(_final_table(*its) for its in results["settings"].items()), _sweep_table(results["sweep"])]
+
+
+def _final_table(setting: str, methods: dict[str, Any]) -> str:
+    def scored(name: str, key: str) -> str:
+        over = methods[name].get("over_grpo") if name != "grpo" else None
+        return f"{methods[name][key]:.1f}" + (", {:+.1f} ({:+.1f} to {:+.1f})".format(*over[key]) if over else "")
+
+    def trained(key: str, form: str) -> list[str]:
+        return ["", *(format(methods[name][key], form) for name in RECIPES)]
+
+    rows = [[title, *(scored(name, key) for name in methods)] for key, title in _COMPARED.items()]
+    rows += [
+        [
+            f"pass@1 of the {len(FINAL_SEEDS)} seeds",
+            "",
+            *(", ".join(map(str, methods[m]["each_seed"])) for m in RECIPES),
+        ],
+        ["pass@1 halfway", *trained("halfway", ".1f")],
+        ["Entropy", *(f"{its['entropy']:.2f}" for its in methods.values())],
+        ["Cut off", *(f"{its['cut_off']:.0%}" for its in methods.values())],
+        ["Tokens", *trained("tokens", ",.0f")],
+        ["Share of them to match `grpo`", "", *(str(methods[m]["tokens_to_match_grpo"] or "never") for m in RECIPES)],
+        ["Seconds of training", *trained("seconds", ",.0f")],
+    ]
+    return markdown.table([setting.title(), "Untrained", *(f"`{name}`" for name in RECIPES)], rows)
+
+
+def _sweep_table(sweep: Sequence[dict[str, Any]]) -> str:
+    rows = [
+        [
+            f"{its['setting']}, `{its['method']}`",
+            markdown.learning_rate(its["rate"]),
+            str(its["seed"]),
+            *(f"{its[key]:.1f}" for key in ("halfway", *_COMPARED)),
+            f"{its['cut_off']:.0%}",
+            f"{its['seconds']:,.0f}",
+        ]
+        for its in sorted(
+            sweep, key=lambda its: (its["setting"] != "short", its["method"] != "grpo", its["method"], its["rate"])
+        )
+    ]
+    return markdown.table(["Sweep", "Rate", "Seed", "Halfway", *_COMPARED.values(), "Cut off", "Seconds"], rows)

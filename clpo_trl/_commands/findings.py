@@ -76,24 +76,24 @@ def advice(found: Json, judged: bool) -> str:
             return f"This probe shows little, since {share:.0%} of rewrites {cause}"
     if found["gain"] is None:
         verdict = "No problem was unsolved, so a rewrite has nothing to rescue, and CLPO should gain little over GRPO."
-    elif _interruption_leads(found["rescued"]):
-        return (
-            f"Forcing an answer rescues the most problems for its tokens, so try interrupt_at: "
-            f"{found['interrupt_at']}, with restructure_cut_off: false if you rewrite. {found['forced']:.0%} of forced "
-            "answers were right, and some may be guesses, so compare runs by their score with room to finish."
-        )
     elif found["gain"]["interval"][0] > 0:
         verdict = "Rewriting rescues more problems than sampling again does, so restructure: both is likely to help."
     elif found["gain"]["interval"][1] < 0:
         verdict = "Sampling again rescues more problems than rewriting does, so prefer GRPO with more num_generations."
     else:
         verdict = "These problems do not show that rewriting beats sampling again; a larger --limit would say more."
-    return " ".join([verdict, *_obstacles(found, shares, judged)[:1]])
+    said = [verdict, *_obstacles(found, shares, judged)[:1]]
+    if _interruption_leads(found["rescued"]):
+        said.append(
+            f"Forcing an answer rescues the most for its tokens, so also try interrupt_at: {found['interrupt_at']}. "
+            f"{found['forced']:.0%} of forced answers were right, so check that a guess would do worse."
+        )
+    return " ".join(said)
 
 
 def _interruption_leads(rescued: Json) -> bool:
-    """Whether its interval of rescues for a token lies above the others'. One rescue alone may be luck."""
-    if (ours := rescued.get("interruption", {"count": 0}))["count"] < 2:
+    """Whether its interval of rescues for a token lies above the others'. It is so cheap that it must also matter."""
+    if not (ours := rescued.get("interruption")) or ours["interval"][0] < 0.05:
         return False
     others = (rescued["rewriting"], rescued["resampling"])
     return all(ours["interval"][0] * its["tokens"] > its["interval"][1] * ours["tokens"] for its in others)

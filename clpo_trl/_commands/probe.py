@@ -25,6 +25,7 @@ from clpo_trl._runs.probe_file import FILE_NAME, as_text, write_probe
 from clpo_trl._runs.settings import logged_settings
 from clpo_trl._sampling.driver import Rollout
 from clpo_trl._sampling.interruption import Interruption
+from clpo_trl._sampling.reader import Reader
 from clpo_trl.methods import Problem
 from clpo_trl.methods._advantages import classify
 
@@ -55,9 +56,8 @@ def run_probe(flags: dict[str, Any]) -> None:
         )
     rows = trainer.train_dataset
     chosen = random.Random(config.seed).sample(range(len(rows)), min(options.limit, len(rows)))
-    interruption = Interruption(trainer._sampler.reader, at, text)
-    if not at and (limit := config._completion_limit) and (at := interruption.latest(limit)) > 0:
-        interruption = replace(interruption, at=at)
+    interruption = Interruption(Reader(checked.model.tokenizer, []), at, text, config._completion_limit)
+    interruption = replace(interruption, at=at or interruption.latest)
     results = _measure(trainer.roll_out, cast(Probe, trainer.method), config, [rows[i] for i in chosen], interruption)
     header = {"model": options.model.model_name_or_path, "settings": logged_settings(config, recipe.settings)}
     on_main(lambda: _write_and_show(header | results, folder))
@@ -96,7 +96,7 @@ def _measure(
     rollouts, metrics = zip(*(roll_out(problems[start : start + size]) for start in starts), strict=True)
     control = Control([original for original, _ in probe.unsolved], sum(its.tokens for _, its in probe.unsolved))
     roll_out(problems[:1], control)
-    forcing = Forcing(control.groups if interruption.at else [], interruption, args._completion_limit or 0)
+    forcing = Forcing(control.groups if interruption.at else [], interruption)
     roll_out(problems[:1], forcing)
     originals = [group for rollout in rollouts for group in rollout.originals]
     rewrites = [

@@ -7,7 +7,6 @@ from statistics import fmean
 
 from clpo_trl._sampling.interruption import Interruption
 from clpo_trl.methods import Completion, Context, Difficulty, Group, Lot, Method, Needs, Problem, Round, Sample
-from clpo_trl.methods._context import Order
 from clpo_trl.methods._records import Settings
 from clpo_trl.methods._rewriting.records import Rewrite
 from clpo_trl.methods._rewriting.rewriter import Rewriting
@@ -61,20 +60,17 @@ class Forcing(Method):
 
     groups: list[Group]
     interruption: Interruption
-    limit: int
 
     async def run(self, problem: Problem, ctx: Context) -> list[Lot]:
         self.answers = await ctx.gather(*(self._forced(group, ctx) for group in self.groups))
         return []
 
-    async def _forced(self, group: Group, ctx: Context) -> tuple[Completion, ...]:
+    async def _forced(self, group: Group, ctx: Context) -> list[Completion]:
         at = self.interruption.at or 0
 
-        async def answer(sample: Sample) -> Sample:
-            prompt, begun = list(map(int, sample.prompt_ids)), list(map(int, sample.token_ids[:at]))
-            begun += self.interruption.inserted_after(prompt, begun)
-            order = Order(prompt, 1, ctx._next_seed(), max_tokens=max(self.limit - len(begun), 1), prefix_ids=begun)
-            return (await ctx._sampled("solve", "force", order))[0]
+        async def answer(sample: Sample) -> Completion:
+            begun = sample.token_ids[:at]
+            begun = [*begun, *self.interruption.inserted_after(sample.prompt_ids, begun)]
+            return (await ctx.solve(group.problem, n=1, prefix=begun, name="force")).completions[0]
 
-        samples = await ctx.gather(*(answer(c.sample) for c in group.completions if c.sample.length > at))
-        return (await ctx.score(group.problem, samples)).completions
+        return await ctx.gather(*(answer(c.sample) for c in group.completions if c.sample.length > at))

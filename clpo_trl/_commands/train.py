@@ -8,6 +8,7 @@ from typing import Any
 import huggingface_hub
 import transformers
 from accelerate import PartialState
+from accelerate.utils import gather_object
 from trl import get_peft_config, get_quantization_config
 
 from clpo_trl._commands.options import Options, parse_options
@@ -22,7 +23,7 @@ from clpo_trl._data.problems import source_name
 from clpo_trl._errors import InputError
 from clpo_trl._files import locked
 from clpo_trl._hub import is_in_reach, offline_if_unreachable
-from clpo_trl._processes.ranks import on_main, raise_together, slowly_on_main
+from clpo_trl._processes.ranks import is_on_every_process, on_main, raise_together, slowly_on_main
 from clpo_trl._processes.signals import BEGUN, Stopped, tell_launcher
 from clpo_trl._runs import repository
 from clpo_trl._runs.folder import finish
@@ -59,19 +60,35 @@ def _train(options: Options, held: ExitStack) -> CLPOTrainer:
         held.enter_context(recipe.stop_request.listening())  # after the last rollout, the run finishes
         trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
         trainer.publisher.save_final()
-        with_room = trainer.score_with_room() if config.interrupt_at else {}
-        trainer.create_model_card()
-    if config.push_to_hub:
-        on_main(trainer.publisher.pack)
-    on_main(lambda: finish(config))
+        _finish(trainer, config)
+        if config.interrupt_at and trainer.eval_dataset and not any(gather_object([recipe.stop_request.signal])):
+            _score_with_room(trainer, config)
     if trainer.is_world_process_zero():
-        if scores := "  ".join(f"{name} {value:.1%}" for name, value in with_room.items()):
-            print(f"With twice the room and no interruption: {scores}")
         print(f"\n{closing_summary(folder / FILE_NAME)}\n\nThe model is in {folder}", flush=True)
     if config.push_to_hub:
         # All processes stay: one that aborted as it exits, as a sleeping vLLM engine may, would end the upload.
         slowly_on_main(lambda: _push(config, trainer.publisher, trainer.hub_model_id, offline))
     return trainer
+
+
+def _finish(trainer: CLPOTrainer, config: CLPOConfig) -> None:
+    trainer.create_model_card()
+    if config.push_to_hub:
+        on_main(trainer.publisher.pack)
+    on_main(lambda: finish(config))
+
+
+def _score_with_room(trainer: CLPOTrainer, config: CLPOConfig) -> None:
+    """The run has finished before this, so that a failure here loses nothing."""
+    try:
+        scores = "  ".join(f"{name} {value:.1%}" for name, value in trainer.score_with_room().items())
+    except Exception as error:
+        if not is_on_every_process(error):
+            raise
+        return warnings.warn(f"The model is saved, but could not be scored with room to finish: {error}", stacklevel=1)
+    if trainer.is_world_process_zero():
+        print(f"With twice the room and no interruption: {scores}")
+    _finish(trainer, config)
 
 
 def _prepare(options: Options, held: ExitStack) -> tuple[Path | None, Problems, int]:

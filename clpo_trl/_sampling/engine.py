@@ -31,10 +31,6 @@ class Output(NamedTuple):
     inserted: range = range(0)
     """The places of the tokens that an interruption has put in."""
 
-    @property
-    def last_part(self) -> list[int]:
-        return self.token_ids[self.inserted.stop :]
-
 
 Numbered = tuple[int, Output]
 

@@ -14,7 +14,7 @@ from jinja2 import TemplateError
 
 from clpo_trl._grading import strip_thinking
 from clpo_trl._prompts import render
-from clpo_trl._sampling.engine import has_stop_string
+from clpo_trl._sampling.engine import Output, has_stop_string
 
 _OPEN, _CLOSE = "<think>", "</think>"
 _OPENED = re.compile(r"<think>\Z|^\s*<think>(?!.*</think>)", re.MULTILINE | re.DOTALL)
@@ -67,8 +67,11 @@ class Reader:
             text = text.replace(token, "")
         return f"{_OPEN}\n{text}" if _OPENED.search(self._begun(prompt_ids)) else str(text)
 
-    def is_cut_off(self, token_ids: Sequence[int], stop_strings: Sequence[str]) -> bool:
-        """One that ends on its last allowed token was not."""
+    def is_cut_off(self, output: Output, stop_strings: Sequence[str]) -> bool:
+        """One that ends on its last allowed token was not. One that is interrupted and then says nothing was."""
+        token_ids = output.token_ids[output.inserted.stop :]
+        if output.inserted and not self.text((), token_ids).strip():
+            return True
         ended = len(token_ids) and token_ids[-1] in self.end_tokens
         return not (ended or has_stop_string(self.tokenizer, token_ids, stop_strings))
 

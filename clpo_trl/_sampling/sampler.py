@@ -28,8 +28,7 @@ class Sampler:
     def __init__(self, backend: Backend, reader: Reader, args: CLPOConfig) -> None:
         self.backend, self.reader, self._args = backend, reader, args
         self.tokenizer, self.max_length = reader.tokenizer, backend.max_length
-        self._interruption = Interruption(reader, args.interrupt_at, args.interrupt_text)
-        self._interruption.require_room(args._completion_limit)
+        self._interruption = Interruption(reader, args.interrupt_at, args.interrupt_text, args._completion_limit)
 
     def encode(self, prompt: Prompt, is_solution: bool = True) -> list[int]:
         kwargs = self._args.chat_template_kwargs
@@ -65,7 +64,7 @@ class Sampler:
         args, ids = self._args, [*order.prompt_ids, *order.prefix_ids]
         own: Any = args.generation_kwargs or {}
         limit = order.max_tokens or args._completion_limit
-        room = self.max_length - len(ids)
+        limit, room = limit and max(limit - len(order.prefix_ids), 1), self.max_length - len(ids)
         if (limit or 1) > room and not args.process_index:
             warnings.warn(
                 f"A prompt leaves its completion less than its limit, since the model takes {self.max_length} tokens "
@@ -88,7 +87,7 @@ class Sampler:
             _array(request.prompt_ids),
             _array(output.token_ids),
             self.reader.text(order.prompt_ids, [*order.prefix_ids, *output.token_ids]),
-            self.reader.is_cut_off(output.last_part, request.stop_strings),
+            self.reader.is_cut_off(output, request.stop_strings),
             np.array(output.log_probs, dtype=np.float32) if output.log_probs else None,
             _rectangular(output.candidates) if output.candidates else None,
             order.prefix_ids,

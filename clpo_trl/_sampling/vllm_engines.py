@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count, islice
+from itertools import count
 from typing import Any
 
 from clpo_trl._sampling.engine import Output, Request
 
-QUEUED = 2048
+_QUEUED = 2048
 """More than vLLM runs at once, so it never idles. MMLU-Pro's 100,000 requests need not all wait inside it."""
 _CONNECTIONS = 512
 
@@ -32,14 +32,14 @@ class ColocatedEngine:
         self._names = map(str, count())
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Output]]:
-        """Step by step, since `LLM.generate` would return nothing until the last sample ends."""
-        waiting, running = enumerate(requests), dict[str, int]()
+        """Step by step, since `LLM.generate` would return nothing until the last sample ends. The list may grow."""
+        sent, running = 0, dict[str, int]()
         try:
             while True:
-                for place, request in islice(waiting, QUEUED - len(running)):
+                for request in requests[sent : sent + _QUEUED - len(running)]:
                     prompt, name = {"prompt_token_ids": list(request.prompt_ids)}, next(self._names)
                     self._engine.add_request(name, prompt, self._sampling(request), lora_request=self._adapter)
-                    running[name] = place
+                    running[name], sent = sent, sent + 1
                 if not running:
                     return
                 for result in self._engine.step():

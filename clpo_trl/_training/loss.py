@@ -173,7 +173,7 @@ def _token_weight(batch: Pass, options: LossOptions) -> Tensor | float:
     rows = batch.update.rows
     if options.loss_type in ("grpo", "sapo"):
         return 1 / (rows * batch.mask.sum(1, keepdim=True).clamp(min=1))
-    if options.loss_type == "bnpo" or options.args.average_by_prompt:
+    if options.loss_type == "bnpo" or (options.args.average_by_prompt and not batch.rewriting):
         return 1 / (rows * batch.column([row.peer_length for row in batch.rows]).masked_fill(~_live(batch.mask), 1.0))
     if options.loss_type == "dr_grpo":
         return 1 / (rows * batch.update.limit)

@@ -57,8 +57,7 @@ class Validation:
             for place, problem in enumerate(chain.from_iterable(self._batches))
         ]
         if self._room and (limit := self._args._completion_limit):
-            most = self._sampler.max_length
-            orders = [its._replace(max_tokens=int(min(2 * limit, most - len(its.prompt_ids)))) for its in orders]
+            orders = [order._replace(max_tokens=2 * limit) for order in orders]
         with self._sampler.backend.awake():
             return iter(self._sampler.sample(orders, interrupted=not self._room))
 

@@ -111,7 +111,8 @@ class Context:
     ) -> Group:
         """`n` completions, graded on the problem. The story's first such group under the name `solve` is its original.
 
-        The policy reads `prompt` in place of the problem's own, and goes on from a `prefix`, which is not trained on.
+        The policy reads `prompt` in place of the problem's own, and goes on from a `prefix`, which is not trained on
+        but counts towards the limit.
         """
         if n is not None and n < 1:
             raise InputError(f"ctx.solve needs n of 1 or more, not {n}.")

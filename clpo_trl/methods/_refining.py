@@ -51,8 +51,8 @@ class Criticising(Method):
         require_positive(self, "critique_max_completion_length")
 
     def shown(self, problem: Problem, sample: Sample, ctx: Context) -> dict[str, Any]:
-        """What fills a request. Thinking is left out, unless there is nothing else."""
-        attempt = self._ending(sample.reply or sample.text, ctx)
+        """What fills a request. Thinking is left out, unless there is nothing else, or only a forced answer."""
+        attempt = self._ending(sample.text if sample.inserted else sample.reply or sample.text, ctx)
         return {"question": question_of(problem), "attempt": attempt, "limit": self.critique_max_completion_length}
 
     def round_of(self, template: str, **sizes: Any) -> Round:
@@ -117,6 +117,8 @@ class Refining(Criticising):
         text, rejection = completion.sample.text, None
         if speaks_of_the_critique(str(problem["prompt"]), text, gold):
             rejection = "mentions_critique"
+        elif completion.sample.inserted and self.critique_show_answer:  # its working has not reached its answer
+            rejection = "cut_off"
         elif completion.correct and only_copies(question_of(problem), text, gold):
             rejection = "copies_gold"
         return Guest(text, None if rejection else completion, rejection, critique.text)

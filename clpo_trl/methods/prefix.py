@@ -30,11 +30,9 @@ class Prefix(Method):
     def needs(self, args: Any) -> Needs:
         if not 0 < self.prefix_share < 1:
             raise InputError(f"prefix_share must lie between 0 and 1, not {self.prefix_share}.")
-        longest = int(self.prefix_share * (args.max_completion_length or 0))
         return Needs.of_traces(
             self.trace_source,
-            rounds={"solve": Round(), "solve_prefixes": Round(usual=0.5, quoted=longest)},
+            rounds={"solve": Round(), "solve_prefixes": Round(usual=0.5)},
             groups=1.5,
-            longest_row=args.max_completion_length and args.max_completion_length + longest,
             counts=("prefixes/asked", "prefixes/given", "prefixes/rescued"),
         )

@@ -31,15 +31,24 @@ def test_it_gives_the_sketchs_seconds(name, monkeypatch):
 def test_the_replay_takes_the_drivers_own_calls(tiny_model, tmp_path):
     (trace := tmp_path / "trace.jsonl").write_text(json.dumps({"set": "aime24", "tokens": [10], "right": "0"}))
     calls = {
-        name: [len(its) for its in modelled.requests_of(modelled.recipe(name), tiny_model, trace, 2)[0]]
+        name: [len(its) for its in modelled.requests_of(modelled.recipe(name), tiny_model, trace, 2)[0].calls]
         for name in ("clpo", "fast")
     }
     first, rewrites, second, last = calls["clpo"]
     assert first == second == 256 > rewrites > 200 and calls["fast"] == [256, 256 + rewrites, last]
 
 
+def test_only_a_forced_answer_makes_a_long_sample_right(tiny_model, tmp_path):
+    row = {"set": "aime24", "tokens": [20_000] * 2, "right": "11", "right_if_stopped": ["0" * 40, "0" * 20 + "1" * 20]}
+    (trace := tmp_path / "trace.jsonl").write_text(json.dumps(row))
+    found = modelled.mixed_groups(tiny_model, trace, rollouts=1)
+    assert found.pop("interrupted")["mixed"] == pytest.approx(64 * 7 / 8, abs=7)
+    assert [its["mixed"] for its in found.values()] == [0, 0, 0]
+
+
 def test_the_page_gives_the_stored_results():
     page, results = (ROOT / "docs" / "benchmarks.md").read_text(), ROOT / "benchmarks" / "results"
     assert deferring.table(json.loads((results / "deferring.json").read_text())["pass@1"]) in page
+    assert modelled.mixed_table(json.loads((results / "speed.json").read_text())["parts"]["mixed_groups"]) in page
     for key, ratio in json.loads((results / "speed.json").read_text())["ratios"].items():
         assert re.search(rf"\*\*{ratio:.2f}\*\*" if "passes" in key else rf"`{key}` .* {ratio:.2f} \|", page), key

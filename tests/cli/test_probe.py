@@ -58,7 +58,7 @@ def test_a_probe_splits_the_failures_and_forces_the_long_ones_to_answer(probe, t
     assert found["rescued"]["resampling"]["tokens"] == unsolved * 2 * 12, "nothing else was interrupted"
 
 
-@pytest.mark.parametrize(("count", "tokens", "leads"), [(12, 300, True), (12, 20_000, False), (1, 30, False)])
+@pytest.mark.parametrize(("count", "tokens", "leads"), [(12, 300, True), (12, 20_000, False), (3, 30, False)])
 def test_the_advice_weighs_rescues_by_their_tokens(count, tokens, leads):
     def rescued(count, tokens):
         return {"count": count, "interval": interval([1] * count + [0] * (50 - count)), "tokens": tokens}
@@ -67,7 +67,7 @@ def test_the_advice_weighs_rescues_by_their_tokens(count, tokens, leads):
     found |= {"rewrites": {}, "gain": {"interval": [0.1, 0.3]}, "interrupt_at": 52, "forced": 0.1}
     ways = {"rewriting": (20, 20_000), "resampling": (9, 20_000), "interruption": (count, tokens)}
     said = advice(found | {"rescued": {name: rescued(*its) for name, its in ways.items()}}, judged=True)
-    assert ("interrupt_at: 52" if leads else "restructure: both") in said
+    assert "restructure: both" in said and ("interrupt_at: 52" in said) == leads
 
 
 def test_the_report_draws_a_probe_and_keeps_its_text_as_text(tiny_model, tmp_path):

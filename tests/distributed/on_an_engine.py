@@ -41,10 +41,10 @@ def tried(engine, tokenizer):
     half = LIMIT // 2
     rest = greedy._replace(prompt_ids=[*greedy.prompt_ids, *whole[:half]], max_tokens=LIMIT - half, seed=0)
     (output,) = sampled(free)
-    interruption = Interruption(Reader(tokenizer, []), 3, "!?")
-    ((_, forced),) = interruption.generate(engine.generate, [greedy])
+    interruption = Interruption(Reader(tokenizer, []), 3, "</think>!?", LIMIT + 1)
+    ((_, forced),) = interruption.generate(engine.generate, [greedy._replace(max_tokens=LIMIT + 1)], batch=1)
     begun = [*whole[:3], *tokenizer.encode("!?")]
-    (answer,) = sampled(greedy._replace(prompt_ids=[*greedy.prompt_ids, *begun], max_tokens=LIMIT - 5))
+    (answer,) = sampled(greedy._replace(prompt_ids=[*greedy.prompt_ids, *begun], max_tokens=LIMIT - 4))
     return {
         "interrupted": [forced.token_ids, begun + list(answer.token_ids)],
         "unreported": [t for t, its in enumerate(forced.log_probs) if math.isnan(its)],

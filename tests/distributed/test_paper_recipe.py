@@ -205,7 +205,9 @@ def test_scalerl_interrupts_and_scores_its_best_weights_with_room(terse_model, t
     folder = tmp_path / "run"
     words = ["--config", "qwen3-8b/scalerl", *flags(terse_model, folder, ENGINES, rows=64), "--push_to_hub", "false"]
     words += [*first_rows, "--interrupt_at", 2, "--interrupt_text", "</think>!", "--restructure", "none"]
-    assert "no interruption: pass@1" in run(accelerate("fsdp2", ENGINES, "-m", "tests.rig.clpo", "train", *words), tmp_path / "log")
+    assert "no interruption: pass@1" in run(
+        accelerate("fsdp2", ENGINES, "-m", "tests.rig.clpo", "train", *words), tmp_path / "log"
+    )
     *records, end, with_room = read_records(folder / "_run_log.jsonl")
     rollouts = [record["metrics"] for record in records if record["type"] == "rollout"]
     assert all(its["forced/answers"] and its["updates/applied"] and its["sampler_gap"] < 0.05 for its in rollouts)

@@ -50,6 +50,7 @@ def test_an_unsolved_problem_goes_on_from_a_right_trace_which_is_not_trained_on(
         trainer.train()
     helped = seen[-G:]
     assert [(name, text[:5]) for name, _, text, *_ in helped] == [("helped", "Right")] * G
+    assert max(len(its[3]) for its in helped) == 12, "the prefix counts towards the limit"
     metrics = list(read_records(tmp_path / FILE_NAME))[1]["metrics"]
     assert [metrics[f"prefixes/{name}"] for name in ("asked", "given", "rescued")] == [4, 1, 1]
     assert metrics["tokens/solve_prefixes"] == sum(len(its[3]) - 5 for its in helped)

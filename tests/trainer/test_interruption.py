@@ -134,6 +134,7 @@ def test_every_method_forces_its_solutions_alone_and_trains_on_no_inserted_token
 
     short = {"critique_max_completion_length": 8, "rewrite_max_completion_length": 8}
     short = {name: value for name, value in short.items() if name in options_of(built_in()[method])}
+    short |= {"critique_show_answer": False} if "critique_show_answer" in options_of(built_in()[method]) else {}
     rows, trained = dataset(QUESTIONS).add_column("trace", [f"So {n}" for n in range(6)]), []
     with chat_server(lambda text: completion("No.")) as (teacher, _):
         options = settings(tmp_path, 6, method=method, max_steps=2, **INTERRUPTED, **short, **teacher)
@@ -165,7 +166,7 @@ def test_each_familys_thinking_is_closed_once_and_only_if_it_is_open(name):
     texts = (None, " Answer:", "Enough.</think>", "Enough.</think>Answer:")
     for text, begun in product(texts, (thought, f"{thought}{closer}Well,")):
         ids = tokenizer.encode(begun, add_special_tokens=False)
-        ids += Interruption(reader, 1, text).inserted_after(prompt, ids)
+        ids += Interruption(reader, 1, text, None).inserted_after(prompt, ids)
         answer = " 4" if tokenizer.decode(ids).endswith(":") else "Answer: 4"
         read = reader.text(prompt, ids + tokenizer.encode(answer, add_special_tokens=False))
         assert grade(read, "4").right and read.count("</think>") == 1
@@ -175,7 +176,7 @@ def engine_of(calls, end):
     """It writes sevens, and ends a prompt that starts with 0 at once."""
 
     def generate(requests):
-        calls.append(requests)
+        calls.append(list(requests))
         tokens = [[7] * one.max_tokens if one.prompt_ids[0] else [end] for one in requests]
         return reversed(list(enumerate(Output(ids, [-1.0] * len(ids), [[7]] * len(ids)) for ids in tokens)))
 
@@ -186,20 +187,76 @@ def engine_of(calls, end):
 def test_the_parts_of_a_sample_are_joined_in_whatever_batches_they_are_drawn(batch):
     reader, calls = Reader(tokenizer := tiny_tokenizer(), []), []
     usual = Request([1], LIMIT, 1.0, 5)
-    requests = [usual, usual._replace(prompt_ids=[0]), usual._replace(is_solution=False), usual._replace(max_tokens=6)]
-    found = dict(Interruption(reader, AT, TEXT).generate(engine_of(calls, tokenizer.eos_token_id), requests, batch))
+    requests = [usual, usual._replace(prompt_ids=[0]), usual._replace(is_solution=False), usual._replace(max_tokens=5)]
+    found = dict(
+        Interruption(reader, AT, TEXT, LIMIT).generate(engine_of(calls, tokenizer.eos_token_id), requests, batch)
+    )
     forced, ended, reply, cramped = (found[place] for place in range(4))
     assert forced.token_ids == [7] * AT + SO + [7] * 6 and forced.inserted == range(AT, AT + len(SO))
     assert [math.isnan(its) for its in forced.log_probs] == [not its for its in forced.candidates]
     assert [t for t, its in enumerate(forced.candidates) if not its] == list(forced.inserted)
-    assert [(len(its.token_ids), bool(its.inserted)) for its in (ended, reply, cramped)] == [(1, 0), (12, 0), (6, 0)]
+    assert [(len(its.token_ids), bool(its.inserted)) for its in (ended, reply, cramped)] == [(1, 0), (12, 0), (5, 0)]
     rests = [one for call in calls for one in call if len(one.prompt_ids) > 1]
     assert len(rests) == 2 and usual.seed not in {one.seed for one in rests}
 
 
+def test_an_engine_that_takes_up_new_requests_gives_each_answer_before_it_starts_many_more_samples():
+    def generate(requests):
+        for place, request in enumerate(requests):
+            started.append(request)
+            yield place, Output([7] * request.max_tokens)
+
+    started, interruption = [], Interruption(Reader(tiny_tokenizer(), []), AT, TEXT, LIMIT)
+    ended = [(place, len(started)) for place, _ in interruption.generate(generate, [Request([1], LIMIT, 1, 0)] * 6, 2)]
+    assert ended == [(0, 3), (1, 4), (2, 7), (3, 8), (4, 11), (5, 12)]
+
+
+def test_after_a_prefix_the_answer_keeps_its_room():
+    interruption = Interruption(Reader(tiny_tokenizer(), []), 6, TEXT, LIMIT)
+    ((_, output),) = interruption.generate(engine_of([], 0), [Request([1], LIMIT - 4, 1.0, 0)])
+    assert output.inserted == range(2, 2 + len(SO)) and len(output.token_ids) == LIMIT - 4
+
+
+@pytest.mark.parametrize(
+    ("begun", "rest", "right"),
+    [
+        ("So.\nAnswer: 4", "2", True),
+        ("So \\boxed{4", "2}", True),
+        ("So.\nAnswer:", " 42", True),
+        ("Answer: 41\nNo, since 6 x", " 42", True),
+        ("6 x 7 = 42, and then we", "", False),
+    ],
+)
+def test_an_interruption_neither_spoils_an_answer_nor_makes_one(begun, rest, right):
+    def generate(requests):
+        return [(0, Output(tokenizer.encode(texts.pop(0))))]
+
+    reader, texts = Reader(tokenizer := tiny_tokenizer(), []), [begun, f"{rest}<|im_end|>"]
+    ((_, output),) = Interruption(reader, len(begun), None, 99).generate(generate, [Request([1], 99, 1.0, 0)])
+    text, cut_off = reader.text([1], output.token_ids), reader.is_cut_off(output, ())
+    assert grade(text, "42", lenient=True, truncated=cut_off).right == right
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_a_forced_refinement_could_copy_the_gold_that_its_critic_saw(terse_model, tmp_path, shown):
+    options = {"method": "refinement_ft", "critic": "fixed", "critique_show_answer": shown, "log_completions": True}
+    CLPOTrainer(
+        terse_model, coin, CLPOConfig(**settings(tmp_path, 6, **INTERRUPTED, **options)), dataset(QUESTIONS)
+    ).train()
+    fates = {guest["fate"] for guest in logged(tmp_path, "rollout")[0]["guests"] if "So:" in guest["text"]}
+    assert fates == ({"rejected/cut_off"} if shown else {"trained", "wrong"})
+
+
+def test_a_failure_of_the_final_score_leaves_a_finished_run(capsys, tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(CLPOTrainer, "score_with_room", lambda self: 1 / 0)
+    code, _, err = clpo(capsys, "train", *small_run(tiny_model, tmp_path, validation_size=0.1, **INTERRUPTED))
+    assert code == 0 and "could not be scored" in err
+    assert all((tmp_path / name).exists() for name in ("_finished", "README.md", "model.safetensors"))
+
+
 def test_a_process_with_no_request_makes_as_many_calls_as_the_others():
     calls = []
-    assert not list(Interruption(Reader(tiny_tokenizer(), []), AT, TEXT).generate(engine_of(calls, 0), []))
+    assert not list(Interruption(Reader(tiny_tokenizer(), []), AT, TEXT, LIMIT).generate(engine_of(calls, 0), []))
     assert calls == [[], []]
 
 

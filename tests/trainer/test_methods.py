@@ -1,7 +1,7 @@
 """The methods of the paper's table, and the options past it: their updates, their requests and their records."""
 
 import pytest
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from clpo_trl import CLPOConfig, CLPOTrainer, InputError
 from clpo_trl._runs.log import FILE_NAME, read_records
@@ -54,6 +54,22 @@ def test_cross_entropy_runs_the_sampling_policy_only_for_a_kl_term_that_reads_it
     seen = set()
     by_hand.train("raft", tiny_model, tmp_path, kind=Watched, beta=0.1, use_bias_correction_kl=corrected)
     assert seen == {corrected}
+
+
+def test_a_mean_over_prompts_leaves_the_rewriters_own_mean_alone(tiny_model, tmp_path):
+    class Rewriter(by_hand.Scripted):
+        def compute_loss(self, model, batch, **options):
+            return super().compute_loss(model, batch, **options) * batch.rewriting
+
+    plain, by_prompt = (
+        weights(
+            by_hand.train("train the rewriter", tiny_model, tmp_path / str(its), kind=Rewriter, average_by_prompt=its)[
+                0
+            ].model
+        )
+        for its in (False, True)
+    )
+    assert relative_error(weights(AutoModelForCausalLM.from_pretrained(tiny_model)), by_prompt, plain) < 1e-6
 
 
 def test_traces_outlast_remove_unused_columns(tiny_model, tmp_path):

@@ -13,6 +13,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from clpo_trl import CLPOConfig, CLPOTrainer, InputError, evaluate, math_reward
 from clpo_trl._grading import grade
 from clpo_trl._prompts import token_ids
+from clpo_trl._sampling.engine import Output
 from clpo_trl._sampling.reader import Reader
 from tests.scripted import settings, text_of
 from tests.tiny import tiny_tokenizer
@@ -82,7 +83,7 @@ def test_each_template_that_trl_ships(name):
         ids = tokenizer.encode(f"{text}{end} Answer: 9", add_special_tokens=False)
         ids = ids[: 1 + next(place for place, token in enumerate(ids) if token in reader.end_tokens)]
         assert text in tokenizer.decode(ids) and "9" not in tokenizer.decode(ids), "the turn ends, and no sooner"
-        return grade(reader.text(prompt, ids), "4", truncated=reader.is_cut_off(ids, ())).right
+        return grade(reader.text(prompt, ids), "4", truncated=reader.is_cut_off(Output(ids), ())).right
 
     thought = "" if opened else opener
     assert is_right(f"{thought}Answer: 5{closer}Answer: 4")
@@ -91,7 +92,7 @@ def test_each_template_that_trl_ships(name):
     assert not is_right(f"{thought}Answer: 4\n{closer}I cannot say.")
 
     trace = reader.as_turn(prompt, "<think>Answer: 5</think>Answer: 4")
-    assert grade(reader.text(prompt, trace), "4").right and not reader.is_cut_off(trace, ())
+    assert grade(reader.text(prompt, trace), "4").right and not reader.is_cut_off(Output(trace), ())
 
     assert ASKED[0]["content"] in shown and prompt.count(tokenizer.bos_token_id) <= 1
     assert token_ids(tokenizer, [shown], None)[0].count(tokenizer.bos_token_id) == 1, "with the template applied"

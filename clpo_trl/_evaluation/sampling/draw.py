@@ -45,8 +45,9 @@ class Codec:
         if holder := model.holding("generation_config.json"):
             configs.insert(0, SimpleNamespace(**json.loads((holder / "generation_config.json").read_bytes())))
         self.reader = Reader(self.tokenizer, configs, settings.stops or ())
-        self.interruption = Interruption(self.reader, settings.interrupt_at, settings.interrupt_text)
-        self.interruption.require_room(settings.max_completion_length)
+        self.interruption = Interruption(
+            self.reader, settings.interrupt_at, settings.interrupt_text, settings.max_completion_length
+        )
 
     def encode(self, problem: str) -> list[int]:
         prompt = for_model(self.tokenizer, make_prompt(problem, self._settings), self._settings.chat)
@@ -77,7 +78,7 @@ def draw(
     def read(sample: SavedSample, request: Request, output: Output) -> SavedSample:
         text, cut_off = (
             reader.text(request.prompt_ids, output.token_ids),
-            reader.is_cut_off(output.last_part, request.stop_strings),
+            reader.is_cut_off(output, request.stop_strings),
         )
         tokens = len(output.token_ids) - len(output.inserted)
         return replace(sample, completion=text, truncated=cut_off, tokens=tokens, forced=bool(output.inserted))

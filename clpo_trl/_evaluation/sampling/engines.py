@@ -8,7 +8,10 @@ from clpo_trl._errors import InputError
 from clpo_trl._evaluation.sampling.placement import lora_options
 from clpo_trl._evaluation.sampling.workers import Job
 from clpo_trl._sampling.engine import Numbered, Request
-from clpo_trl._sampling.vllm_engines import QUEUED, ColocatedEngine
+from clpo_trl._sampling.vllm_engines import ColocatedEngine
+
+_IN_FLIGHT = 256
+"""With interruptions. An answer waits behind these, and a sample is saved only once it has its answer."""
 
 
 def with_transformers(job: Job, requests: list[Request]) -> Iterator[Numbered]:
@@ -21,7 +24,7 @@ def with_transformers(job: Job, requests: list[Request]) -> Iterator[Numbered]:
     filters = {"top_p": job.settings.top_p, "top_k": job.settings.top_k}
     engine = TransformersEngine(lambda: nullcontext(model), model.device, job.tokenizer, filters, job.engine.batch_size)
     try:
-        yield from job.interruption.generate(engine.generate, requests, 8 * job.engine.batch_size)
+        yield from job.interruption.generate(engine.generate, requests, 4 * job.engine.batch_size)
     except torch.OutOfMemoryError:
         raise InputError("The GPU ran out of memory. Lower --batch_size and run again; samples are kept.") from None
 
@@ -51,4 +54,4 @@ def with_vllm(job: Job, requests: list[Request]) -> Iterator[Numbered]:
     )
     filters = {"top_p": job.settings.top_p, "top_k": job.settings.top_k}
     engine = ColocatedEngine(llm, filters, adapter and LoRARequest("adapter", 1, str(adapter)))
-    yield from job.interruption.generate(engine.generate, requests, QUEUED)
+    yield from job.interruption.generate(engine.generate, requests, _IN_FLIGHT)
