@@ -204,7 +204,7 @@ class CLPOConfig(_WithMethodKeys):
     @property
     def _completion_limit(self) -> int | None:
         own: Any = self.generation_kwargs or {}
-        return own.get("max_new_tokens", own.get("max_tokens", self.max_completion_length))  # type: ignore[no-any-return]
+        return own.get("max_new_tokens", own.get("max_tokens", self.max_completion_length))
 
     @property
     def _sampling_kwargs(self) -> dict[str, Any]:

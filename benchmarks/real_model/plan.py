@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+HELD_OUT, SAMPLES = 200, 4
 SETTINGS: dict[str, dict[str, Any]] = {
     "short": {"max_completion_length": 40, "max_generated_tokens": 12_000},
     "long": {
@@ -55,3 +56,29 @@ class Run:
     def options(self) -> dict[str, Any]:
         own = {"learning_rate": self.rate, "seed": self.seed}
         return EVERY_RUN | SETTINGS[self.setting] | (RECIPES | VARIANTS)[self.method or "grpo"] | own
+
+
+SWEEP = [
+    Run("sweep", setting, method, rate, 100)
+    for setting, method, rate in (
+        ("short", "grpo", 3e-5),
+        ("short", "filter", 1.5e-5),
+        ("short", "four_times", 1.5e-5),
+        ("long", "grpo", 1.5e-5),
+        ("long", "interrupt", 1.5e-5),
+        ("long", "penalty", 1.5e-5),
+    )
+]
+RATES: dict[str, dict[str, float]] = {}
+"""For each setting whose sweep is complete, that of each recipe."""
+FINAL_SEEDS = (10, 11, 12, 13)
+
+
+def finals() -> list[Run]:
+    trained = [
+        Run("final", setting, method, rates[method], seed)
+        for seed in FINAL_SEEDS
+        for setting, rates in RATES.items()
+        for method in RECIPES
+    ]
+    return [*(Run("final", setting) for setting in RATES), *trained]

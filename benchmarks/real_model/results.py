@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import markdown
-from benchmarks.real_model.plan import FINAL_SEEDS, RECIPES, SAMPLES, SETTINGS, Run, finals
+from benchmarks.real_model.plan import FINAL_SEEDS, RATES, RECIPES, SAMPLES, Run, finals
 
 Record = Mapping[Run, dict[str, Any]]
 _K = f"pass@{SAMPLES}"
@@ -27,7 +27,7 @@ def scores(result: Mapping[str, Any]) -> dict[str, Any]:
 
 def summary(record: Record) -> dict[str, Any]:
     """Scores are in percent, and gains in points."""
-    done = [name for name in SETTINGS if all(run in record for run in finals() if run.setting == name)]
+    done = [name for name in RATES if all(run in record for run in finals() if run.setting == name)]
     settings = {name: _setting(record, name) for name in done}
     headline = {
         name: {"gain_over_grpo": ours["over_grpo"]["pass@1"][0], "tokens_to_match_grpo": ours["tokens_to_match_grpo"]}

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from transformers import TrainerCallback
 
-from benchmarks.real_model.plan import Run
+from benchmarks.real_model.plan import SAMPLES, Run
 from benchmarks.scoring import sample
 from clpo_trl import CLPOTrainer, load_problems, math_reward
 from clpo_trl._commands.options import parse_options
@@ -21,9 +21,8 @@ from clpo_trl._commands.preflight import preflight
 from clpo_trl._commands.train import build_trainer, recipe_of
 from clpo_trl._runs.log import FILE_NAME, read_records
 
-SAMPLES = 4
 _COUNTED = ("tokens/", "seconds/", "batch/originals", "batch/rewrites", "forced/", "failed/", "rewrites/asked")
-_BATCH = 160
+_BATCH, _HALFWAY_SAMPLES = 160, 2
 
 
 @dataclass(frozen=True)
@@ -32,18 +31,21 @@ class Bench:
     """For the problems and the logs."""
     record: Path
     """A line for each run that has ended."""
-    model: str
 
     def read(self) -> dict[Run, dict[str, Any]]:
         lines = self.record.read_text().splitlines() if self.record.exists() else []
         return {Run(**result.pop("run")): result for result in map(json.loads, lines)}
+
+    def missing(self, runs: list[Run]) -> list[Run]:
+        done = self.read()
+        return [run for run in runs if run not in done]
 
     def run(self, run: Run) -> None:
         start = time.process_time()
         with (self.folder / f"{run}.log").open("w", buffering=1) as log, redirect_stdout(log):
             trainer, wording = self._trainer(run)
             problems = list(load_problems(str(self.folder / f"{run.phase}.jsonl"), **wording))
-            result = _train(trainer, problems, SAMPLES if run.phase == "final" else 2) if run.method else {}
+            result = _train(trainer, problems) if run.method else {}
         trainer.ref_model = trainer.model.zero_grad()  # for their memory
         result |= score(trainer, problems, SAMPLES, room=2)
         result |= {"all_seconds": round(time.process_time() - start), "cpu": torch.backends.cpu.get_cpu_capability()}
@@ -54,7 +56,7 @@ class Bench:
     def _trainer(self, run: Run) -> tuple[CLPOTrainer, dict[str, Any]]:
         """As `clpo train` builds it, and the wording of its prompts."""
         files = {"dataset_name": self.folder / "train.jsonl", "output_dir": self.folder / str(run)}
-        options = parse_options("train", "", run.options | files | {"model_name_or_path": self.model})
+        options = parse_options("train", "", run.options | files)
         checked = preflight(options)
         trainer = build_trainer(options, checked.problems, checked.engine_length, recipe_of(options, checked.problems))
         return trainer, {name: getattr(options.data, name) for name in ("instruction", "system_prompt")}
@@ -63,8 +65,8 @@ class Bench:
 class _Halfway(TrainerCallback):
     """Scores the model after the rollout that should end nearest to half of the budget."""
 
-    def __init__(self, trainer: CLPOTrainer, problems: list[dict[str, Any]], samples: int) -> None:
-        self._trainer, self._problems, self._samples = trainer, problems, samples
+    def __init__(self, trainer: CLPOTrainer, problems: list[dict[str, Any]]) -> None:
+        self._trainer, self._problems = trainer, problems
         self.result: dict[str, Any] = {}
         self.seconds = 0.0
 
@@ -74,13 +76,13 @@ class _Halfway(TrainerCallback):
         (rollouts, inside), tokens = divmod(state.global_step, args._steps_per_rollout), self._trainer._run.generated
         if not (self.result or inside) and tokens * (1 + 0.5 / rollouts) >= args.max_generated_tokens / 2:
             start = time.process_time()
-            right = score(self._trainer, self._problems, self._samples, room=1)["right"]
-            self.result = {"tokens": tokens, "samples": self._samples, "right": right}
+            right = score(self._trainer, self._problems, _HALFWAY_SAMPLES, room=1)["right"]
+            self.result = {"tokens": tokens, "samples": _HALFWAY_SAMPLES, "right": right}
             self.seconds = time.process_time() - start
 
 
-def _train(trainer: CLPOTrainer, problems: list[dict[str, Any]], samples: int) -> dict[str, Any]:
-    trainer.add_callback(halfway := _Halfway(trainer, problems, samples))
+def _train(trainer: CLPOTrainer, problems: list[dict[str, Any]]) -> dict[str, Any]:
+    trainer.add_callback(halfway := _Halfway(trainer, problems))
     start = time.process_time()
     trainer.train()
     seconds = round(time.process_time() - start - halfway.seconds)

@@ -5,10 +5,11 @@ import sys
 
 import pytest
 
-from benchmarks.real_model import results
+from benchmarks.real_model import plan, results
 from benchmarks.real_model.__main__ import main
 from benchmarks.real_model.problems import split, without_twins
 from benchmarks.real_model.runs import Bench
+from clpo_trl._commands.options import parse_options
 from tests.rig import ROOT
 
 DEEDS = ["washes cups", "knits hats", "sells pens", "picks figs", "draws maps"]
@@ -54,31 +55,31 @@ def test_a_folder_of_runs_on_another_split_is_refused(files, tmp_path, monkeypat
     assert (tmp_path / "train.jsonl").read_text() == "an earlier split\n"
 
 
-def test_each_method_gets_three_seeds_at_a_rate_that_its_sweep_brackets(tmp_path):
-    bench, best, ran = (
-        Bench(tmp_path, "model", 100),
-        {"grpo": 5e-6, "resample": 1.5e-5, "recommended": 5e-5, "no_replay": 5e-6},
-        [],
-    )
-    while runs := results.missing(bench):
-        for run in runs:
-            right = 1 + (run.method == "recommended")
-            scores = dict.fromkeys(("pass@4", "pass@1_with_room", "entropy", "cut_off", "length", "seconds"), 0.5)
-            scores["pass@1"] = right / 4 - abs(run.rate - best.get(run.method, 0))
-            bench.path(run).write_text(json.dumps(scores | {"right": [right] * 3}))
-        ran += runs
-    finals = [(run.method, run.rate) for run in ran if run.phase == "final" and run.method]
-    assert sorted(finals) == sorted([*best.items()] * 3)
-    summary = results.summary(bench)
-    assert list(summary["methods"]["grpo"]["sweep"]) == [1.5e-6, 5e-6, 1.5e-5, 5e-5]
-    assert (
-        "| `recommended` | 5e-5 | 50.0 (50.0 to 50.0) | +25.0 (+25.0 to +25.0) | 50.0, 50.0, 50.0 |"
-        in results.tables(summary)
-    )
-    assert "| `recommended` |  |  | 50.0 | 50.0 | 50.0 |" in results.tables(summary)
+def test_the_headline_compares_recommended_with_grpo_by_seed_and_problem(monkeypatch):
+    for module in (plan, results):
+        monkeypatch.setattr(module, "RATES", {"short": dict.fromkeys(plan.RECIPES, 1e-5)})
+    digits = {None: ("000", "000"), "grpo": ("000", "222"), "clpo": ("000", "110"), "recommended": ("222", "333")}
+    record = {}
+    for run in plan.finals():
+        half, right = digits[run.method]
+        record[run] = {"right": right, "right_with_room": "444", "all_seconds": 1, "entropy": 1, "cut_off": 0}
+        if run.method:
+            record[run] |= {"tokens": 100, "seconds": 1, "halfway": {"tokens": 50, "samples": 2, "right": half}}
+    summary = results.summary(record)
+    assert summary["headline"] == {"short": {"gain_over_grpo": 25, "tokens_to_match_grpo": 0.25}}
+    clpo = summary["settings"]["short"]["clpo"]
+    assert clpo["tokens_to_match_grpo"] is None and clpo["over_grpo"]["pass@1"] == [-33.3, -50, -25]
+    assert "| pass@4 | 0.0 | 100.0 | 66.7, -33.3 (-100.0 to +0.0) | 100.0, +0.0" in results.tables(summary)[0]
 
 
-def test_the_docs_give_the_stored_results():
-    page = (ROOT / "docs" / "benchmarks.md").read_text()
-    stored = json.loads((ROOT / "benchmarks" / "results" / "real_model.json").read_text())
-    assert [page.count(table) for table in results.tables(stored).split("\n\n")] == [1, 1]
+@pytest.mark.parametrize("method", [*plan.RECIPES, *plan.VARIANTS])
+def test_each_method_is_a_valid_run(method):
+    assert parse_options("train", "", plan.Run("sweep", "long", method, 1e-5).options).config.learning_rate == 1e-5
+
+
+def test_the_stored_results_are_those_of_the_plan_and_the_docs_give_them():
+    page, folder = (ROOT / "docs" / "benchmarks.md").read_text(), ROOT / "benchmarks" / "results"
+    record, stored = Bench(ROOT, folder / "real_model_runs.jsonl").read(), (folder / "real_model.json").read_text()
+    assert record.keys() == {*plan.SWEEP, *plan.finals()}
+    assert results.summary(record) == json.loads(stored)
+    assert all(table in page for table in results.tables(json.loads(stored)))
