@@ -105,8 +105,8 @@ def measure(folder, source, lora=None, as_object=False, **options):
         )
     shares, sample = [], trainer._sampler.sample
 
-    def watch(orders):
-        groups = sample(orders)
+    def watch(orders, **options):
+        groups = sample(orders, **options)
         samples = [sample for group in groups for sample in group]
         set_adapter(exact, seed=trainer.state.global_step)
         start = log_probs(base, samples)

@@ -146,9 +146,9 @@ def main():
 
     sample, rolled_out = trainer._sampler.sample, trainer._recorder.rolled_out
 
-    def watch_sampling(orders):
+    def watch_sampling(orders, **options):
         before = random_state()
-        result = sample(orders)
+        result = sample(orders, **options)
         disturbed.append(random_state() != before)
         for order, samples in zip(orders, result, strict=True):
             if not trainer.model.training:

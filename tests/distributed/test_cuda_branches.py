@@ -56,6 +56,8 @@ def command_case(name, launcher, model, folder, teacher):
     }
     if launcher == "fsdp2" and recipe.get("optim") == "adafactor":  # which the command refuses
         options["optim"] = "adamw_torch"
+    if "interrupt_at" in recipe:  # the tiny model has a token for each byte
+        options["interrupt_text"] = "</think>:"
     if "entailment_model" in recipe:
         options["entailment_model"] = folder / "entailment"
     words = [str(word) for key, value in (options | teacher).items() for word in (f"--{key}", value)]
@@ -108,7 +110,8 @@ def test_what_each_recipe_asks_of_its_gpu(started, launcher, name):
 
     lora = recipe.get("use_peft", False)
     models = 1 if lora or recipe.get("beta") == 0 else 2
-    dtype = "bfloat16" if launcher == "fsdp2" and not lora else recipe.get("dtype", "float32")
+    is_narrow = launcher == "fsdp2" and not lora and not recipe.get("cast_lm_head_to_fp32")
+    dtype = "bfloat16" if is_narrow else recipe.get("dtype", "float32")
     judges = [[None, "float16"]] * ("entailment_model" in recipe)
     assert asked["loads"] == judges + [[None if launcher else "auto", dtype]] * models
     assert asked["sharded"] == [launcher in ("fsdp2", "zero3")] * models
@@ -123,6 +126,7 @@ def test_what_each_recipe_asks_of_its_gpu(started, launcher, name):
         assert engine["local_rank"] == gpu[-1] and engine["distributed_executor_backend"] == "external_launcher"
         assert engine["gpu_memory_utilization"] == recipe["vllm_gpu_memory_utilization"]
         further = engine["max_model_len"] - recipe["max_prompt_length"] - recipe["max_completion_length"]
+        further -= recipe["max_completion_length"] * ("interrupt_at" in recipe)  # for the final score
         assert 1024 < further < 3072 if "critic" in recipe else further == 0
         assert engine["enable_sleep_mode"] and asked["sleeps"] == [2], "asleep before the policy reaches the GPU"
 
