@@ -60,7 +60,11 @@ def accuracy(methods: Methods) -> list[Chart]:
     note = "On each rollout's original problems."
     training = _over_rollouts(methods, "accuracy", "Training accuracy", note, percent_axis("Accuracy"))
     share, note = partial(percent_axis, range=WHOLE_RANGE), "Or interrupted. The others ended, and were wrong."
-    stopped = [_over_rollouts(methods, "failed", "Failures that were cut off", note, share("Share of failures"))]
+    stopped = []
+    if any(run.totals("failed/") for run in every_run(methods)):
+        stopped.append(
+            _over_rollouts(methods, "failed", "Failures that were cut off", note, share("Share of failures"))
+        )
     if any(run.totals("forced/") for run in every_run(methods)):
         y, guess, none = share("Share of forced answers"), "Some of them may be guesses.", "No answer was forced."
         stopped.append(_over_rollouts(methods, "forced", "Forced answers that were right", guess, y, none))

@@ -126,8 +126,8 @@ def test_what_each_recipe_asks_of_its_gpu(started, launcher, name):
         assert engine["local_rank"] == gpu[-1] and engine["distributed_executor_backend"] == "external_launcher"
         assert engine["gpu_memory_utilization"] == recipe["vllm_gpu_memory_utilization"]
         further = engine["max_model_len"] - recipe["max_prompt_length"] - recipe["max_completion_length"]
-        further -= recipe["max_completion_length"] * ("interrupt_at" in recipe)  # for the final score
-        assert 1024 < further < 3072 if "critic" in recipe else further == 0
+        room = 6144 * ("interrupt_at" in recipe)  # for the final score, all that the tiny model has left
+        assert 1024 < further < 3072 if "critic" in recipe else further == room
         assert engine["enable_sleep_mode"] and asked["sleeps"] == [2], "asleep before the policy reaches the GPU"
 
 

@@ -81,6 +81,16 @@ def test_a_tensor_parallel_vllm_and_transformers_agree_on_an_adapter(coarse_base
 
 @pytest.mark.slow
 @requires_vllm
+def test_vllm_and_transformers_force_the_same_answers(tiny, sums, tmp_path, run_eval):
+    usual = (*GREEDY, "--interrupt_at", "3", "--interrupt_text", "</think>!?", "--dtype", "float32")
+    run(command(tiny, sums, tmp_path / "vllm", *usual, "--backend", "vllm"), tmp_path / "log", **NO_GPU)
+    found = completions(tmp_path / "vllm")
+    assert found == completions(run_eval(*usual)) and all("!?" in text[:-1] for text in found.values())
+    assert results(tmp_path / "vllm")["benchmarks"]["sums"]["forced"] == 3
+
+
+@pytest.mark.slow
+@requires_vllm
 def test_vllms_own_limits_are_asked(tiny, tmp_path, caplog):
     engine = EngineOptions(backend="vllm", dtype="bfloat16")
     model = find_model(save_adapter(tiny, tmp_path, r=513))
