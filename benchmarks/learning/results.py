@@ -72,9 +72,14 @@ def on_marks(points: Sequence[dict[str, float]]) -> Curve:
 def share_to_match(curves: Sequence[Curve], baselines: Sequence[Curve]) -> float:
     """Where the mean curve first reaches the baselines' mean at their end. Infinite for never."""
     target, mean = fmean(curve[-1] for curve in baselines), [fmean(scores) for scores in zip(*curves, strict=True)]
-    if mean[0] >= target:
+    return first_reaching(list(zip(MARKS, mean, strict=True)), target)
+
+
+def first_reaching(points: Sequence[tuple[float, float]], target: float) -> float:
+    """Where the line through these costs and scores does. Infinite for never."""
+    if points[0][1] >= target:
         return 0.0
-    for (start, below), (end, above) in pairwise(zip(MARKS, mean, strict=True)):
+    for (start, below), (end, above) in pairwise(points):
         if above >= target:
             return start + (end - start) * (target - below) / (above - below)
     return inf

@@ -1,13 +1,14 @@
 """What the runs add up to."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from math import inf
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from benchmarks import markdown
+from benchmarks.learning.results import first_reaching
 from benchmarks.real_model.plan import FINAL_SEEDS, RATES, RECIPES, SAMPLES, Run, finals
 
 Record = Mapping[Run, dict[str, Any]]
@@ -55,11 +56,12 @@ def _setting(record: Record, setting: str) -> dict[str, Any]:
             (fmean(result["halfway"]["tokens"] for result in its), found[method]["halfway"]),
             (found[method]["tokens"], found[method]["pass@1"]),
         ]
+        share = first_reaching(curve, found["grpo"]["pass@1"]) / found["grpo"]["tokens"]
         found[method] |= {
             "learning_rate": runs[method][0].rate,
             "each_seed": (100 * ours["pass@1"].mean(1)).round(1).tolist(),
             "over_grpo": {key: gain(ours[key] - grpo[key]) for key in _COMPARED},
-            "tokens_to_match_grpo": share_to_match(curve, found["grpo"]["pass@1"], found["grpo"]["tokens"]),
+            "tokens_to_match_grpo": None if share == inf else round(share, 2),
         }
     return found
 
@@ -68,14 +70,6 @@ def _means(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     each = list(map(scores, results))
     means = {key: round(100 * fmean(its[key].mean() for its in each), 2) for key in each[0]}
     return means | {key: round(fmean(its[key] for its in results), 3) for key in _MEANS if key in results[0]}
-
-
-def share_to_match(curve: Sequence[tuple[float, float]], score: float, tokens: float) -> float | None:
-    """Where the line through these tokens and scores first reaches the `score`, as a share of the `tokens`."""
-    for (start, below), (end, above) in pairwise(curve):
-        if below < score <= above:
-            return round((start + (end - start) * (score - below) / (above - below)) / tokens, 2)
-    return 0.0 if curve[0][1] >= score else None
 
 
 def gain(differences: Any) -> list[float]:

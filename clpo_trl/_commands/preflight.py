@@ -227,5 +227,6 @@ def _check_lengths(options: Options, model: ModelFacts, problems: Problems) -> i
     # A method that does not say what it asks may lengthen a prompt, as by a hint or an earlier sample.
     doubled = not needs.rounds or (config.interrupt_at and problems.validation)  # or the final score has room
     beyond_prompt = max(2 * completion if doubled else completion, room_for(needs, config, model.tokenizer, limit))
-    Interruption(Reader(model.tokenizer, []), config.interrupt_at, config.interrupt_text, config._completion_limit)
+    if config.interrupt_at:  # which refuses a place that leaves the answer no room
+        Interruption(Reader(model.tokenizer, []), config.interrupt_at, config.interrupt_text, config._completion_limit)
     return int(min(limit, problems.prompt_limit + beyond_prompt))

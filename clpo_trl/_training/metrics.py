@@ -52,16 +52,12 @@ def rollout_metrics(rollout: Rollout, needs: Needs, settings: Settings) -> dict[
         wrong, cut_off = map(sum, zip(*(group.failures for group in originals), strict=True))
         metrics |= {"failed/wrong": wrong, "failed/cut_off": cut_off}
     if settings.interrupt_at:
-        metrics |= forced_answers(originals)
+        forced = [bool(c.correct) for group in originals for c in group.completions if c.sample.inserted]
+        metrics |= {"forced/answers": len(forced), "forced/right": sum(forced)}
     for level in Difficulty:
         if members := [group for group, its in zip(originals, difficulties, strict=True) if its is level]:
             metrics[f"truncated/{level}"] = _truncated(members)
     return metrics
-
-
-def forced_answers(groups: Sequence[Group]) -> dict[str, float]:
-    forced = [bool(c.correct) for group in groups for c in group.completions if c.sample.inserted]
-    return {"forced/answers": len(forced), "forced/right": sum(forced)}
 
 
 def _of_the_method(rollout: Rollout) -> dict[str, float]:

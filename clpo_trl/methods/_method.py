@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
-from clpo_trl._errors import InputError
+from clpo_trl._options import require_one_of
 from clpo_trl._prompts import Prompt
 from clpo_trl._questions import Problem
 from clpo_trl.methods._context import Context
@@ -59,8 +60,7 @@ class Needs:
     @classmethod
     def of_traces(cls, source: str, **more: Any) -> "Needs":
         """For a method that calls `ctx.trace` with this source."""
-        if source not in ("column", "teacher"):
-            raise InputError(f"trace_source must be column or teacher, not {source!r}.")
+        require_one_of(SimpleNamespace(trace_source=source), trace_source=("column", "teacher"))
         return cls(teacher="trace_source=teacher", **more) if source == "teacher" else cls(columns=("trace",), **more)
 
 
