@@ -19,6 +19,10 @@ def coin(completion_ids, **kwargs):
     return [1.0 if sum(ids) % 5 < 2 else -1.0 for ids in completion_ids]
 
 
+def ends_at_so(completions, **kwargs):
+    return [float(its[0]["content"].endswith("So:")) for its in completions]
+
+
 def coin_or_easy(solution, **kwargs):
     """Always right where the answer is even, so that most rollouts are short of mixed groups."""
     return [reward if int(gold) % 2 else 1.0 for gold, reward in zip(solution, coin(**kwargs), strict=True)]

@@ -1,7 +1,7 @@
 """The methods of a probe, which train on nothing: rewrite, for as many tokens sample again, and force answers."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import cycle, islice
 from statistics import fmean
 
@@ -70,7 +70,9 @@ class Forcing(Method):
 
         async def answer(sample: Sample) -> Completion:
             begun = sample.token_ids[:at]
-            begun = [*begun, *self.interruption.inserted_after(sample.prompt_ids, begun)]
-            return (await ctx.solve(group.problem, n=1, prefix=begun, name="force")).completions[0]
+            text = self.interruption.inserted_after(sample.prompt_ids, begun)
+            (forced,) = (await ctx.solve(group.problem, n=1, prefix=[*begun, *text], name="force")).completions
+            is_silent = text and not self.interruption.reader.text((), forced.sample.token_ids).strip()
+            return replace(forced, correct=False) if is_silent else forced  # which a run counts as cut off
 
         return await ctx.gather(*(answer(c.sample) for c in group.completions if c.sample.length > at))

@@ -58,6 +58,13 @@ def test_a_probe_splits_the_failures_and_forces_the_long_ones_to_answer(probe, t
     assert found["rescued"]["resampling"]["tokens"] == unsolved * 2 * 12, "nothing else was interrupted"
 
 
+def test_a_forced_answer_without_a_word_rescues_nothing(probe, terse_model, tmp_path):
+    options = {"max_completion_length": 12, "interrupt_at": 2, "interrupt_text": "</think>So:"}
+    assert probe(model_name_or_path=terse_model, reward_funcs="tests.rewards.ends_at_so", **options)[0] == 0
+    forcing = json.loads((tmp_path / "probe" / "probe.json").read_text())["findings"]["rescued"]["interruption"]
+    assert forcing["count"] == 0 < forcing["tokens"]
+
+
 @pytest.mark.parametrize(("count", "tokens", "leads"), [(12, 300, True), (12, 20_000, False), (3, 30, False)])
 def test_the_advice_weighs_rescues_by_their_tokens(count, tokens, leads):
     def rescued(count, tokens):
