@@ -24,7 +24,7 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("runs/bench-real-model"))
     parser.add_argument("--record", type=Path, help="Of the runs that have ended. By default, in the folder.")
     parser.add_argument("--output", type=Path, default=Path("benchmarks/results/real_model.json"))
-    parser.add_argument("--workers", type=int, default=2, help="Runs at a time. Each takes one core and 8 GB.")
+    parser.add_argument("--workers", type=int, default=2, help="Runs at a time. Each takes one core.")
     args = parser.parse_args()
     files = sorted(args.data.glob("mawps_*.jsonl"))
     if not files:
