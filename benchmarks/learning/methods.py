@@ -17,5 +17,8 @@ METHODS: dict[str, dict[str, Any]] = {
     "train_rewriter": {"train_rewriter": True},
     "carry_back": {"carry_back": True, "restructure": "hard", "hard_threshold": 0.0},
 }
-VARIANTS = {"deferred": METHODS["clpo"] | {"defer_rewrites": True}}
+VARIANTS = {
+    "deferred": METHODS["clpo"] | {"defer_rewrites": True},
+    "recommended": METHODS["grpo"] | {"filter_groups": True, "beta": 0.0},
+}
 """Outside the grid, since they are not tuned."""

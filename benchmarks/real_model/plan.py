@@ -30,6 +30,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "deferred": RECIPES["clpo"] | {"defer_rewrites": True},
     "paying": RECIPES["clpo"] | {"method": "benchmarks.real_model.paying.WhileItPays"},
     "scalerl": {"config": "demo/scalerl"},
+    "scalerl_loss": _FILTER
+    | {"loss_type": "cispo", "epsilon_high": 5.0, "scale_rewards": "batch", "average_by_prompt": True},
     "interrupt": _FILTER | {"interrupt_at": 48},
     "penalty": _FILTER | {"filter_groups": False, "overlong_buffer": 16},
     "twice": _FILTER | {"num_iterations": 2},
