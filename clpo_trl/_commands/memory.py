@@ -130,6 +130,15 @@ def _width(options: Options, model: ModelFacts) -> int:
     return 4 if _dtype(options, model) == "float32" else 2
 
 
+def _frozen_bytes(options: Options, model: ModelFacts, frozen: int) -> float:
+    """bitsandbytes leaves the embedding and the head as they are. In 4 bits, each 64 weights have a scale in fp32."""
+    shape, width = model.config.get_text_config(), _width(options, model)
+    tables = 1 if getattr(shape, "tie_word_embeddings", False) else 2
+    plain = min(frozen, tables * getattr(shape, "vocab_size", 0) * getattr(shape, "hidden_size", 0))
+    quantised = 0.5 + 4 / 64 if options.model.load_in_4bit else 1 if options.model.load_in_8bit else width
+    return plain * width + (frozen - plain) * quantised
+
+
 def _estimates(options: Options, model: ModelFacts, row_length: int) -> dict[str, _Estimate]:
     config, shape, ranks = options.config, model.config.get_text_config(), options.config.world_size
     lora = options.model.use_peft
@@ -144,7 +153,9 @@ def _estimates(options: Options, model: ModelFacts, row_length: int) -> dict[str
     per_token = layers * hidden * width + 2 * one_layer if config.activation_checkpointing else layers * one_layer
     activations = config.per_device_train_batch_size * row_length * per_token
 
-    whole = _Estimate(frozen * width + 3 * trained * trained_width, trained * trained_width + activations)
+    whole = _Estimate(
+        _frozen_bytes(options, model, frozen) + 3 * trained * trained_width, trained * trained_width + activations
+    )
     if ranks == 1:
         return {"one GPU": whole}
     # The embedding and the head are gathered whole, with their gradients.

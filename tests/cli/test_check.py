@@ -74,6 +74,16 @@ def test_the_lora_recipe_fits_one_gpu(check):
     assert code == 0 and "one GPU" in out and "does not fit" not in out and "87,293,952 trained" in out
 
 
+@pytest.mark.parametrize(("flag", "bytes_each"), [("--load_in_4bit", 0.5625), ("--load_in_8bit", 1)])
+def test_a_quantised_base_is_counted_at_its_size(check, monkeypatch, flag, bytes_each):
+    monkeypatch.setattr("clpo_trl._commands.preflight.find_spec", lambda name: name == "bitsandbytes" or None)
+    plain, quantised = (
+        float(re.search(r"^  one GPU +(\S+)", check("--num_processes", 1, *more, recipe="qwen3-8b/lora")[1], re.M)[1])
+        for more in ([], [flag, "--use_vllm", "false"])
+    )
+    assert plain - quantised == pytest.approx(6.946e9 * (2 - bytes_each) / 2**30, abs=0.1)  # the layers' weights
+
+
 def test_the_host_holds_fp32_copies_where_bf16_would_change_the_result(check):
     assert "takes 61 GB of the host's memory" in check("--sync_ref_model")[1]
 
