@@ -7,14 +7,17 @@ command with a callback that measures.
 import json
 import os
 import sys
+from itertools import product
 from pathlib import Path
 
 import torch
+from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from clpo_trl import CLPOTrainer
 from clpo_trl._commands.main import main as clpo
 from clpo_trl._training.updates import Updater
+from tests.distributed.launched import LORA
 from tests.oracle import expected_groups, train_by_hand
 from tests.rewards import coin
 from tests.rig import dist_cpu_shim
@@ -57,22 +60,24 @@ def load(folder):
 def update(folder):
     ranks, trained = int(os.environ.get("WORLD_SIZE", 1)), {}
 
-    def start():
-        return move_off_reference(load(folder))
+    def start(lora):
+        torch.manual_seed(0)
+        return move_off_reference(get_peft_model(load(folder), LoraConfig(**LORA)) if lora else load(folder))
 
-    for precision in ("fp32", "bf16"):
-        options = {"use_cpu": not ON_GPU, "bf16": precision == "bf16", "per_device_train_batch_size": 2}
-        options["gradient_accumulation_steps"] = len(MIXED) * G // (2 * ranks)
-        trainer = scripted_trainer(start(), Path(sys.argv[1]).with_suffix(""), **options)
+    for precision, lora in product(("fp32", "bf16", *["fp16"] * (ON_GPU and ranks == 1)), (False, True)):
+        options = {"use_cpu": not ON_GPU, "bf16": precision == "bf16", "fp16": precision == "fp16"}
+        options |= {"per_device_train_batch_size": 2, "gradient_accumulation_steps": len(MIXED) * G // (2 * ranks)}
+        trainer = scripted_trainer(start(lora), Path(sys.argv[1]).with_suffix(""), **options)
         trainer.train()
         assert trainer.model.device.type == ("cuda" if ON_GPU else "cpu") and trainer.is_fsdp_enabled == (ranks > 1)
-        trained[precision] = {name: whole(weight).cpu() for name, weight in trainer.model.named_parameters()}
+        trained[precision, lora] = {name: whole(weight).cpu() for name, weight in weights(trainer.model).items()}
     if IS_FIRST:
         torch.set_num_threads(min(8, os.cpu_count()))  # the launcher leaves one
-        reference, tokenizer = load(folder), AutoTokenizer.from_pretrained(folder)
-        expected, _ = train_by_hand(start(), reference, tokenizer, [expected_groups(MIXED)])
-        for precision, actual in trained.items():
-            note(precision, relative_error(weights(start()), actual, expected))
+        tokenizer, groups = AutoTokenizer.from_pretrained(folder), [expected_groups(MIXED)]
+        references = {False: load(folder), True: start(True)}
+        expected = {lora: train_by_hand(start(lora), its, tokenizer, groups)[0] for lora, its in references.items()}
+        for (precision, lora), actual in trained.items():
+            note(precision, relative_error(weights(start(lora)), actual, expected[lora]))
     trainer.accelerator.wait_for_everyone()
     trainer.end()
 

@@ -177,9 +177,10 @@ def machine(tmp_path_factory):
 def test_the_update_is_equation_2(machine, record_property):
     record_property("processes", machine.processes)
     errors = machine.launch("update", "update", save_model(machine.folder / "small", SMALL, torch.float32))
-    (fp32,), (bf16,) = errors["fp32"], errors["bf16"]
-    record_property("relative error", f"{fp32:.1e} in fp32 (limit 1e-3), {bf16:.1e} in bf16 (limit 0.15)")
-    assert fp32 < 1e-3 and bf16 < 0.15
+    limits = {"fp32": 1e-3, "bf16": 0.15, "fp16": 0.02}
+    for name, (full, lora) in errors.items():
+        record_property(f"relative error in {name}", f"{full:.1e}, and {lora:.1e} with LoRA (limit {limits[name]})")
+    assert errors and all(error < limits[name] for name, both in errors.items() for error in both)
 
 
 @needs_vllm
