@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
@@ -34,7 +34,7 @@ class TransformersEngine:
         self._batch_size, self._agreed = batch_size, agreed
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, Output]]:
-        with self._ready() as model, quick_products(model):
+        with self._ready() as model, quick_products(model), _without_cudnn_attention():
             batches = self._batches(requests, model)
             idle = self._agreed(len(batches)) - len(batches)
             for places in batches:
@@ -77,6 +77,17 @@ class TransformersEngine:
             custom_generate=decoding_by(lambda decoding: _write(decoding, rows)),
         )
         return [Output(row.tokens) for row in rows]
+
+
+@contextmanager
+def _without_cudnn_attention() -> Iterator[None]:
+    """torch prefers it on an H100. It builds a plan for each new length, and each decoding step has one."""
+    was = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was)
 
 
 class _Row:

@@ -155,3 +155,10 @@ def test_sampling_leaves_the_global_generator_alone(sample):
     before = torch.get_rng_state()
     sample([Request([5], 4, 1.0, 0)])
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_decoding_goes_without_cudnns_attention_and_the_passes_keep_it(sample):
+    seen = []
+    with sample.model.register_forward_hook(lambda *_: seen.append(torch.backends.cuda.cudnn_sdp_enabled())):
+        sample(UNLIKE)
+    assert set(seen) == {False} and torch.backends.cuda.cudnn_sdp_enabled()
