@@ -63,10 +63,16 @@ class Run:
 SWEEP = [
     Run("sweep", setting, method, rate, 100)
     for setting, method, rate in (
+        ("short", "grpo", 1.5e-5),
         ("short", "grpo", 3e-5),
+        ("short", "grpo", 6e-5),
         ("short", "filter", 1.5e-5),
+        ("short", "deferred", 1.5e-5),
+        ("short", "paying", 1.5e-5),
+        ("short", "twice", 7.5e-6),
         ("short", "four_times", 1.5e-5),
         ("short", "scalerl", 1.5e-5),
+        ("short", "scalerl_loss", 1.5e-5),
         ("long", "grpo", 1.5e-5),
         ("long", "interrupt", 1.5e-5),
         ("long", "penalty", 1.5e-5),

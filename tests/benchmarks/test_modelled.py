@@ -48,7 +48,7 @@ def test_only_a_forced_answer_makes_a_long_sample_right(tiny_model, tmp_path):
 
 def test_the_page_gives_the_stored_results():
     page, results = (ROOT / "docs" / "benchmarks.md").read_text(), ROOT / "benchmarks" / "results"
-    assert paired.table("deferring") in page
+    assert all(paired.table(study) in page for study in paired.STUDIES)
     assert modelled.mixed_table(json.loads((results / "speed.json").read_text())["parts"]["mixed_groups"]) in page
     for key, ratio in json.loads((results / "speed.json").read_text())["ratios"].items():
         assert re.search(rf"\*\*{ratio:.2f}\*\*" if "passes" in key else rf"`{key}` .* {ratio:.2f} \|", page), key
