@@ -27,6 +27,7 @@ RECIPES: dict[str, dict[str, Any]] = {
 _FILTER = RECIPES["grpo"] | {"filter_groups": True, "beta": 0.0}
 VARIANTS: dict[str, dict[str, Any]] = {
     "filter": _FILTER,
+    "no_kl": RECIPES["grpo"] | {"beta": 0.0},
     "deferred": RECIPES["clpo"] | {"defer_rewrites": True},
     "paying": RECIPES["clpo"] | {"method": "benchmarks.real_model.paying.WhileItPays"},
     "scalerl": {"config": "demo/scalerl"},
@@ -67,6 +68,7 @@ SWEEP = [
         ("short", "grpo", 3e-5),
         ("short", "grpo", 6e-5),
         ("short", "filter", 1.5e-5),
+        ("short", "no_kl", 3e-5),
         ("short", "deferred", 1.5e-5),
         ("short", "paying", 1.5e-5),
         ("short", "twice", 7.5e-6),
@@ -74,6 +76,7 @@ SWEEP = [
         ("short", "scalerl", 1.5e-5),
         ("short", "scalerl_loss", 1.5e-5),
         ("long", "grpo", 1.5e-5),
+        ("long", "filter", 1.5e-5),
         ("long", "interrupt", 1.5e-5),
         ("long", "penalty", 1.5e-5),
     )
