@@ -180,7 +180,8 @@ def test_the_update_is_equation_2(machine, record_property):
     limits = {"fp32": 1e-3, "bf16": 0.15, "fp16": 0.02}
     for name, (full, lora) in errors.items():
         record_property(f"relative error in {name}", f"{full:.1e}, and {lora:.1e} with LoRA (limit {limits[name]})")
-    assert errors and all(error < limits[name] for name, both in errors.items() for error in both)
+    assert errors.keys() >= {"fp32", "bf16"}
+    assert all(error < limits[name] for name, both in errors.items() for error in both)
 
 
 @needs_vllm

@@ -5,7 +5,6 @@
 
 import json
 import sys
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -13,6 +12,7 @@ import torch
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 
+from benchmarks.gpu import alternating, clock
 from benchmarks.passes import timed
 from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._commands.command_line import read_flags
@@ -27,16 +27,6 @@ ROWS, STEPS, TOKENS, TURNS = (16, 128, 2048, 3) if ON_GPU else (4, 8, 192, 2)
 
 def assumed_step(options, model, rows, length):
     return engines_of(options.config, model).decode([length] * rows) / length
-
-
-def clock():
-    if ON_GPU:
-        torch.cuda.synchronize()
-    return time.perf_counter()
-
-
-def alternating(completions, **kwargs):
-    return [float(row % 2) for row in range(len(completions))]
 
 
 def turns_of(kind, model, folder):
