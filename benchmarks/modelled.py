@@ -30,6 +30,11 @@ SCALE = 0.77
 ACCEPTED, REWRITING_SECONDS, FORCED_ANSWER, ROLLOUTS, GPUS = 0.9, 2, 16, 40, 8
 _SHAPE = {"hidden_size": 4096, "num_hidden_layers": 36, "num_key_value_heads": 8, "vocab_size": 151936}
 QWEN3_8B = ModelFacts(None, Qwen3Config(**_SHAPE), 8_190_735_360, 8_190_735_360, None, False)
+ADDED: dict[str, dict[str, Any]] = {
+    "interrupted": {"interrupt_at": 8100},
+    "filtered": {"filter_groups": True, "beta": 0},
+}
+"""Savings that change the update, and have not paid on the real model."""
 BEFORE = {"vllm_gpu_memory_utilization": 0.5}
 """The yardstick is commit 56e4088, whose engines also took 32 sequences, and whole groups."""
 
@@ -124,7 +129,7 @@ def measure(model: str, trace: Path, rollouts: int = ROLLOUTS) -> dict[str, dict
 def mixed_groups(model: str, trace: Path, rollouts: int = ROLLOUTS) -> dict[str, dict[str, float]]:
     """For each recipe, the groups of a rollout that can teach something, and how many a GPU-hour buys."""
     found, recipes = {}, {name: recipe(name) for name in ("grpo", "clpo", "recommended")}
-    for name, config in (recipes | {"interrupted": recipe("recommended", interrupt_at=8100)}).items():
+    for name, config in (recipes | {name: recipe("recommended", **its) for name, its in ADDED.items()}).items():
         engine, trained = requests_of(config, model, trace, rollouts)
         engines = schedule.engines_of(config, QWEN3_8B)
         calls = [*map(engines.round, engine.calls), engine.read_again * engines.weights / schedule.FLOPS / GPUS]
@@ -135,7 +140,10 @@ def mixed_groups(model: str, trace: Path, rollouts: int = ROLLOUTS) -> dict[str,
 
 
 def mixed_table(found: dict[str, dict[str, float]]) -> str:
-    names = {name: f"`{name}`" for name in found} | {"interrupted": "`recommended` with `interrupt_at: 8100`"}
+    names = {name: f"`{name}`" for name in found} | {
+        name: "`recommended` with " + " and ".join(f"`{key}: {json.dumps(value)}`" for key, value in its.items())
+        for name, its in ADDED.items()
+    }
     rows = [
         [names[n], f"{its['mixed']:.1f}", f"{its['seconds']:.0f}", f"{its['per_gpu_hour']:.0f}"]
         for n, its in found.items()

@@ -1,6 +1,6 @@
 """A variant beside its baseline on the testbed: six pairs of runs that share a base, a seed and problems.
 
-python -m benchmarks.paired deferring   # or recommended; goes on where it stopped
+python -m benchmarks.paired deferring   # or filter; goes on where it stopped
 
 Both sides use the rate that `make bench-learning` found best for the baseline, so the variant gets no tuning.
 """
@@ -22,7 +22,7 @@ from benchmarks.learning.tables import paired_gain
 RESULTS = Path(__file__).with_name("results")
 STUDIES = {
     "deferring": (("clpo", "deferred"), ("hard", "mixed")),
-    "recommended": (("grpo", "recommended"), ("hard", "mixed", "plain")),
+    "filter": (("grpo", "filter"), ("hard", "mixed", "plain")),
 }
 
 

@@ -19,6 +19,6 @@ METHODS: dict[str, dict[str, Any]] = {
 }
 VARIANTS = {
     "deferred": METHODS["clpo"] | {"defer_rewrites": True},
-    "recommended": METHODS["grpo"] | {"filter_groups": True, "beta": 0.0},
+    "filter": METHODS["grpo"] | {"filter_groups": True, "beta": 0.0},
 }
 """Outside the grid, since they are not tuned."""

@@ -1,4 +1,4 @@
-"""The demo's model on MAWPS: a sweep of what might beat GRPO, and then grpo, clpo and recommended on fresh seeds.
+"""The demo's model on MAWPS: a sweep of what might beat GRPO, and then grpo and clpo on fresh seeds.
 
 python -m benchmarks.real_model --data FOLDER    # holds mawps_*.jsonl; goes on where it stopped
 """

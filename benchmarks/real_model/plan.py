@@ -22,8 +22,9 @@ EVERY_RUN = {
 RECIPES: dict[str, dict[str, Any]] = {
     "grpo": {"config": "demo/grpo"},
     "clpo": {"config": "demo/clpo", "rewrite_show_answer": True},
-    "recommended": {"config": "demo/recommended"},
 }
+RECOMMENDED = "grpo"
+"""The recipe whose options `demo/recommended` has, and whose runs are therefore its own."""
 _FILTER = RECIPES["grpo"] | {"filter_groups": True, "beta": 0.0}
 VARIANTS: dict[str, dict[str, Any]] = {
     "filter": _FILTER,
@@ -81,8 +82,8 @@ SWEEP = [
         ("long", "penalty", 1.5e-5),
     )
 ]
-RATES: dict[str, dict[str, float]] = {}
-"""For each setting whose sweep is complete, that of each recipe."""
+RATES = {"short": {"grpo": 3e-5, "clpo": 1.5e-5}, "long": {"grpo": 1.5e-5, "clpo": 1.5e-5}}
+"""GRPO's are the best of its sweep. `clpo` has the rate at which its variants were tried."""
 FINAL_SEEDS = (10, 11, 12, 13)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks import markdown
 from benchmarks.learning.results import first_reaching
-from benchmarks.real_model.plan import FINAL_SEEDS, RATES, RECIPES, SAMPLES, Run, finals
+from benchmarks.real_model.plan import FINAL_SEEDS, RATES, RECIPES, RECOMMENDED, SAMPLES, Run, finals
 
 Record = Mapping[Run, dict[str, Any]]
 _K = f"pass@{SAMPLES}"
@@ -32,7 +32,7 @@ def summary(record: Record) -> dict[str, Any]:
     settings = {name: _setting(record, name) for name in done}
     headline = {
         name: {"gain_over_grpo": ours["over_grpo"]["pass@1"][0], "tokens_to_match_grpo": ours["tokens_to_match_grpo"]}
-        for name, ours in ((name, its["recommended"]) for name, its in settings.items())
+        for name, ours in ((name, its[RECOMMENDED]) for name, its in settings.items())
     }
     sweep = [
         {"setting": run.setting, "method": run.method, "rate": run.rate, "seed": run.seed} | _means([result])
@@ -40,7 +40,8 @@ def summary(record: Record) -> dict[str, Any]:
         if run.phase == "sweep" and run.method
     ]
     hours = round(sum(result["all_seconds"] for result in record.values()) / 3600, 1)
-    return {"version": 2, "headline": headline, "core_hours": hours, "settings": settings, "sweep": sweep}
+    head = {"version": 2, "headline": headline, "recommended": RECOMMENDED, "core_hours": hours}
+    return head | {"settings": settings, "sweep": sweep}
 
 
 def _setting(record: Record, setting: str) -> dict[str, Any]:

@@ -1,5 +1,3 @@
-# GRPO without the work that teaches nothing: groups that are all right or all wrong, and the reference model.
+# Nothing has beaten GRPO on a real model, and a CPU has no saving that leaves its update as it is. See docs/methods.md.
 extends: grpo.yaml
-filter_groups: true
-beta: 0
 output_dir: runs/demo-recommended

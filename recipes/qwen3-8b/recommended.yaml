@@ -1,5 +1,4 @@
-# GRPO without the work that teaches nothing: groups that are all right or all wrong, and the reference model.
+# Nothing has beaten GRPO on a real model, so this is GRPO with a saving that changes no update. See docs/methods.md.
 extends: grpo.yaml
-filter_groups: true
-beta: 0
+vllm_tensor_parallel_size: 2  # a decoding step reads half as many bytes on each GPU
 output_dir: runs/Qwen3-8B-recommended

@@ -43,7 +43,7 @@ def test_only_a_forced_answer_makes_a_long_sample_right(tiny_model, tmp_path):
     (trace := tmp_path / "trace.jsonl").write_text(json.dumps(row))
     found = modelled.mixed_groups(tiny_model, trace, rollouts=1)
     assert found.pop("interrupted")["mixed"] == pytest.approx(64 * 7 / 8, abs=7)
-    assert [its["mixed"] for its in found.values()] == [0, 0, 0]
+    assert [its["mixed"] for its in found.values()] == [0, 0, 0, 0]
 
 
 def test_the_page_gives_the_stored_results():

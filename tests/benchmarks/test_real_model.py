@@ -57,7 +57,9 @@ def test_a_folder_of_runs_on_another_split_is_refused(files, tmp_path, monkeypat
 
 def test_the_headline_compares_recommended_with_grpo_by_seed_and_problem(monkeypatch):
     for module in (plan, results):
-        monkeypatch.setattr(module, "RATES", {"short": dict.fromkeys(plan.RECIPES, 1e-5)})
+        monkeypatch.setattr(module, "RATES", {"short": dict.fromkeys([*plan.RECIPES, "recommended"], 1e-5)})
+        monkeypatch.setattr(module, "RECIPES", plan.RECIPES | {"recommended": {}})
+    monkeypatch.setattr(results, "RECOMMENDED", "recommended")
     digits = {None: ("000", "000"), "grpo": ("000", "222"), "clpo": ("000", "110"), "recommended": ("222", "333")}
     record = {}
     for run in plan.finals():
@@ -70,6 +72,15 @@ def test_the_headline_compares_recommended_with_grpo_by_seed_and_problem(monkeyp
     clpo = summary["settings"]["short"]["clpo"]
     assert clpo["tokens_to_match_grpo"] is None and clpo["over_grpo"]["pass@1"] == [-33.3, -50, -25]
     assert "| pass@4 | 0.0 | 100.0 | 66.7, -33.3 (-100.0 to +0.0) | 100.0, +0.0" in results.tables(summary)[0]
+
+
+@pytest.mark.parametrize(("folder", "n", "savings"), [("demo", 1, []), ("qwen3-8b", 8, ["vllm_tensor_parallel_size"])])
+def test_recommended_makes_the_updates_of_the_recipe_that_was_measured(folder, n, savings):
+    ours, measured = (
+        parse_options("check", "", {"config": f"{folder}/{name}", "num_processes": n}, dry_run=True).config.to_dict()
+        for name in ("recommended", plan.RECOMMENDED)
+    )
+    assert {key for key in ours if ours[key] != measured[key]} == {"output_dir", *savings}
 
 
 @pytest.mark.parametrize("method", [*plan.RECIPES, *plan.VARIANTS])
