@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from benchmarks import markdown
 from benchmarks.learning.results import first_reaching
@@ -57,7 +58,8 @@ def _setting(record: Record, setting: str) -> dict[str, Any]:
             (fmean(result["halfway"]["tokens"] for result in its), found[method]["halfway"]),
             (found[method]["tokens"], found[method]["pass@1"]),
         ]
-        share = first_reaching(curve, found["grpo"]["pass@1"]) / found["grpo"]["tokens"]
+        # That GRPO's own line passes its final score early is noise, and no saving.
+        share = 1.0 if method == "grpo" else first_reaching(curve, found["grpo"]["pass@1"]) / found["grpo"]["tokens"]
         found[method] |= {
             "learning_rate": runs[method][0].rate,
             "each_seed": (100 * ours["pass@1"].mean(1)).round(1).tolist(),
@@ -74,10 +76,15 @@ def _means(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def gain(differences: Any) -> list[float]:
-    """The mean, and its 95% interval by a bootstrap over both seeds (the rows) and problems (the columns)."""
+    """The mean, and its 95% interval: the wider of a bootstrap over seeds (the rows) and problems, and a t interval.
+
+    With a few seeds that differ much, the bootstrap alone is too narrow.
+    """
     draw = np.random.default_rng(0)
     means = [differences[np.ix_(*(draw.integers(n, size=n) for n in differences.shape))].mean() for _ in range(4000)]
-    return [round(100 * float(value), 1) for value in (differences.mean(), *np.quantile(means, [0.025, 0.975]))]
+    mean, margin = differences.mean(), stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences.mean(1))
+    ends = [*np.quantile(means, [0.025, 0.975]), mean - margin, mean + margin]
+    return [round(100 * float(value), 1) for value in (mean, min(ends), max(ends))]
 
 
 def tables(results: dict[str, Any]) -> list[str]:
@@ -92,6 +99,7 @@ def _final_table(setting: str, methods: dict[str, Any]) -> str:
     def trained(key: str, form: str) -> list[str]:
         return ["", *(format(methods[name][key], form) for name in RECIPES)]
 
+    shares = [methods[name]["tokens_to_match_grpo"] for name in RECIPES]
     rows = [[title, *(scored(name, key) for name in methods)] for key, title in _COMPARED.items()]
     rows += [
         [
@@ -103,7 +111,7 @@ def _final_table(setting: str, methods: dict[str, Any]) -> str:
         ["Entropy", *(f"{its['entropy']:.2f}" for its in methods.values())],
         ["Cut off", *(f"{its['cut_off']:.0%}" for its in methods.values())],
         ["Tokens", *trained("tokens", ",.0f")],
-        ["Share of them to match `grpo`", "", *(str(methods[m]["tokens_to_match_grpo"] or "never") for m in RECIPES)],
+        ["Share of them to match `grpo`", "", *("never" if share is None else str(share) for share in shares)],
         ["Seconds of training", *trained("seconds", ",.0f")],
     ]
     return markdown.table([setting.title(), "Untrained", *(f"`{name}`" for name in RECIPES)], rows)

@@ -86,7 +86,8 @@ def advice(found: Json, judged: bool) -> str:
     if _interruption_leads(found["rescued"]):
         said.append(
             f"Forcing an answer rescues the most for its tokens, so also try interrupt_at: {found['interrupt_at']}. "
-            f"{found['forced']:.0%} of forced answers were right, so check that a guess would do worse."
+            f"{found['forced']:.0%} of forced answers were right, so check that a guess would do worse. "
+            f"It would also interrupt {found['right_but_longer']:.0%} of the completions that are now right."
         )
     return " ".join(said)
 

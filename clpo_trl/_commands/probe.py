@@ -106,7 +106,9 @@ def _measure(
     ]
     levels, verdicts = [classify(group.accuracy, args) for group in originals], [its["verdict"] for its in rewrites]
     found = findings(originals, levels, verdicts, [its for _, its in probe.unsolved], control.further, forcing.answers)
-    found["interrupt_at"] = interruption.at
+    right = [c.sample.length for group in originals for c in group.completions if c.correct]
+    at_risk = sum(length > (interruption.at or length) for length in right) / max(len(right), 1)
+    found |= {"interrupt_at": interruption.at, "right_but_longer": at_risk}
     spent = Counter[str]()
     for its in metrics:
         spent.update({name.removeprefix("teacher/"): n for name, n in its.items() if name.startswith("teacher/")})

@@ -72,7 +72,7 @@ class Forcing(Method):
             begun = sample.token_ids[:at]
             text = self.interruption.inserted_after(sample.prompt_ids, begun)
             (forced,) = (await ctx.solve(group.problem, n=1, prefix=[*begun, *text], name="force")).completions
-            is_silent = text and not self.interruption.reader.text((), forced.sample.token_ids).strip()
+            is_silent = self.interruption.reader.says_nothing(text, forced.sample.token_ids)
             return replace(forced, correct=False) if is_silent else forced  # which a run counts as cut off
 
         return await ctx.gather(*(answer(c.sample) for c in group.completions if c.sample.length > at))

@@ -79,7 +79,8 @@ class Interruption:
                 if queue:
                     parts.append(queue.popleft())
                     asked.append(parts[-1].request)
-            if not (parts := parts[served:]) and call > 1:
+            parts = parts[served:]  # all of them, on a process that leaves a shared engine to another
+            if call > 1 and not (batch and parts):
                 return
 
     def _first_part(self, request: Request) -> Request:

@@ -5,6 +5,7 @@ thinking always stands between `<think>` and `</think>`, which is the one form t
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any
@@ -70,10 +71,17 @@ class Reader:
     def is_cut_off(self, output: Output, stop_strings: Sequence[str]) -> bool:
         """One that ends on its last allowed token was not. One that is interrupted and then says nothing was."""
         token_ids = output.token_ids[output.inserted.stop :]
-        if output.inserted and not self.text((), token_ids).strip():
+        if self.says_nothing(output.token_ids[output.inserted.start : output.inserted.stop], token_ids):
             return True
         ended = len(token_ids) and token_ids[-1] in self.end_tokens
         return not (ended or has_stop_string(self.tokenizer, token_ids, stop_strings))
+
+    def says_nothing(self, inserted: Sequence[int], token_ids: Sequence[int]) -> bool:
+        """Whether a forced answer is only punctuation, or an echo. Lenient grading would take a number before it."""
+        if not len(inserted):
+            return False
+        cue = self.text((), inserted).rpartition(_CLOSE)[2].strip().rpartition("\n")[2]
+        return not any(unicodedata.category(mark)[0] in "LNS" for mark in self.text((), token_ids).replace(cue, ""))
 
     def as_turn(self, prompt_ids: Sequence[int], text: str) -> list[int]:
         """Someone else's text as the model would go on from this prompt, with its own marks and its end token."""

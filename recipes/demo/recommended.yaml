@@ -1,3 +1,3 @@
-# Nothing has beaten GRPO on a real model, and a CPU has no saving that leaves its update as it is. See docs/methods.md.
+# Nothing has clearly beaten GRPO on a real model, and no saving on a CPU keeps its update. See docs/methods.md.
 extends: grpo.yaml
 output_dir: runs/demo-recommended

@@ -3,6 +3,7 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 
 from benchmarks.real_model import plan, results
@@ -72,6 +73,10 @@ def test_the_headline_compares_recommended_with_grpo_by_seed_and_problem(monkeyp
     clpo = summary["settings"]["short"]["clpo"]
     assert clpo["tokens_to_match_grpo"] is None and clpo["over_grpo"]["pass@1"] == [-33.3, -50, -25]
     assert "| pass@4 | 0.0 | 100.0 | 66.7, -33.3 (-100.0 to +0.0) | 100.0, +0.0" in results.tables(summary)[0]
+
+
+def test_seeds_that_differ_get_students_interval():
+    assert results.gain(np.array([[0.0] * 9, [0.1] * 9] * 2)) == [5, -4.2, 14.2]
 
 
 @pytest.mark.parametrize(("folder", "n", "savings"), [("demo", 1, []), ("qwen3-8b", 8, ["vllm_tensor_parallel_size"])])

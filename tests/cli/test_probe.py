@@ -56,6 +56,7 @@ def test_a_probe_splits_the_failures_and_forces_the_long_ones_to_answer(probe, t
     assert 0 < forcing["count"] < forcing["of"] == unsolved
     assert unsolved * 2 * 2 < forcing["tokens"] <= unsolved * 2 * 3, "one fewer where thinking is closed"
     assert found["rescued"]["resampling"]["tokens"] == unsolved * 2 * 12, "nothing else was interrupted"
+    assert found["right_but_longer"] == 1
 
 
 def test_a_forced_answer_without_a_word_rescues_nothing(probe, terse_model, tmp_path):
@@ -72,9 +73,10 @@ def test_the_advice_weighs_rescues_by_their_tokens(count, tokens, leads):
 
     found = {"problems": {name: {"share": 0.1} for name in ("easy", "cut_off", "unsolved", "unscorable")}}
     found |= {"rewrites": {}, "gain": {"interval": [0.1, 0.3]}, "interrupt_at": 52, "forced": 0.1}
+    found |= {"right_but_longer": 0.25}
     ways = {"rewriting": (20, 20_000), "resampling": (9, 20_000), "interruption": (count, tokens)}
     said = advice(found | {"rescued": {name: rescued(*its) for name, its in ways.items()}}, judged=True)
-    assert "restructure: both" in said and ("interrupt_at: 52" in said) == leads
+    assert "restructure: both" in said and ("interrupt_at: 52" in said) == ("interrupt 25% of" in said) == leads
 
 
 def test_the_report_draws_a_probe_and_keeps_its_text_as_text(tiny_model, tmp_path):

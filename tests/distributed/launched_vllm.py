@@ -10,6 +10,7 @@ import json
 import os
 import sys
 from collections import Counter
+from copy import copy
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,9 @@ from peft import LoraConfig
 from transformers import AutoModelForCausalLM
 
 from clpo_trl import CLPOConfig, CLPOTrainer
+from clpo_trl._sampling.interruption import Interruption
 from clpo_trl._sampling.vllm_engines import ServerEngine
+from clpo_trl.methods._context import Order
 from clpo_trl.methods._rewriting.prompts import RewritePrompts
 from clpo_trl.methods._rewriting.records import Draft
 from tests.distributed.on_an_engine import tried
@@ -54,13 +57,16 @@ def tried_on(trainer):
     """A server answers on one route with the candidates, and on another without."""
     backend, tokenizer = trainer._sampler.backend, trainer.processing_class
     with backend.awake():
-        backend.generate([])  # which sends the weights
+        sampler = copy(trainer._sampler)  # through which all processes take part
+        sampler._interruption = Interruption(sampler.reader, 2, "</think>!", 6)
+        (forced,) = sampler.sample([Order(tokenizer.encode("A question"), G, "forced")])
+        inserted = [its.token_ids[its.inserted].tolist() for its in forced]
         if not trainer.accelerator.is_main_process:
             return None
         engines = {"with candidates": backend.engine}
         if trainer.args.vllm_mode == "server":
             engines["without"] = ServerEngine(trainer.vllm_generation.vllm_client, {"top_k": TOP_K}, False)
-        return {name: tried(engine, tokenizer) for name, engine in engines.items()}
+        return {name: tried(engine, tokenizer) | {"inserted": inserted} for name, engine in engines.items()}
 
 
 def main():

@@ -10,7 +10,7 @@ from tests.distributed.on_an_engine import GROUP, LIMIT
 from tests.rig import accelerate, free_port, requires_vllm, run
 from tests.rig.vllm_server import vllm_server
 from tests.scripted import G
-from tests.tiny import add_sampling_defaults, save_tiny_model
+from tests.tiny import add_sampling_defaults, save_tiny_model, tiny_tokenizer
 
 pytestmark = [pytest.mark.slow, requires_vllm]
 
@@ -130,6 +130,10 @@ def test_an_interrupted_sample_goes_on_after_the_inserted_text(trial):
     found, expected = trial["interrupted"]
     assert found == expected and trial["unreported"] == [3, 4]
     assert trial["no candidates"] == (trial["candidates"] and [3, 4])
+
+
+def test_two_processes_interrupt_together(trial):
+    assert trial["inserted"].count(tiny_tokenizer().encode("!")) > G / 2
 
 
 def test_the_candidates_of_top_k_arrive(trial):

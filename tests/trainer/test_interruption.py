@@ -225,6 +225,8 @@ def test_after_a_prefix_the_answer_keeps_its_room():
         ("So.\nAnswer:", " 42", True),
         ("Answer: 41\nNo, since 6 x", " 42", True),
         ("6 x 7 = 42, and then we", "", False),
+        ("6 x 7 = 42, and then we", " .", False),
+        ("6 x 7 = 42, and then we", "\n\n**Answer:** …", False),
     ],
 )
 def test_an_interruption_neither_spoils_an_answer_nor_makes_one(begun, rest, right):
@@ -252,6 +254,16 @@ def test_a_failure_of_the_final_score_leaves_a_finished_run(capsys, tiny_model, 
     code, _, err = clpo(capsys, "train", *small_run(tiny_model, tmp_path, validation_size=0.1, **INTERRUPTED))
     assert code == 0 and "could not be scored" in err
     assert all((tmp_path / name).exists() for name in ("_finished", "README.md", "model.safetensors"))
+
+
+def test_a_process_that_leaves_the_server_to_another_makes_as_many_calls():
+    calls, interruption = [[], []], Interruption(Reader(tiny_tokenizer(), []), AT, TEXT, LIMIT)
+    assert not list(interruption.generate(lambda _: calls.pop(), [Request([1], LIMIT, 1.0, 0)])) and not calls
+
+
+def test_a_forced_answer_may_be_a_symbol():
+    reader = Reader(tokenizer := tiny_tokenizer(), [])
+    assert not reader.says_nothing(SO, tokenizer.encode(" ∞")) and reader.says_nothing(SO, tokenizer.encode("So: ?"))
 
 
 def test_a_process_with_no_request_makes_as_many_calls_as_the_others():
