@@ -57,6 +57,11 @@ class Run:
         )
 
     @property
+    def is_scored_halfway(self) -> bool:
+        """The others are held to GRPO's final score alone."""
+        return (self.phase, self.method) != ("final", "grpo")
+
+    @property
     def options(self) -> dict[str, Any]:
         own = {"learning_rate": self.rate, "seed": self.seed}
         return EVERY_RUN | SETTINGS[self.setting] | (RECIPES | VARIANTS)[self.method or "grpo"] | own

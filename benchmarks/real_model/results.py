@@ -53,13 +53,14 @@ def _setting(record: Record, setting: str) -> dict[str, Any]:
         ours, grpo = (
             {key: np.array([scores(r)[key] for r in side]) for key in _COMPARED} for side in (its, results["grpo"])
         )
-        curve = [
-            (0.0, found["before"]["pass@1"]),
-            (fmean(result["halfway"]["tokens"] for result in its), found[method]["halfway"]),
-            (found[method]["tokens"], found[method]["pass@1"]),
-        ]
-        # That GRPO's own line passes its final score early is noise, and no saving.
-        share = 1.0 if method == "grpo" else first_reaching(curve, found["grpo"]["pass@1"]) / found["grpo"]["tokens"]
+        share = 1.0
+        if method != "grpo":
+            curve = [
+                (0.0, found["before"]["pass@1"]),
+                (fmean(result["halfway"]["tokens"] for result in its), found[method]["halfway"]),
+                (found[method]["tokens"], found[method]["pass@1"]),
+            ]
+            share = first_reaching(curve, found["grpo"]["pass@1"]) / found["grpo"]["tokens"]
         found[method] |= {
             "learning_rate": runs[method][0].rate,
             "each_seed": (100 * ours["pass@1"].mean(1)).round(1).tolist(),
@@ -107,7 +108,6 @@ def _final_table(setting: str, methods: dict[str, Any]) -> str:
             "",
             *(", ".join(map(str, methods[m]["each_seed"])) for m in RECIPES),
         ],
-        ["pass@1 halfway", *trained("halfway", ".1f")],
         ["Entropy", *(f"{its['entropy']:.2f}" for its in methods.values())],
         ["Cut off", *(f"{its['cut_off']:.0%}" for its in methods.values())],
         ["Tokens", *trained("tokens", ",.0f")],

@@ -45,7 +45,7 @@ class Bench:
         with (self.folder / f"{run}.log").open("w", buffering=1) as log, redirect_stdout(log):
             trainer, wording = self._trainer(run)
             problems = list(load_problems(str(self.folder / f"{run.phase}.jsonl"), **wording))
-            result = _train(trainer, problems) if run.method else {}
+            result = _train(trainer, problems, run.is_scored_halfway) if run.method else {}
         trainer.ref_model = trainer.model.zero_grad()  # for their memory
         result |= score(trainer, problems, SAMPLES, room=2)
         result |= {"all_seconds": round(time.process_time() - start), "cpu": torch.backends.cpu.get_cpu_capability()}
@@ -74,15 +74,16 @@ class _Halfway(TrainerCallback):
         # Each pass has another size, so glibc's heap fills with holes.
         getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
         (rollouts, inside), tokens = divmod(state.global_step, args._steps_per_rollout), self._trainer._run.generated
-        if not (self.result or inside) and tokens * (1 + 0.5 / rollouts) >= args.max_generated_tokens / 2:
+        is_due = not (self.result or inside) and tokens * (1 + 0.5 / rollouts) >= args.max_generated_tokens / 2
+        if is_due and self._problems:
             start = time.process_time()
             right = score(self._trainer, self._problems, _HALFWAY_SAMPLES, room=1)["right"]
             self.result = {"tokens": tokens, "samples": _HALFWAY_SAMPLES, "right": right}
             self.seconds = time.process_time() - start
 
 
-def _train(trainer: CLPOTrainer, problems: list[dict[str, Any]]) -> dict[str, Any]:
-    trainer.add_callback(halfway := _Halfway(trainer, problems))
+def _train(trainer: CLPOTrainer, problems: list[dict[str, Any]], scored: bool) -> dict[str, Any]:
+    trainer.add_callback(halfway := _Halfway(trainer, problems if scored else []))
     start = time.process_time()
     trainer.train()
     seconds = round(time.process_time() - start - halfway.seconds)
