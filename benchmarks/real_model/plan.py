@@ -15,8 +15,8 @@ SETTINGS: dict[str, dict[str, Any]] = {
 EVERY_RUN = {
     "bf16": False,
     "generation_batch_size": 32,
-    "per_device_train_batch_size": 16,
-    "gradient_accumulation_steps": 2,
+    "per_device_train_batch_size": 8,
+    "gradient_accumulation_steps": 4,
     "max_steps": 100_000,
 }
 RECIPES: dict[str, dict[str, Any]] = {

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import threading
 import time
 from collections import Counter
 from contextlib import redirect_stdout
@@ -42,6 +43,7 @@ class Bench:
 
     def run(self, run: Run) -> None:
         start = time.process_time()
+        threading.Thread(target=_give_memory_back, daemon=True).start()
         with (self.folder / f"{run}.log").open("w", buffering=1) as log, redirect_stdout(log):
             trainer, wording = self._trainer(run)
             problems = list(load_problems(str(self.folder / f"{run.phase}.jsonl"), **wording))
@@ -62,6 +64,13 @@ class Bench:
         return trainer, {name: getattr(options.data, name) for name in ("instruction", "system_prompt")}
 
 
+def _give_memory_back() -> None:
+    """Each pass and each step of decoding has another size, so glibc's heap fills with gigabytes of holes."""
+    while trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+        time.sleep(5)
+
+
 class _Halfway(TrainerCallback):
     """Scores the model after the rollout that should end nearest to half of the budget."""
 
@@ -71,8 +80,6 @@ class _Halfway(TrainerCallback):
         self.seconds = 0.0
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        # Each pass has another size, so glibc's heap fills with holes.
-        getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
         (rollouts, inside), tokens = divmod(state.global_step, args._steps_per_rollout), self._trainer._run.generated
         is_due = not (self.result or inside) and tokens * (1 + 0.5 / rollouts) >= args.max_generated_tokens / 2
         if is_due and self._problems:
