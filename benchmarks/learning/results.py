@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from scipy import stats
 
 from benchmarks.learning import task
 from benchmarks.learning.cell import BASES, MARKS, TOKENS
@@ -73,6 +74,11 @@ def share_to_match(curves: Sequence[Curve], baselines: Sequence[Curve]) -> float
     """Where the mean curve first reaches the baselines' mean at their end. Infinite for never."""
     target, mean = fmean(curve[-1] for curve in baselines), [fmean(scores) for scores in zip(*curves, strict=True)]
     return first_reaching(list(zip(MARKS, mean, strict=True)), target)
+
+
+def margin(gains: Sequence[float]) -> float:
+    """Half the width of Student's 95% interval for their mean."""
+    return float(stats.t.ppf(0.975, len(gains) - 1) * stats.sem(gains))
 
 
 def first_reaching(points: Sequence[tuple[float, float]], target: float) -> float:

@@ -2,16 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from statistics import fmean, stdev
+from statistics import fmean
 from typing import Any
 
 from benchmarks import markdown
 from benchmarks.learning import drift
 from benchmarks.learning.cell import BASES
-from benchmarks.learning.results import share_to_match
-
-_T_95 = 2.571
-"""Student's t for six runs."""
+from benchmarks.learning.results import margin, share_to_match
 
 
 def tables(results: dict[str, Any]) -> str:
@@ -42,9 +39,9 @@ def tables(results: dict[str, Any]) -> str:
 
 
 def paired_gain(scores: Sequence[float], baselines: Sequence[float]) -> str:
-    """In points, for six pairs."""
+    """In points."""
     gains = [100 * (score - baseline) for score, baseline in zip(scores, baselines, strict=True)]
-    return f"{fmean(gains):+.1f} ± {_T_95 * stdev(gains) / len(gains) ** 0.5:.1f}"
+    return f"{fmean(gains):+.1f} ± {margin(gains):.1f}"
 
 
 def _by_base(results: dict[str, Any]) -> str:

@@ -6,10 +6,9 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from benchmarks import markdown
-from benchmarks.learning.results import first_reaching
+from benchmarks.learning.results import first_reaching, margin
 from benchmarks.real_model.plan import FINAL_SEEDS, RATES, RECIPES, RECOMMENDED, SAMPLES, Run, finals
 
 Record = Mapping[Run, dict[str, Any]]
@@ -83,8 +82,8 @@ def gain(differences: Any) -> list[float]:
     """
     draw = np.random.default_rng(0)
     means = [differences[np.ix_(*(draw.integers(n, size=n) for n in differences.shape))].mean() for _ in range(4000)]
-    mean, margin = differences.mean(), stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences.mean(1))
-    ends = [*np.quantile(means, [0.025, 0.975]), mean - margin, mean + margin]
+    mean, half = differences.mean(), margin(differences.mean(1))
+    ends = [*np.quantile(means, [0.025, 0.975]), mean - half, mean + half]
     return [round(100 * float(value), 1) for value in (mean, min(ends), max(ends))]
 
 

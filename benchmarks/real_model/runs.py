@@ -81,16 +81,17 @@ class _Halfway(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         (rollouts, inside), tokens = divmod(state.global_step, args._steps_per_rollout), self._trainer._run.generated
-        is_due = not (self.result or inside) and tokens * (1 + 0.5 / rollouts) >= args.max_generated_tokens / 2
-        if is_due and self._problems:
+        if not (self.result or inside) and tokens * (1 + 0.5 / rollouts) >= args.max_generated_tokens / 2:
             start = time.process_time()
             right = score(self._trainer, self._problems, _HALFWAY_SAMPLES, room=1)["right"]
             self.result = {"tokens": tokens, "samples": _HALFWAY_SAMPLES, "right": right}
             self.seconds = time.process_time() - start
 
 
-def _train(trainer: CLPOTrainer, problems: list[dict[str, Any]], scored: bool) -> dict[str, Any]:
-    trainer.add_callback(halfway := _Halfway(trainer, problems if scored else []))
+def _train(trainer: CLPOTrainer, problems: list[dict[str, Any]], is_scored_halfway: bool) -> dict[str, Any]:
+    halfway = _Halfway(trainer, problems)
+    if is_scored_halfway:
+        trainer.add_callback(halfway)
     start = time.process_time()
     trainer.train()
     seconds = round(time.process_time() - start - halfway.seconds)
