@@ -8,17 +8,17 @@ import clpo_trl
 def report(argv: list[str]) -> None:
     about = (
         "Draw one HTML page that needs no network, or write the table of results. Runs that differ only in their "
-        "seed count as one method."
+        "seed count as one setup."
     )
     parser = argparse.ArgumentParser(prog="clpo report", description=about)
     runs = (
         "the output_dir of a run, finished or not, or of `clpo eval` or `clpo probe`, or a folder of those. "
-        "NAME=PATH makes the runs there one method, as in clpo=runs/clpo-*"
+        "NAME=PATH makes the runs there one setup, as in clpo=runs/clpo-*"
     )
     parser.add_argument("runs", nargs="+", metavar="RUN", help=runs)
     formats = "a .html page, or the table of results as .csv, .md or .tex (default: report.html in the first RUN)"
     parser.add_argument("--output", metavar="FILE", help=formats)
-    parser.add_argument("--baseline", metavar="NAME", help="the method to compare the others with (default: the first)")
+    parser.add_argument("--baseline", metavar="NAME", help="the setup to compare the others with (default: the first)")
     parser.add_argument("--single_runs", action="store_true", help="keep each run by itself, and average no seeds")
     args = parser.parse_intermixed_args(argv)
     print(clpo_trl.report(*args.runs, output=args.output, baseline=args.baseline, single_runs=args.single_runs).path)

@@ -1,4 +1,4 @@
-"""Line and bar charts as Plotly's JSON, each with its numbers. Colour only ever stands for a method."""
+"""Line and bar charts as Plotly's JSON, each with its numbers. Colour only ever stands for a setup."""
 
 import html
 import math
@@ -49,7 +49,7 @@ class Bar(NamedTuple):
 
 
 Bars = Mapping[str, Bar]
-"""One method's, by category."""
+"""One setup's, by category."""
 
 
 def share_bar(part: float, whole: float) -> Bar:

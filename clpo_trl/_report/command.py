@@ -25,9 +25,9 @@ DEFAULT_NAME = "report.html"
 class Report:
     path: Path
     results: list[dict[str, Any]] = field(repr=False)
-    """The table of results, with a row for each method."""
+    """The table of results, with a row for each setup."""
     comparison: list[dict[str, Any]] = field(repr=False)
-    """Each method against the baseline, on each validation set."""
+    """Each setup against the baseline, on each validation set."""
 
 
 def report(
@@ -37,10 +37,10 @@ def report(
 
     Args:
         *runs: The `output_dir` of each run, evaluation or probe, or folders of those. As the string `NAME=PATH`, the
-            runs there are seeds of the method NAME, whatever their settings.
+            runs there are seeds of the setup NAME, whatever their settings.
         output: A `.html` file for the page, or `.csv`, `.md` or `.tex` for the table. By default it is `report.html`
             in the first run's folder, or in the folder of runs.
-        baseline: The name or the path of the method with which the others are compared. By default it is the first.
+        baseline: The name or the path of the setup with which the others are compared. By default it is the first.
         single_runs: Keep each run by itself, also where several differ only in their seed.
     """
     sources = find_sources(runs)
@@ -56,7 +56,7 @@ def report(
             )
         name = os.fspath(baseline) if isinstance(baseline, os.PathLike) else baseline
         study = read_study(sources, take_nothing if suffix in WRITERS else pack, name)
-        view = study.by_run if single_runs else study.by_method
+        view = study.by_run if single_runs else study.by_setup
         table = results.tabulate(view.entries)
         remarks = results.remarks(view, table) if suffix in WRITERS else view.notes
         if suffix in WRITERS:

@@ -1,4 +1,4 @@
-"""Each method against the baseline, on a validation set: what it spends to match it, and its score at equal cost."""
+"""Each setup against the baseline, on a validation set: what it spends to match it, and its score at equal cost."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,15 +21,15 @@ from clpo_trl._report.curves import (
 from clpo_trl._report.estimates import Estimate, lead_over_seeds, over_seeds
 from clpo_trl._report.runs import Run
 from clpo_trl._report.study import View
-from clpo_trl._report.tables import Cell, Table, method_cell
+from clpo_trl._report.tables import Cell, Table, setup_cell
 from clpo_trl._report.wording import between, count, counted, duration, points, span, verdict
 
-_HEAD = ["Method", "Last pass@1", "Tokens to match", "Time to match", "At equal tokens", "At equal rollouts"]
+_HEAD = ["Setup", "Last pass@1", "Tokens to match", "Time to match", "At equal tokens", "At equal rollouts"]
 
 
 class AtEqualCost(NamedTuple):
     cost: float
-    """The most that every seed of both methods had spent at its last validation."""
+    """The most that every seed of both setups had spent at its last validation."""
     score: float
     baseline: float
     lead: Estimate | None
@@ -53,13 +53,13 @@ class Comparison(NamedTuple):
 
 
 def compare(view: View) -> list[Comparison]:
-    if view.baseline is None or len(view.methods) < 2:
+    if view.baseline is None or len(view.setups) < 2:
         return []
     comparisons = []
-    for name in set_names(view.methods):
-        curves = {key: its for key, its in curves_of(view.methods, name).items() if mean_curve(its)}
+    for name in set_names(view.setups):
+        curves = {key: its for key, its in curves_of(view.setups, name).items() if mean_curve(its)}
         theirs = curves.get(view.baseline)
-        standings = {key: _standing(view.methods[key], ours, theirs) for key, ours in curves.items()} if theirs else {}
+        standings = {key: _standing(view.setups[key], ours, theirs) for key, ours in curves.items()} if theirs else {}
         comparisons.append(Comparison(name, view.baseline, standings))
     return comparisons
 
@@ -102,15 +102,15 @@ def comparison_table(view: View, comparison: Comparison, number: int) -> Table:
     if not standings:
         return Table(f"comparison-{number}", [], [], [f"{baseline.name} {lacks}"], title)
     target = standings[baseline]
-    rows = [[method_cell(key, its.runs), *_cells(its, target)] for key, its in standings.items()]
+    rows = [[setup_cell(key, its.runs), *_cells(its, target)] for key, its in standings.items()]
     notes = [f"To match is to reach {points(target.last.mean.score)}% pass@1, the last score of {baseline.name}."]
     if target.match and not target.match.rollouts:
         notes.append(f"{baseline.name} ends no higher than it began, so matching it shows nothing.")
     if view.baseline_stands_in:
         notes.append(f"The baseline is no run in this report, so {baseline.name} stands in for it.")
-    if are_unlike(view.methods, name):
+    if are_unlike(view.setups, name):
         notes.append("The runs were not all validated on the same problems, so their scores may not compare.")
-    for key in view.methods:
+    for key in view.setups:
         if key not in standings:
             notes.append(f"{key.name} {lacks}")
         elif key != baseline and (equal := standings[key].at_equal["tokens"]):

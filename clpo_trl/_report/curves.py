@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from clpo_trl._report.charts import Key
 from clpo_trl._report.runs import Run
-from clpo_trl._report.study import Methods, every_run
+from clpo_trl._report.study import Setups, every_run
 from clpo_trl._runs.log import HOLDOUT
 
 Axis = Literal["rollouts", "tokens"]
@@ -32,24 +32,24 @@ class MeanPoint(NamedTuple):
 Curve = list[Point]
 
 
-def set_names(methods: Methods) -> list[str]:
-    return list(dict.fromkeys(name for run in every_run(methods) for name in run.validations))
+def set_names(setups: Setups) -> list[str]:
+    return list(dict.fromkeys(name for run in every_run(setups) for name in run.validations))
 
 
-def set_sizes(methods: Methods, name: str) -> list[int]:
-    return sorted({one.problems for run in every_run(methods) for one in run.validations.get(name, {}).values()} - {0})
+def set_sizes(setups: Setups, name: str) -> list[int]:
+    return sorted({one.problems for run in every_run(setups) for one in run.validations.get(name, {}).values()} - {0})
 
 
-def are_unlike(methods: Methods, name: str) -> bool:
+def are_unlike(setups: Setups, name: str) -> bool:
     """Whether the runs are known to have had different problems in this set."""
-    logged = (run.settings.get("validation_problems") for run in every_run(methods))
+    logged = (run.settings.get("validation_problems") for run in every_run(setups))
     digests = {str(its[name or HOLDOUT]) for its in logged if isinstance(its, dict) and (name or HOLDOUT) in its}
-    return len(digests) > 1 or len(set_sizes(methods, name)) > 1
+    return len(digests) > 1 or len(set_sizes(setups, name)) > 1
 
 
-def curves_of(methods: Methods, name: str, metric: str = "pass@1") -> Mapping[Key, list[Curve]]:
+def curves_of(setups: Setups, name: str, metric: str = "pass@1") -> Mapping[Key, list[Curve]]:
     """The curve of each seed that has been validated on this set."""
-    found = {key: [its for run in runs if (its := _curve(run, name, metric))] for key, runs in methods.items()}
+    found = {key: [its for run in runs if (its := _curve(run, name, metric))] for key, runs in setups.items()}
     return {key: curves for key, curves in found.items() if curves}
 
 

@@ -49,16 +49,16 @@ def joined(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
 
 
 def entries_of(
-    evaluations: Sequence[Evaluation], methods: Mapping[Key, Sequence[Run]], heirs: Heirs | None, colours_used: int
+    evaluations: Sequence[Evaluation], setups: Mapping[Key, Sequence[Run]], heirs: Heirs | None, colours_used: int
 ) -> Entries:
-    """A method's final model, in the row with the most seeds, takes its name and its look. The others get a label.
+    """A setup's final model, in the row with the most seeds, takes its name and its look. The others get a label.
 
     Without `heirs`, each run and each other model stays by itself.
     """
-    keys = {key.name: key for key in methods}
-    names: dict[Run | None, str] = {run: key.name for key, runs in methods.items() for run in runs}
+    keys = {key.name: key for key in setups}
+    names: dict[Run | None, str] = {run: key.name for key, runs in setups.items() for run in runs}
 
-    def method(one: Evaluation) -> str | Evaluation:
+    def setup(one: Evaluation) -> str | Evaluation:
         return (heirs is not None and one.source.group) or names.get(one.run, one)
 
     entries: dict[Key, list[Evaluation]] = {}
@@ -66,8 +66,8 @@ def entries_of(
     inherited = filter(None, (_inherited(one, heirs) for one in evaluations)) if heirs else evaluations
     # A seed that is left out as unfinished gets no row of its own.
     finished = {name for run, name in names.items() if run and run.finished}
-    counted = (one for one in inherited if one.checkpoint != UNFINISHED or method(one) not in finished)
-    for name, its in grouped(counted, method).items():
+    counted = (one for one in inherited if one.checkpoint != UNFINISHED or setup(one) not in finished)
+    for name, its in grouped(counted, setup).items():
         name = name if isinstance(name, str) else name.source.name
         owner = keys[name] if name in keys and (its[0].run or its[0].source.group) else key_for(name, next(colours))
         rows = sorted(_rows(its), key=lambda row: (True, 0) if row[0].checkpoint else (False, -len(row)))
@@ -77,7 +77,7 @@ def entries_of(
             title = f"{name}/{label}" if label else name
             if any(title == other.name for other in entries):
                 title = " + ".join(one.source.name for one in row)
-            taken = {key[1:] for key in (*methods, *entries)} if number else set()
+            taken = {key[1:] for key in (*setups, *entries)} if number else set()
             entries[next(key for n in count() if (key := owner.variant(title, n))[1:] not in taken)] = row
     return entries
 
@@ -91,7 +91,7 @@ def _inherited(one: Evaluation, heirs: Heirs) -> Evaluation | None:
 
 
 def _rows(evaluations: Sequence[Evaluation]) -> list[list[Evaluation]]:
-    """Those of one method. A model that comes again is no further seed, so it starts another row."""
+    """Those of one setup. A model that comes again is no further seed, so it starts another row."""
     models = [(one.run or _fingerprint(one), _protocol(one)) for one in evaluations]
     repeated = {protocol for (_, protocol), times in Counter(models).items() if times > 1}
     seen: Counter[Hashable] = Counter()

@@ -1,4 +1,4 @@
-"""Means with 95% intervals: over the seeds of a method, and over benchmarks."""
+"""Means with 95% intervals: over the seeds of a setup, and over benchmarks."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A method's line in a chart: the mean of its seeds, with its interval, its counts and its resumes."""
+"""A setup's line in a chart: the mean of its seeds, with its interval, its counts and its resumes."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The tables at the top of the page: how far each method has come, and where its runs were resumed."""
+"""The tables at the top of the page: how far each setup has come, and where its runs were resumed."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,18 +7,18 @@ from statistics import fmean
 from clpo_trl._report.charts import Key
 from clpo_trl._report.curves import Point, curves_of, mean_curve, set_names, set_sizes
 from clpo_trl._report.runs import ACCEPTED_FATES, CARRIED, TRAINED, Resume, Run, summed
-from clpo_trl._report.study import Methods
-from clpo_trl._report.tables import ABSENT, Cell, Table, in_cells, method_cell, setting_text
+from clpo_trl._report.study import Setups
+from clpo_trl._report.tables import ABSENT, Cell, Table, in_cells, setting_text, setup_cell
 from clpo_trl._report.wording import Record, between, count, counted, duration, percent
 
 
-def overview(methods: Methods) -> Table:
-    several = any(runs[1:] for runs in methods.values())
-    first = "Method" if several else "Run"
+def overview(setups: Setups) -> Table:
+    several = any(runs[1:] for runs in setups.values())
+    first = "Setup" if several else "Run"
     head = [first, "Rollouts", "Best validation pass@1", "Generated tokens", "Time", "Rewrites"]
-    rows = [_row(key, runs) for key, runs in methods.items()]
+    rows = [_row(key, runs) for key, runs in setups.items()]
     notes = ["Scores, tokens and time are means over the seeds. Rewrites are those of all seeds."] * several
-    for key, runs in methods.items():
+    for key, runs in setups.items():
         if len({run.done for run in runs}) > 1:
             notes.append(f"The seeds of {key.name} are not equally far, so its lines end with the shortest.")
         for run in (one for one in runs if one.start):
@@ -28,10 +28,10 @@ def overview(methods: Methods) -> Table:
     return Table("run-table", list(map(Cell, head)), [row for row, _ in rows], notes, "", [its for _, its in rows])
 
 
-def resume_table(methods: Methods) -> Table:
+def resume_table(setups: Setups) -> Table:
     titles, rows = ("Run", "After rollout", "Generated tokens"), []
     records: list[Record] = []
-    resumes = [(key, run, resume) for key, runs in methods.items() for run in runs for resume in run.resumes]
+    resumes = [(key, run, resume) for key, runs in setups.items() for run in runs for resume in run.resumes]
     for key, run, resume in resumes:
         start = [f"from {'/'.join(Path(resume.checkpoint).parts[-2:])}"] * bool(resume.checkpoint)
         name, tokens, changes = run.source.name, tokens_at(run, resume), resume.changes or {}
@@ -66,7 +66,7 @@ def _row(key: Key, runs: Sequence[Run]) -> tuple[list[Cell], Record]:
     start = next((point.score for point in means if not point.rollouts), None)
     sizes = [counted(size, "problem") for size in set_sizes({key: runs}, name)]
     state = "finished" if first.finished else "running or interrupted"
-    cell = method_cell(key, runs, first.model)
+    cell = setup_cell(key, runs, first.model)
     folders = ", ".join(run.source.name for run in runs)
     cells = [
         cell._replace(details=[*cell.details, *[folders] * (folders != key.name)]),

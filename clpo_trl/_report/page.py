@@ -26,14 +26,14 @@ _FOR_REWRITES = ("katex/katex.min.js", "maths.js", "changes.js", "cards.js", "re
 
 
 def write_page(study: Study, view: View, file: BinaryIO) -> None:
-    packed = {key: [one.packed for one in run.rollouts] for key, (run,) in study.by_run.methods.items()}
+    packed = {key: [one.packed for one in run.rollouts] for key, (run,) in study.by_run.setups.items()}
     packed |= {key: [probe.packed] for key, probe in study.probes.items()}
     blocks = [(index, block) for index, its in enumerate(packed.values()) for block in its if block]
-    runs = every_run(study.by_run.methods)
-    views_differ = (len(view.methods), len(view.entries)) != (len(study.by_run.methods), len(study.by_run.entries))
+    runs = every_run(study.by_run.setups)
+    views_differ = (len(view.setups), len(view.entries)) != (len(study.by_run.setups), len(study.by_run.entries))
     scripts = [get_plotlyjs(), *map(asset, ("links.js", "charts.js", *(_FOR_REWRITES if blocks else ())))]
     contents = {
-        "title": ", ".join(key.name for key in view.methods or study.probes or view.entries),
+        "title": ", ".join(key.name for key in view.setups or study.probes or view.entries),
         "view": _contents(study, view),
         "single_view": _contents(study, study.by_run) if views_differ else None,
         "probes": study.probes,
@@ -56,23 +56,23 @@ def write_page(study: Study, view: View, file: BinaryIO) -> None:
 
 
 def _contents(study: Study, view: View) -> Json:
-    """The part of the page that differs between methods and single runs."""
-    methods, entries = view.methods, view.entries
-    sections = {name: drawn for name, draw in training_charts.SECTIONS.items() if methods and (drawn := draw(methods))}
+    """The part of the page that differs between setups and single runs."""
+    setups, entries = view.setups, view.entries
+    sections = {name: drawn for name, draw in training_charts.SECTIONS.items() if setups and (drawn := draw(setups))}
     curves, previews = benchmarks.pass_at_k_charts(entries), probe_charts(study.probes) if study.probes else []
     charts = list(chain(*sections.values(), curves, previews))
-    unfinished = ", ".join(key.name for key, runs in methods.items() if not runs[0].finished)
+    unfinished = ", ".join(key.name for key, runs in setups.items() if not runs[0].finished)
     warnings = [f"Unfinished: {unfinished}."] * bool(unfinished)
     return {
         "notes": view.notes,
-        "overview": overview(methods) if methods else None,
-        "resumes": resume_table(methods),
+        "overview": overview(setups) if setups else None,
+        "resumes": resume_table(setups),
         "settings": differing_settings(
-            "settings", {key: {run.source.name: run.settings for run in its} for key, its in methods.items()}
+            "settings", {key: {run.source.name: run.settings for run in its} for key, its in setups.items()}
         ),
         "comparisons": [comparison_table(view, one, number) for number, one in enumerate(compare(view))],
         "captions": dict.fromkeys(text for chart in charts if chart.figure for text in chart.figure.caption),
-        "has_rivals": len(methods) > 1,
+        "has_rivals": len(setups) > 1,
         "sections": sections,
         "probe_charts": previews,
         "curves": curves,

@@ -1,4 +1,4 @@
-"""The table of results: a row for each method, a column for each benchmark, and their mean."""
+"""The table of results: a row for each setup, a column for each benchmark, and their mean."""
 
 import math
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ class Score(NamedTuple):
         return over_seeds(self.seeds, most=1)
 
 
-class MethodScores(NamedTuple):
+class SetupScores(NamedTuple):
     seeds: int
     scores: dict[str, Score]
     mean: Score | None
@@ -52,7 +52,7 @@ class Results(NamedTuple):
     benchmarks: list[str]
     shared: list[str]
     """Those that every evaluation has, and over which the mean is taken."""
-    rows: dict[Key, MethodScores]
+    rows: dict[Key, SetupScores]
 
 
 def benchmark_names(entries: Entries) -> list[str]:
@@ -84,7 +84,7 @@ def tabulate(entries: Entries) -> Results:
                 lacking = any(its.partial or len(its.right_by_problem) < sizes[name] for its in found)
                 scores[name] = Score(seed_means(seeds, [name]), lacking or len(found) < len(seeds))
         partial = shared != names or any(score.partial for score in scores.values())
-        rows[key] = MethodScores(len(seeds), scores, Score(seed_means(seeds, shared), partial) if shared else None)
+        rows[key] = SetupScores(len(seeds), scores, Score(seed_means(seeds, shared), partial) if shared else None)
     return Results(names, shared, rows)
 
 
@@ -129,7 +129,7 @@ def remarks(view: View, results: Results) -> list[str]:
         if names := [name for name in results.benchmarks if any(its.unscreened for its in scores_on(seeds, name))]:
             notes.append(f"The training data of {key.name} was not checked for overlap with {', '.join(names)}.")
     evaluated = {one.run for one in every}
-    if missing := [run.source.name for run in every_run(view.methods) if run not in evaluated]:
+    if missing := [run.source.name for run in every_run(view.setups) if run not in evaluated]:
         notes.append(f"No evaluation was found for {', '.join(missing)}.")
     return notes
 

@@ -1,4 +1,4 @@
-"""Tell which runs are seeds of one method and which attempt at a seed counts, and name each method."""
+"""Tell which runs are seeds of one setup and which attempt at a seed counts, and name each setup."""
 
 import json
 import re
@@ -47,29 +47,29 @@ def learning(run: Run) -> dict[str, Any]:
 
 
 def counted_attempts(runs: Sequence[Run], evaluated: Collection[Run | None]) -> dict[Hashable, Run]:
-    """For each seed of one method, the attempt that got furthest. Of equals it is the last, whatever they scored."""
+    """For each seed of one setup, the attempt that got furthest. Of equals it is the last, whatever they scored."""
     return {
         seed: max(reversed(attempts), key=lambda run: (run.finished, run.done, run in evaluated))
         for seed, attempts in grouped(runs, seed_of).items()
     }
 
 
-def methods_of(runs: Sequence[Run], evaluated: Collection[Run | None]) -> dict[str, list[Run]]:
+def setups_of(runs: Sequence[Run], evaluated: Collection[Run | None]) -> dict[str, list[Run]]:
     """Every attempt, under the name that the user gave it, or else that the runs like it share."""
     kinds = {run: json.dumps(learning(run), sort_keys=True) if "seed" in run.settings else run for run in runs}
-    methods = list(grouped((run for run in runs if not run.source.group), kinds.get).values())
+    setups = list(grouped((run for run in runs if not run.source.group), kinds.get).values())
     files = {run.source.file: (kinds[run], seed_of(run)) for run in runs}
     # Attempts at one seed need not be told apart, so a retry in another folder lengthens no name.
     endings = {file: name_among(file, (one for one in files if files[one] != files[file])) for file in files}
-    short = [(_shared_name(its, endings), _telling_options(its[0], [other[0] for other in methods])) for its in methods]
-    # What crashed with other settings takes no name away from a method that has finished.
-    finished = [name for name, its in zip(short, methods, strict=True) if any(run.finished for run in its)]
+    short = [(_shared_name(its, endings), _telling_options(its[0], [other[0] for other in setups])) for its in setups]
+    # What crashed with other settings takes no name away from a setup that has finished.
+    finished = [name for name, its in zip(short, setups, strict=True) if any(run.finished for run in its)]
     names = []
-    for its, (name, options) in zip(methods, short, strict=True):
+    for its, (name, options) in zip(setups, short, strict=True):
         if not name or (finished if any(run.finished for run in its) else short).count((name, options)) > 1:
             name = " + ".join(run.source.name for run in counted_attempts(its, evaluated).values())
         names.append(name + options)
-    name_of = {run: name for name, its in zip(distinct(names), methods, strict=True) for run in its}
+    name_of = {run: name for name, its in zip(distinct(names), setups, strict=True) for run in its}
     return grouped(runs, lambda run: run.source.group or name_of[run])
 
 

@@ -28,7 +28,7 @@ class Source(NamedTuple):
     file: Path
     name: str
     group: str = ""
-    """The method that the user has put it in, as NAME=PATH."""
+    """The setup that the user has put it in, as NAME=PATH."""
 
 
 class Inputs(NamedTuple):

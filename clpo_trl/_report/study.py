@@ -1,4 +1,4 @@
-"""From the files that the user names to what a report compares: methods, their evaluations, and a baseline."""
+"""From the files that the user names to what a report compares: setups, their evaluations, and a baseline."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,39 +16,39 @@ from clpo_trl._report.owners import owner_of
 from clpo_trl._report.probes import Probe, read_probe
 from clpo_trl._report.resumes import whole_runs
 from clpo_trl._report.runs import Run, Take, read_run
-from clpo_trl._report.seeds import counted_attempts, learning, methods_of, seed_of
+from clpo_trl._report.seeds import counted_attempts, learning, seed_of, setups_of
 from clpo_trl._report.sources import Inputs, named
 from clpo_trl._report.wording import between
 from clpo_trl._runs.log import FILE_NAME as LOG_NAME
 
-Methods = Mapping[Key, Sequence[Run]]
-"""Each method's seeds."""
+Setups = Mapping[Key, Sequence[Run]]
+"""Each setup's seeds."""
 _Item = Run | Evaluation
 
 
 class _Grouping(NamedTuple):
-    attempts: Methods
+    attempts: Setups
     heirs: Heirs
     entries: Entries
 
 
 @dataclass(frozen=True)
 class View:
-    methods: Methods
+    setups: Setups
     notes: Sequence[str]
     """What was left out, and what is not final."""
     entries: Entries
     baseline: Key | None
     baseline_entry: Key | None
     baseline_stands_in: bool
-    """Whether the baseline that was asked for has no run here, so that the first method is taken."""
+    """Whether the baseline that was asked for has no run here, so that the first setup is taken."""
     entry_stands_in: bool
     """The same, if it has no evaluation."""
 
 
 @dataclass(frozen=True)
 class Study:
-    by_method: View
+    by_setup: View
     by_run: View
     probes: Mapping[Key, Probe]
 
@@ -61,20 +61,20 @@ def read_study(sources: Inputs, take: Take, baseline: str | None) -> Study:
     notes += [f"Left out as superseded: {old.source.name}. {new.source.name} covers it." for old, new in again.items()]
     runs = list(dict.fromkeys([*shown, *(one.run for one in evaluations if one.run)]))
     evaluated = {one.run for one in evaluations if not one.checkpoint}
-    methods = {key_for(name, i): its for i, (name, its) in enumerate(methods_of(runs, evaluated).items())}
-    singles = {key.variant(run.source.name, i): [run] for key, its in methods.items() for i, run in enumerate(its)}
-    heirs = {run: counted_attempts(its, evaluated)[seed_of(run)] for its in methods.values() for run in its}
+    setups = {key_for(name, i): its for i, (name, its) in enumerate(setups_of(runs, evaluated).items())}
+    singles = {key.variant(run.source.name, i): [run] for key, its in setups.items() for i, run in enumerate(its)}
+    heirs = {run: counted_attempts(its, evaluated)[seed_of(run)] for its in setups.values() for run in its}
     both = [
-        _Grouping(methods, heirs, entries_of(evaluations, methods, heirs, len(methods))),
-        _Grouping(singles, {run: run for run in runs}, entries_of(evaluations, singles, None, len(methods))),
+        _Grouping(setups, heirs, entries_of(evaluations, setups, heirs, len(setups))),
+        _Grouping(singles, {run: run for run in runs}, entries_of(evaluations, singles, None, len(setups))),
     ]
     chosen = set() if baseline is None else _chosen(baseline, both)
-    by_method, by_run = (_view(grouping, shown, chosen, [*notes]) for grouping in both)
+    by_setup, by_run = (_view(grouping, shown, chosen, [*notes]) for grouping in both)
     probes = {
         key_for(one.group or one.name, index): read_probe(one, take)
-        for index, one in enumerate(sources.probes, len(methods))
+        for index, one in enumerate(sources.probes, len(setups))
     }
-    return Study(by_method, by_run, probes)
+    return Study(by_setup, by_run, probes)
 
 
 def _read(sources: Inputs, take: Take) -> tuple[list[Run], list[Evaluation]]:
@@ -105,31 +105,31 @@ def _read(sources: Inputs, take: Take) -> tuple[list[Run], list[Evaluation]]:
 
 def _view(grouping: _Grouping, shown: Sequence[Run], chosen: set[_Item], notes: list[str]) -> View:
     every, heirs, entries = grouping
-    methods = {}
+    setups = {}
     for key, runs in every.items():
         seeds = [run for run in runs if heirs[run] is run and run in shown]
         # A mean ends with its shortest seed, so one that lags would cut the others short.
         far = [run for run in seeds if 2 * len(run.rollouts) >= max(len(other.rollouts) for other in seeds)]
         if kept := [run for run in seeds if run.finished] or far:
-            methods[key] = kept
+            setups[key] = kept
         notes += _notes(key.name, {run: heirs[run] for run in runs}, seeds, kept)
     family = {run for runs in every.values() if chosen.intersection(runs) for run in runs}
-    baselines = [key for key in methods if family.intersection(every[key])]
-    baselines.sort(key=lambda key: not methods[key][0].finished)
+    baselines = [key for key in setups if family.intersection(every[key])]
+    baselines.sort(key=lambda key: not setups[key][0].finished)
     rows = [key for key, seeds in entries.items() if chosen.intersection(seeds)]
     rows += [key for key, seeds in entries.items() if family.intersection(one.run for one in seeds)]
     return View(
-        methods,
+        setups,
         notes,
         entries,
-        baseline=next(iter(baselines or sorted(methods, key=lambda key: not methods[key][0].rollouts)), None),
+        baseline=next(iter(baselines or sorted(setups, key=lambda key: not setups[key][0].rollouts)), None),
         baseline_entry=next(iter(rows or entries), None),
         baseline_stands_in=bool(chosen and not baselines),
         entry_stands_in=bool(chosen and not rows),
     )
 
 
-def _notes(method: str, heirs: Heirs, seeds: Sequence[Run], kept: Sequence[Run]) -> Iterator[str]:
+def _notes(setup: str, heirs: Heirs, seeds: Sequence[Run], kept: Sequence[Run]) -> Iterator[str]:
     for run, heir in heirs.items():
         if heir is not run:
             how = "as far" if (heir.finished, heir.done) == (run.finished, run.done) else "further"
@@ -137,21 +137,21 @@ def _notes(method: str, heirs: Heirs, seeds: Sequence[Run], kept: Sequence[Run])
         elif run in seeds and run not in kept:
             yield f"Left out as unfinished: {run.source.name}. It is at rollout {run.done:,}."
     if kept and not kept[0].finished:
-        yield f"{method} is unfinished, at rollout {between(run.done for run in kept)}, so its figures are not final."
+        yield f"{setup} is unfinished, at rollout {between(run.done for run in kept)}, so its figures are not final."
     settings = list(map(learning, heirs))
     if unlike := {key for one in settings for key in one if any(one[key] != other.get(key) for other in settings)}:
-        yield f"The runs that you named {method} differ in {', '.join(sorted(unlike))}."
+        yield f"The runs that you named {setup} differ in {', '.join(sorted(unlike))}."
 
 
-def every_run(methods: Methods) -> list[Run]:
-    return [run for runs in methods.values() for run in runs]
+def every_run(setups: Setups) -> list[Run]:
+    return [run for runs in setups.values() for run in runs]
 
 
 def _chosen(baseline: str, groupings: Sequence[_Grouping]) -> set[_Item]:
-    """The baseline may be given by any name that the report shows, or by a path that holds one method and no other."""
+    """The baseline may be given by any name that the report shows, or by a path that holds one setup and no other."""
     rows: list[tuple[Key, Sequence[_Item]]] = []
-    for methods, _, entries in groupings:
-        rows += [*methods.items(), *entries.items()]
+    for setups, _, entries in groupings:
+        rows += [*setups.items(), *entries.items()]
     items = [item for key, its in rows if key.name == baseline for item in its]
     if not items:
         place = Path(os.path.realpath(os.path.expanduser(baseline)))

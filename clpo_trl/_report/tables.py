@@ -30,13 +30,13 @@ class Table(NamedTuple):
 ABSENT = Cell("–")
 
 
-def method_cell(key: Key, runs: Sequence[Run], *details: str) -> Cell:
+def setup_cell(key: Key, runs: Sequence[Run], *details: str) -> Cell:
     seeds = f"{len(runs)} seeds: {', '.join(setting_text(run.settings.get('seed')) for run in runs)}"
     return Cell(key.name, [*details, seeds] if runs[1:] else details, key)
 
 
 def differing_settings(table_id: str, settings: Mapping[Key, Mapping[str, Mapping[str, Any]]]) -> Table:
-    """Given by the name of each seed. Where those of one method differ, its cell lists each value."""
+    """Given by the name of each seed. Where those of one setup differ, its cell lists each value."""
     rows = []
     for name in sorted({name for seeds in settings.values() for values in seeds.values() for name in values}):
         texts = [

@@ -64,7 +64,7 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def verdict(names: tuple[str, str], seeds: tuple[int, int], lead: Estimate | None, where: str = "") -> str:
-    """Whether the seeds separate two methods, from the first one's `lead` over the second."""
+    """Whether the seeds separate two setups, from the first one's `lead` over the second."""
     if lead and lead.excludes_zero:
         return (
             f"{names[0]} is {'ahead of' if lead.value > 0 else 'behind'} {names[1]}{where} by more than the seeds vary."

@@ -127,4 +127,4 @@ def test_a_scripts_seeds_are_told_from_its_other_data(tiny_model, tmp_path, repo
         options = {"max_steps": 1, "max_completion_length": 2, "restructure": "none", "use_cpu": True, "bf16": False}
         config = clpo_trl.CLPOConfig(str(tmp_path / "runs" / name), seed=seed, save_strategy="no", **options)
         clpo_trl.CLPOTrainer(str(tiny_model), coin, config, rows).train()
-    assert list(table(report(tmp_path / "runs"), "run-table")) == ["Method", "a", "b"]
+    assert list(table(report(tmp_path / "runs"), "run-table")) == ["Setup", "a", "b"]

@@ -38,7 +38,7 @@ def runs(tmp_path):
 
 def test_seeds_become_one_line_with_a_band(runs, report):
     html = report(runs)
-    assert list(table(html, "run-table")) == ["Method", "clpo", "grpo"] and "3 seeds: 1, 2, 3" in html
+    assert list(table(html, "run-table")) == ["Setup", "clpo", "grpo"] and "3 seeds: 1, 2, 3" in html
     x, y = series(html, "validation-0-tokens", "x", "y")["clpo"]
     assert x == [0, 1500, 3000, 4500] and y == pytest.approx([0.1, 0.3, 0.5, 0.6])
     band = figures_of(html)["chart-validation-0-tokens"]["data"][0]

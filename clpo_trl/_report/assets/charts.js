@@ -10,7 +10,7 @@ const SAVED = { width: 640, pngScale: 3, font: { family: "Helvetica, Arial, sans
 
 const view = document.getElementById("view");
 const singleRuns = document.getElementById("single-runs");
-const views = { methods: view.cloneNode(true), runs: document.getElementById("single-view")?.content };
+const views = { setups: view.cloneNode(true), runs: document.getElementById("single-view")?.content };
 let shownView = null;
 let figures = {};
 
@@ -98,10 +98,10 @@ addEventListener("afterprint", () => {
 
 singleRuns?.addEventListener("change", () => {
   remember({ single: singleRuns.checked && 1 });
-  showView(singleRuns.checked ? "runs" : "methods");
+  showView(singleRuns.checked ? "runs" : "setups");
 });
 
 followLinks((state) => {
   if (singleRuns) singleRuns.checked = state.has("single");
-  showView(singleRuns?.checked ? "runs" : "methods");
+  showView(singleRuns?.checked ? "runs" : "setups");
 });
