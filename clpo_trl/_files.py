@@ -1,8 +1,8 @@
 """Read and write files: one writer for a folder, a file replaced whole or not at all, a clear word on failure."""
 
-import codecs
 import errno
 import io
+import json
 import lzma
 import os
 import re
@@ -17,12 +17,6 @@ from filelock import FileLock, Timeout
 from clpo_trl._errors import InputError
 
 GB = 2**30
-# UTF-32 comes first, since one of its marks starts like one of UTF-16's.
-_BYTE_ORDER_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-    "utf-8-sig": (codecs.BOM_UTF8,),
-}
 COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
@@ -98,8 +92,8 @@ def open_bytes(path: Path) -> IO[bytes]:
 def encoding_of(path: Path, unmarked: str) -> str:
     """What the file's byte-order mark says, or else `unmarked`. Any guess would garble × or ² in some file."""
     with open_bytes(path) as file:
-        start = file.read(4)
-    return next((name for name, marks in _BYTE_ORDER_MARKS.items() if start.startswith(marks)), unmarked)
+        found = json.detect_encoding(file.read(4))
+    return found if found in ("utf-8-sig", "utf-16", "utf-32") else unmarked
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 
 _PATIENCE_SECONDS = 5
@@ -32,19 +32,13 @@ def offline_if_unreachable() -> Iterator[bool]:
     """Yields whether the Hub is out of reach. If so, its clients read their cache at once, not after minutes."""
     from huggingface_hub import constants
 
-    if is_in_reach():
-        yield False
-        return
-    # `datasets` copies the switch when it is imported.
-    switches = [module for module in (constants, sys.modules.get("datasets.config")) if module]
-    before = [vars(module)["HF_HUB_OFFLINE"] for module in switches]
-    for module in switches:
-        vars(module)["HF_HUB_OFFLINE"] = True
-    try:
-        yield True
-    finally:
-        for module, value in zip(switches, before, strict=True):
-            vars(module)["HF_HUB_OFFLINE"] = value
+    with ExitStack() as stack:
+        if is_offline := not is_in_reach():
+            # `datasets` copies the switch when it is imported.
+            for module in filter(None, (constants, sys.modules.get("datasets.config"))):
+                stack.callback(setattr, module, "HF_HUB_OFFLINE", module.HF_HUB_OFFLINE)
+                vars(module)["HF_HUB_OFFLINE"] = True
+        yield is_offline
 
 
 @cache

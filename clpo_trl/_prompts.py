@@ -31,17 +31,16 @@ class Wording(Protocol):
 def strip_instructions(text: str, instruction: str | None) -> str:
     """The bare problem: `text` without `instruction`, or any well-known one, at either end."""
     own = (instruction or "").strip()
-    bare = text.strip()
-    while True:
+    before, bare = "", text.strip()
+    while bare != before:
         before = bare
         # The user's own may be a word, such as "Solve", that the problem itself starts with. So it must stand apart.
         if own:
             bare = bare.removeprefix(f"{own}\n").removesuffix(f"\n{own}").removesuffix(f" {own}").strip()
         for known in _SOURCE_INSTRUCTIONS:
             bare = bare.removeprefix(known).removesuffix(known).strip()
-        if bare == before:
-            # The caller looks for its problem in the prompt, so a text with no instruction keeps even its padding.
-            return text if bare == text.strip() else bare
+    # The caller looks for its problem in the prompt, so a text with no instruction keeps even its padding.
+    return text if bare == text.strip() else bare
 
 
 def make_prompt(problem: str, options: Wording, own_system: str = "") -> Messages:

@@ -25,19 +25,15 @@ def with_question(problem: Problem, question: str) -> Problem:
 
 def _locate(problem: dict[str, Any]) -> tuple[dict[str, Any], str, str]:
     """The dict and key of the text that holds the question, and the question."""
-    prompt = problem["prompt"]
-    if isinstance(prompt, str):
-        from_user, others = [(problem, "prompt")], []
-    else:
-        from_user = [slot for message in prompt[::-1] if message["role"] == "user" for slot in _texts(message)]
-        others = [slot for message in prompt[::-1] if message["role"] != "user" for slot in _texts(message)]
-
-    named = problem.get("problem")
-    if isinstance(named, str) and (named := named.strip()):
-        for holder, key in from_user + others:
-            if named in holder[key]:
-                return holder, key, named
-    holder, key = (from_user + others)[0]
+    slots = [(problem, "prompt")]
+    if not isinstance(problem["prompt"], str):
+        users_last = sorted(problem["prompt"], key=lambda message: message["role"] == "user")
+        slots = [slot for message in reversed(users_last) for slot in _texts(message)]
+    named = problem["problem"].strip() if isinstance(problem.get("problem"), str) else ""
+    for holder, key in slots:
+        if named and named in holder[key]:
+            return holder, key, named
+    holder, key = slots[0]
     return holder, key, holder[key]
 
 

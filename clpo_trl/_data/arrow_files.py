@@ -73,8 +73,7 @@ def read_mixture(options: DataOptions, split: str, source: str) -> Iterator[Sour
     parts = mixture_parts(options)
     if options.streaming and options.test_split_size is not None:
         raise InputError("test_split_size cannot split a stream. Remove it or streaming.")
-    splits = ["train"] if options.test_split_size is None else ["train", "test"]
-    if split not in splits:
+    if split != "train" and (split != "test" or options.test_split_size is None):
         raise InputError(f"The mixture has no split '{split}'. It has train, and test if test_split_size is set.")
     try:
         dataset = get_dataset(DatasetMixtureConfig(parts, streaming=options.streaming))["train"]

@@ -5,16 +5,18 @@ from collections.abc import Iterable
 from typing import Any
 
 from clpo_trl._data.account import Account
+from clpo_trl._data.chats import text_of, turns_of
 from clpo_trl._data.choices import FROM_ONE, FROM_ZERO, TEXT, choices_in, form_of
 from clpo_trl._data.columns import Draft, recognise
 from clpo_trl._data.golds import read_gold
+from clpo_trl._data.names import path_of
 from clpo_trl._data.options import DataOptions, Needs
 from clpo_trl._data.problem_set import ProblemSet
-from clpo_trl._data.rows import LONGEST_TEXT, NoGold, SourceRow, is_empty
+from clpo_trl._data.rows import LONGEST_TEXT, NoGold, SourceRow, cell_at, is_empty, nested
 from clpo_trl._errors import InputError
 from clpo_trl._grading.golds import gold_key
 from clpo_trl._prompts import make_prompt, strip_instructions
-from clpo_trl._text import problem_key, repair_latex, tidy
+from clpo_trl._text import excerpt, problem_key, repair_latex, tidy
 
 # What a spreadsheet has below its data or its header: a sum, or a unit such as "(text)".
 _NOT_A_PROBLEM = re.compile(r"(?i)(?:grand |sub)?totals?:?|sum:?|\(?text\)?|\[text\]|\([a-z]+\)|-+|#[A-Z/0]+[!?]?")
@@ -90,8 +92,7 @@ def _settle(draft: Draft, form: str, options: DataOptions, needs: Needs) -> None
     if draft.choices:
         text, draft.gold, is_named = draft.choices.settled(text, draft.gold, form, needs.letter_and_value)
     draft.text = bare_problem(text, options.instruction)
-    draft.system = strip_instructions(tidy(repair_latex(draft.system)), options.instruction)
-    require_whole_characters(draft.system)
+    draft.system = strip_instructions(_mended(draft.system), options.instruction)
     try:
         if not is_named:
             fix = "If those are no options, leave them out of --problem_column, or name them before the question."
@@ -106,12 +107,32 @@ def _settle(draft: Draft, form: str, options: DataOptions, needs: Needs) -> None
 
 def bare_problem(text: str, instruction: str | None = None) -> str:
     """The problem, mended and without any instruction."""
-    if is_empty(bare := strip_instructions(tidy(repair_latex(text)), instruction)):
+    if is_empty(bare := strip_instructions(_mended(text), instruction)):
         raise InputError("the problem is empty or no text. Fill it in, or remove a row that only holds units or notes.")
     if _NOT_A_PROBLEM.fullmatch(bare):
         raise InputError(f"{bare!r} is a total, a unit or a missing value, not a problem. Remove the row.")
-    require_whole_characters(bare)
     return bare
+
+
+def with_trace(row: SourceRow, column: str) -> SourceRow:
+    """The row with the column's text, or its chat's last reply, as `trace`. That is None where the row has neither."""
+    try:
+        cell = nested(cell_at(row, path_of(row.values, column)))
+        if (turns := turns_of(cell)) is not None:
+            cell = next((text_of(turn.content) for turn in turns[::-1] if turn.role == "assistant"), None)
+        if not isinstance(cell, str | None):
+            fix = f"Set --trace_column to a column or a part that is, such as {column}.0."
+            raise InputError(f"the trace {excerpt(cell)} is not a text or a chat. {fix}")
+        if len(cell or "") > LONGEST_TEXT:
+            raise InputError(f"the trace is over {LONGEST_TEXT:,} characters long. Remove it.")
+        return row._replace(values=row.values | {"trace": _mended(cell or "") or None})
+    except InputError as error:
+        raise row.error(str(error)) from None
+
+
+def _mended(text: str) -> str:
+    require_whole_characters(text)
+    return tidy(repair_latex(text))
 
 
 def require_whole_characters(problem: str) -> None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from clpo_trl._data.chats import replied, spoken, turns_of
 from clpo_trl._data.choices import Choices, choices_in, choices_of, option_columns
@@ -15,6 +15,7 @@ from clpo_trl._errors import InputError
 
 _OPENINGS = ("instruction", "passage", "table", "body", "context")
 _SYSTEMS = ("system", "system_prompt", "system_message")
+_PICTURES = ("picture", "image", "images", "image_1")
 
 
 @dataclass(slots=True)
@@ -32,17 +33,35 @@ class Draft:
     copies: int = 0
 
 
-class Columns(NamedTuple):
-    """Where rows with one set of column names keep each part."""
+class Columns:
+    """Where rows with these column names keep each part: as the options say, or else under the usual names."""
 
-    problems: list[ColumnPath]
-    golds: list[ColumnPath]
-    options: list[ColumnPath]
-    systems: list[ColumnPath]
-    before: list[ColumnPath]
-    after: list[ColumnPath]
-    pictures: list[ColumnPath]
-    are_named: bool
+    def __init__(self, names: tuple[str, ...], problem: str | None, solution: str | None, ends_in_list: bool) -> None:
+        def named(name: str, option: str) -> ColumnPath:
+            if not (path := path_of(names, name)):
+                found = listed([(name,) for name in names])
+                raise InputError(f"there is no column '{name}'. Set {option} to one of the columns here: {found}.")
+            return path
+
+        def among(usual: Iterable[str]) -> list[ColumnPath]:
+            return [path for name in usual if (path := path_of(names, name)) and (path not in gold or name in CHATS)]
+
+        gold = [named(solution, "--solution_column")] if solution else []
+        self.are_named, self.pictures = bool(problem), [] if problem else among(_PICTURES)
+        if problem:
+            wanted = [problem] if problem in names else problem.split(",")
+            parts = [named(name.strip(), "--problem_column") for name in wanted]
+            options = parts[-1:] if ends_in_list else option_columns(parts[1:], any_family=True)
+            self.options = options if parts[-1] in options else []
+            self.systems = [path for path in among(_SYSTEMS) if path in parts]
+            self.problems = [path for path in parts[::-1] if path not in self.options + self.systems]
+            self.before, self.after = self.problems[:0:-1], []
+        else:
+            self.problems, self.options, self.systems = among(PROBLEMS), option_columns(among(names)), among(_SYSTEMS)
+            self.before, self.after = among(_OPENINGS), among(["input"])
+        answers = [name for name in names if role_of((name,)).gold == "yes" and not name[-1].isdigit()]
+        golds = [path for path in among([*GOLDS, *answers, *DOUBTFUL_GOLDS]) if path not in self.options]
+        self.golds = gold or list(dict.fromkeys(golds + self.problems))
 
     def draft(self, row: SourceRow) -> Draft:
         (column, gold), (system, text, parts) = next(self.gold_cells(row), ((), None)), self._question(row)
@@ -86,9 +105,8 @@ class Columns(NamedTuple):
         """Those that are filled, the likeliest first. Of a chat, the closing reply."""
         prose = []
         for path, cell in _filled(row, self.golds):
-            gold = (
-                replied(turns) if (turns := turns_of(nested(cell))) else None if path in self.problems else nested(cell)
-            )
+            turns = turns_of(cell := nested(cell))
+            gold = replied(turns) if turns else None if path in self.problems else cell
             if gold == "None" or (fold_name(path[-1]) == "solution" and not gold_or_none(gold)):
                 prose.append((path, gold))
             elif not is_empty(gold):
@@ -96,41 +114,17 @@ class Columns(NamedTuple):
         yield from prose
 
     def needs_picture(self, row: SourceRow) -> bool:
-        return bool(self.pictures) and any(cell != "NONE" for _, cell in _filled(row, self.pictures))
+        return any(cell != "NONE" for _, cell in _filled(row, self.pictures))
+
+
+_columns = lru_cache(maxsize=64)(Columns)
 
 
 def recognise(row: SourceRow, problem_column: str | None = None, solution_column: str | None = None) -> Columns:
-    """Match column names to the options, or else to the usual names, whatever their case or padding."""
     first, _, name = (problem_column or "").rpartition(",")
     last = nested(cell_at(row, path_of(row.values, name))) if first and fold_name(name) not in PROBLEMS else None
     ends_in_list = isinstance(last, list | dict) and not turns_of(last)
-    return _recognise(tuple(row.values), problem_column, solution_column, ends_in_list)
-
-
-@lru_cache(maxsize=64)
-def _recognise(names: tuple[str, ...], problem: str | None, solution: str | None, ends_in_list: bool) -> Columns:
-    def named(name: str, option: str) -> ColumnPath:
-        if not (path := path_of(names, name)):
-            found = listed([(name,) for name in names])
-            raise InputError(f"there is no column '{name}'. Set {option} to one of the columns here: {found}.")
-        return path
-
-    def among(usual: Iterable[str]) -> list[ColumnPath]:
-        return [path for name in usual if (path := path_of(names, name)) and (path not in gold or name in CHATS)]
-
-    gold = [named(solution, "--solution_column")] if solution else []
-    problems, options, systems = among(PROBLEMS), option_columns(among(names)), among(_SYSTEMS)
-    before, after, pictures = among(_OPENINGS), among(["input"]), among(("picture", "image", "images", "image_1"))
-    if problem:
-        wanted = [problem] if problem in names else problem.split(",")
-        parts = [named(name.strip(), "--problem_column") for name in wanted]
-        options = parts[-1:] if ends_in_list else option_columns(parts[1:], any_family=True)
-        options, systems = options if parts[-1] in options else [], [path for path in systems if path in parts]
-        problems = [path for path in parts[::-1] if path not in options + systems]
-        before, after, pictures = problems[:0:-1], [], []
-    answers = [name for name in names if role_of((name,)).gold == "yes" and not name[-1].isdigit()]
-    golds = [path for path in among([*GOLDS, *answers, *DOUBTFUL_GOLDS]) if path not in options] + problems
-    return Columns(problems, gold or [*dict.fromkeys(golds)], options, systems, before, after, pictures, bool(problem))
+    return _columns(tuple(row.values), problem_column, solution_column, ends_in_list)
 
 
 def _filled(row: SourceRow, paths: list[ColumnPath]) -> Iterator[tuple[ColumnPath, Any]]:

@@ -23,11 +23,10 @@ _EXAMPLE = '{"problem": "...", "answer": "12"}'
 
 def read_json(path: Path, split: str, encoding: str) -> Iterator[SourceRow]:
     with open_text(path, encoding) as file:
-        start = file.read(_CHUNK).lstrip()
-    # In JSONL a row may be a list of messages, which opens like an array of rows.
-    is_array = start.startswith("[") and not _CHAT.match(start)
-    with open_text(path, encoding) as file:
-        rows = (_row(value, path, line) for line, value in _walk(file, path, is_array))
+        start = file.read(_CHUNK)
+        # In JSONL a row may be a list of messages, which opens like an array of rows.
+        is_array = start.lstrip().startswith("[") and not _CHAT.match(start.lstrip())
+        rows = (_row(value, path, line) for line, value in _walk(start, file, path, is_array))
         first = list(islice(rows, 2))
         wrapped = _wrapped_rows(first[0].values, path, split) if len(first) == 1 and not is_array else None
         if wrapped is None:
@@ -36,10 +35,9 @@ def read_json(path: Path, split: str, encoding: str) -> Iterator[SourceRow]:
             yield from (SourceRow(values, str(path), n) for n, values in enumerate(wrapped, 1))
 
 
-def _walk(file: TextIO, path: Path, is_array: bool) -> Iterator[tuple[int, Any]]:
-    """Each value of the file, or of the array that it holds, with its line. Holds one value in memory at a time."""
-    text, ended = file.read(_CHUNK), False
-    line, counted = 1, 0
+def _walk(text: str, file: TextIO, path: Path, is_array: bool) -> Iterator[tuple[int, Any]]:
+    """Each value of `text` and the rest of the file, or of their array, with its line. Holds one value at a time."""
+    line, counted, ended = 1, 0, False
     position = text.index("[") + 1 if is_array else 0
     while True:
         position = next(_BETWEEN_VALUES.finditer(text, position)).end()

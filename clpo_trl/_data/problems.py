@@ -9,14 +9,13 @@ from typing import Any
 
 from clpo_trl._data.arrow_files import mixture_parts, read_mixture, read_with_datasets
 from clpo_trl._data.as_is import is_prompt, take_as_is
-from clpo_trl._data.cleaning import rebuild
+from clpo_trl._data.cleaning import rebuild, with_trace
 from clpo_trl._data.names import listed
 from clpo_trl._data.options import DataOptions, Needs
 from clpo_trl._data.problem_set import ProblemSet
 from clpo_trl._data.rows import SourceRow
 from clpo_trl._data.sources import read_rows
 from clpo_trl._data.splits import ALL, rows_of_split
-from clpo_trl._data.traces import with_trace
 from clpo_trl._errors import InputError
 from clpo_trl._files import encoding_of
 

@@ -38,12 +38,10 @@ def read_rows(
     with reading(name):
         if path.is_dir() and any((path / (config or "") / its).exists() for its in ("dataset_dict.json", "state.json")):
             yield from read_saved(path / (config or ""), split)
-        elif path.is_dir():
-            for file in split_files(path, config, split):
+        elif path.exists():
+            for file in split_files(path, config, split) if path.is_dir() else [path]:
                 with reading(file):
                     yield from _read_file(file, split, encoding)
-        elif path.exists():
-            yield from _read_file(path, split, encoding)
         elif isinstance(source, str) and _is_on_the_hub(name):
             yield from read_with_datasets(name.removeprefix(_HUB_PREFIX), config, split, streaming=streaming)
         else:

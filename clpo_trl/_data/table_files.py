@@ -90,11 +90,10 @@ def read_table(path: Path, encoding: str) -> Iterator[SourceRow]:
         if any(map(str.strip, cells[len(names) :])):
             fix = f"Put quotes around any value that holds {table.delimiter!r}: {excerpt(cells)}"
             raise InputError(f"{path}, line {line}: {len(cells)} values for {len(names)} columns. {fix}")
-        if all(tidy(cell) == tidy(name) for name, cell in zip_longest(names, cells, fillvalue="")):
-            continue  # Files joined with `cat` repeat the header.
-        if cells == ["```"]:
-            continue  # A table copied from a chat ends with its code fence. The opening one passes as a title.
-        named = zip_longest(names, cells, fillvalue="")
+        named = list(zip_longest(names, cells, fillvalue=""))
+        # Files joined with `cat` repeat the header, and a table copied from a chat ends with its code fence.
+        if all(tidy(cell) == tidy(name) for name, cell in named) or cells == ["```"]:
+            continue
         yield SourceRow({name: _TableCell(cell, marks[name]) for name, cell in named if name}, str(path), line, "line")
 
 
@@ -148,15 +147,15 @@ def plain_value(cell: object) -> object:
         fix = "Format the column as text and write every digit, or write a small e if it is exact."
         raise InputError(f"{cell!r} looks rounded by a spreadsheet. {fix}")
     plain = _readings(text)
-    marks, readings = list(plain), set(plain.values())
-    if not marks or readings == {text} or (mark == POINT and re.fullmatch(r"[-+]?\d+,\d+", text) and marks == [COMMA]):
+    readings, may_be_pair = set(plain.values()), POINT not in plain and re.fullmatch(r"[-+]?\d+,\d+", text)
+    if readings <= {text} or (may_be_pair and mark == POINT):
         return cell  # No number, a plain one, or a pair of answers in a column that writes decimal points.
     if (mark := POINT if mark == PROBABLY_POINT else mark) in plain:
         return plain[mark]
-    if len(readings) == 1 and not re.fullmatch(r"[-+]?\d+,\d+", text):
-        return readings.pop()
-    if marks == [COMMA]:
+    if may_be_pair:
         readings.add(text.replace(",", ", "))
+    elif len(readings) == 1:
+        return readings.pop()
     fix = "Write it with a decimal point and no thousands separator, and save the file with commas between columns."
     raise InputError(f"{cell!r} could mean {' or '.join(map(repr, sorted(readings)))}. {fix}")
 

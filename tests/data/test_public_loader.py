@@ -63,6 +63,18 @@ def test_rows_with_a_prompt_are_untouched(write):
     assert list(load_problems(write(rows), **OWN)) == [row | {"problem": "Half of 1?  "} for row in rows]
 
 
+@pytest.mark.parametrize("form", ['after "####".', "within \\boxed{}."])
+def test_verls_file_is_rebuilt_unless_it_is_taken_as_it_is(tmp_path, form):
+    prompt = [{"role": "user", "content": f"Half of 1? Let's think step by step and output the final answer {form}"}]
+    row = {"data_source": "mine", "prompt": prompt, "reward_model": {"style": "rule", "ground_truth": ".5"}}
+    rows = [row | {"extra_info": {"split": "train", "index": index}} for index in range(2)]
+    datasets.Dataset.from_list(rows).to_parquet(path := tmp_path / "train.parquet")
+    added = {"problem": "Half of 1?", "solution": "0.5"}
+    rebuilt = added | {"prompt": [{"role": "user", "content": "Half of 1?\n\nGo."}]}
+    assert list(load_problems(path, instruction="Go.")) == [rebuilt]
+    assert list(load_problems(path, dataset_as_is=True)) == [row | added for row in rows]
+
+
 def test_a_row_without_solution_gains_the_gold_that_it_has(write):
     (row,) = load_problems(write([{"prompt": "Q?", "reward_model": {"ground_truth": 27.0}}]), **OWN)
     assert row == {"prompt": "Q?", "reward_model": {"ground_truth": 27.0}, "problem": "Q?", "solution": "27"}
