@@ -11,9 +11,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from clpo_trl._grading import deadline, worker
+from clpo_trl._grading import worker
 from clpo_trl._grading.choices import OR, read_labelled_gold, read_letters, read_option
-from clpo_trl._grading.colons import match_times
 from clpo_trl._grading.declarations import LONGEST_ANSWER
 from clpo_trl._grading.equations import (
     checkable,
@@ -27,7 +26,15 @@ from clpo_trl._grading.equations import (
 )
 from clpo_trl._grading.intervals import read_region
 from clpo_trl._grading.normalisation import normalise, squeeze
-from clpo_trl._grading.numerals import is_integer, is_rounding, numbers_match, read_number, ungroup, without_e_notation
+from clpo_trl._grading.numerals import (
+    is_integer,
+    is_rounding,
+    match_times,
+    numbers_match,
+    read_number,
+    ungroup,
+    without_e_notation,
+)
 from clpo_trl._grading.sentences import drop_tail
 from clpo_trl._grading.structures import (
     INEQUALITY,
@@ -115,7 +122,8 @@ def real_value(text: str) -> Fraction | None:
 def _match(answer: str, gold: str) -> bool:
     if answer == gold or not answer or not gold:
         return answer == gold != ""
-    deadline.check()
+    if budget := worker.current_budget.get():
+        budget.check()
     answer, gold = ungroup(answer), ungroup(gold)
     if max(len(answer), len(gold)) > LONGEST_ANSWER or (answer.isdigit() and gold.isdigit()):
         return _match_as_numbers(answer, gold)
@@ -159,34 +167,28 @@ def _match_regions(answer: str, gold: str) -> bool | None:
     if not (INEQUALITY.search(answer) or INEQUALITY.search(gold)):
         return None
     given, wanted = read_region(answer), read_region(gold)
-    if not (given and wanted) or len({name_key(given.variable), name_key(wanted.variable)} - {""}) > 1:
+    if not (given and wanted) or len({name_key(its.variable) for its in given + wanted} - {""}) > 1:
         return None  # "a < x" and "x > a" are for algebra.
-    return _pair_up(
-        given.intervals, wanted.intervals, lambda a, b: a.brackets == b.brackets and _in_order(a[1:], b[1:])
-    )
+    return _pair_up(given, wanted, lambda a, b: a.brackets == b.brackets and _in_order(a.ends, b.ends))
 
 
 def _match_solutions(answer: str, gold: str) -> bool | None:
     """Values go by their names where both sides have them, and otherwise by their places."""
     given, wanted = read_solutions(answer), read_solutions(gold)
     if given and wanted:
-        rows = [[row[given.names.index(name)] for name in wanted.names if name in given.names] for row in given.rows]
-        return len(given.names) == len(wanted.names) and _pair_up(rows, wanted.rows, _in_order)
-    named = given or wanted
-    if not named:
+        return _pair_up(given, wanted, lambda a, b: a.keys() == b.keys() and all(_match(a[x], b[x]) for x in b))
+    if not (named := given or wanted):
         return None
-    rows = _rows(gold if given else answer)
+    bare = gold if given else answer
+    members = read_collection(_PREAMBLE.sub("", bare))
+    # The entries of each tuple. A bare list is one tuple.
+    rows = read_tuples(members) or ([] if "=" in bare or _UNORDERED.search(bare) else [members])
     # A set or a list can give the roots x_1 and x_2 in any order, but not m and n.
     in_order = rows and (answer[0] == "(" or re.search("^[(]|;|=", gold))
-    if len({name.partition("_")[0] for name in named.names}) == 1 and not in_order:
+    if len({name.partition("_")[0] for name in named[0]}) == 1 and not in_order:
         return None
-    return _pair_up(named.rows, rows, _in_order) if given else _pair_up(rows, named.rows, _in_order)
-
-
-def _rows(text: str) -> list[list[str]]:
-    """The entries of each tuple. A bare list is one tuple."""
-    members = read_collection(_PREAMBLE.sub("", text))
-    return read_tuples(members) or ([] if "=" in text or _UNORDERED.search(text) else [members])
+    values = [list(solution.values()) for solution in named]
+    return _pair_up(values, rows, _in_order) if given else _pair_up(rows, values, _in_order)
 
 
 def _match_collections(answer: str, gold: str) -> bool | None:
@@ -213,9 +215,9 @@ def _match_equations(answer: str, gold: str) -> bool | None:
         return None
     left = wanted.sides[0]
     if len(given.sides) == 1 or len(wanted.sides) == 1:
-        if not given.states_value or (len(given.sides) > 1 and not reports_value(given)):
+        if not given.states_value or (len(given.sides) > 1 and not reports_value(given.sides)):
             return False
-        if len(wanted.sides) > 1 and not (reports_value(wanted) and (is_name(left) or wanted.states_value)):
+        if len(wanted.sides) > 1 and not (reports_value(wanted.sides) and (is_name(left) or wanted.states_value)):
             return False
     elif name_key(given.sides[0]) != name_key(left):
         if is_label(left) and is_label(given.sides[0]) and is_constant(wanted.value):
@@ -245,9 +247,8 @@ def _match_sequences(answer: str, gold: str) -> bool | None:
         # Only a pair can be an interval, whose brackets carry meaning.
         brackets_agree = given.brackets == wanted.brackets or len(wanted.items) > 2
         return brackets_agree and _in_order(given.items, wanted.items)
-    if given or wanted:
-        return None if re.search(rf"{INEQUALITY.pattern}|\\cup|\\mathbb", gold if given else answer) else False
-    return None
+    may_be_region = re.search(rf"{INEQUALITY.pattern}|\\cup|\\mathbb", gold if given else answer)
+    return False if (given or wanted) and not may_be_region else None
 
 
 def _match_ratios(answer: str, gold: str) -> bool | None:

@@ -1,24 +1,37 @@
 """Find every place where a reply declares an answer: boxes, `Answer:` and `####` lines, and "the answer is" phrases."""
 
 import re
+from collections.abc import Iterator
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from clpo_trl._grading.sentences import DECORATION, MATHS, could_be_value, drop_lead_in
 from clpo_trl._grading.wording import CORRECTION, HEDGE, QUALIFIER, SUPPOSITION, count_words
+
+# Longer than any answer but a plain number, which needs none of the sentence rules.
+LONGEST_ANSWER = 1000
 
 _COMMAND = r"\\(?:boxed|fbox|framebox)"
 _BOX = re.compile(rf"{_COMMAND}(?:\s*+\{{| ++(?P<braceless>[^\s${{}}]*[^\s${{}}.,]))")
 _BRACE = re.compile(rf"{_COMMAND}\s*+\{{|\\.|\{{|\}}")
 
 
-class Box(NamedTuple):
+class Form(Enum):
+    BOX = auto()
+    LINE = auto()  # A label with its value on the same line.
+    HEADING = auto()  # A label with its value further down.
+    PHRASE = auto()
+
+
+class Declaration(NamedTuple):
     start: int
     end: int
-    content: str | None  # None: the text ends before the box closes.
+    value: str | None  # None: the text ends before the value does.
+    form: Form = Form.BOX
 
 
-def find_boxes(text: str) -> list[Box]:
+def find_boxes(text: str) -> list[Declaration]:
     r"""The outermost boxes, in order and in one pass. An empty one only echoes a prompt's "put it in \boxed{}"."""
     closed: list[tuple[int, int, slice]] = []
     stack: list[re.Match[str]] = []
@@ -33,33 +46,15 @@ def find_boxes(text: str) -> list[Box]:
             while closed and closed[-1][0] > opened.start():
                 closed.pop()
             closed.append((opened.start(), position, slice(opened.end(), token.start())))
-    boxes = [Box(start, end, content) for start, end, inside in closed if (content := text[inside].strip())]
-    cut_off = [Box(opened.start(), len(text), None) for opened in stack if opened[0] != "{"][-1:]
+    boxes = [Declaration(start, end, value) for start, end, inside in closed if (value := text[inside].strip())]
+    cut_off = [Declaration(opened.start(), len(text), None) for opened in stack if opened[0] != "{"][-1:]
     return boxes + [box for box in cut_off if not closed or box.start > closed[-1][0]]
 
 
 def last_boxed(text: str) -> str | None:
     """The content of the last box, or None if there is none or it never closes."""
     boxes = find_boxes(text)
-    return boxes[-1].content if boxes else None
-
-
-# Longer than any answer but a plain number, which needs none of the sentence rules.
-LONGEST_ANSWER = 1000
-
-
-class Form(Enum):
-    BOX = auto()
-    LINE = auto()  # A label with its value on the same line.
-    HEADING = auto()  # A label with its value further down.
-    PHRASE = auto()
-
-
-class Declaration(NamedTuple):
-    start: int
-    end: int
-    value: str | None  # None: the text ends before the value does.
-    form: Form
+    return boxes[-1].value if boxes else None
 
 
 _MARKER = re.compile(r"(?:answers?|Answers?|ANSWERS?|Ans(?=:)|答案|答(?=[:：]))")
@@ -102,18 +97,16 @@ _NUMBERED_TITLE = re.compile(r"\(?\d[\d.]*+(?:(?<=\.)|[):]| [-–—]) ?[*_]*+[^
 
 def find_declarations(text: str) -> list[Declaration]:
     """All declarations, in order and without overlap."""
-    boxes = find_boxes(text)
-    forms = [Form.BOX] * len(boxes)
-    markers = _with_hash_lines(text, _find_markers(text))
+    boxes = [box._replace(value=box.value and _LABEL_IN_BOX.sub("", box.value)) for box in find_boxes(text)]
+    markers = _with_hash_lines(text, list(_find_markers(text)))
     found = []
-    for index, (start, label_end, form) in enumerate(markers):
+    for (start, label_end, form), (limit, _, _) in pairwise([*markers, (len(text), len(text), Form.LINE)]):
         following = sum(box.start < start for box in boxes)
         if following and boxes[following - 1].end > start:
             continue
-        limit = markers[index + 1][0] if index + 1 < len(markers) else len(text)
         value_start, end = _value_lines(text, label_end, limit)
         if following < len(boxes) and boxes[following].start < end:
-            forms[following] = Form.LINE if form is Form.LINE else Form.BOX
+            boxes[following] = boxes[following]._replace(form=Form.LINE if form is Form.LINE else Form.BOX)
             continue
         below = "\n" in text[label_end:value_start]
         if _opens_work(text, value_start, limit, below):
@@ -124,14 +117,11 @@ def find_declarations(text: str) -> list[Declaration]:
         form = Form.HEADING if form is Form.LINE and below else form
         if value.strip("$<") not in ("", "Answer", "The") or limit == len(text):
             found.append(Declaration(start, value_start + length, value or None, form))
-    for box, form in zip(boxes, forms, strict=True):
-        found.append(Declaration(box.start, box.end, box.content and _LABEL_IN_BOX.sub("", box.content), form))
-    return sorted(found, key=lambda its: its.start)
+    return sorted(found + boxes, key=lambda its: its.start)
 
 
-def _find_markers(text: str) -> list[tuple[int, int, Form]]:
+def _find_markers(text: str) -> Iterator[tuple[int, int, Form]]:
     """For each marker: where it starts, where its value starts, and its form."""
-    markers = []
     for marker in _MARKER.finditer(text):
         link = _LINK.match(text, marker.end())
         if not link:
@@ -145,20 +135,17 @@ def _find_markers(text: str) -> list[tuple[int, int, Form]]:
         if quoted or stray_tag or stray_heading or _DISOWNED.search(before):
             continue
         final = re.search(rf"{FINAL.pattern}\Z", before)
-        label = not link["verb"] and (marker[0][0] != "a" or link["tag"] or _LINE_START.search(before))
-        form = Form.LINE if label or (final and not link["verb"]) else Form.PHRASE
+        label = final or marker[0][0] != "a" or link["tag"] or _LINE_START.search(before)
+        form = Form.LINE if label and not link["verb"] else Form.PHRASE
         clause = CLAUSE_END.split(text[max(0, marker.start() - 60) : marker.start()])[-1]
-        if form is Form.PHRASE and SUPPOSITION.search(clause):
-            continue
-        markers.append((marker.start() - (len(final[0]) if final else 0), link.end(), form))
-    return markers
+        if form is Form.LINE or not SUPPOSITION.search(clause):
+            yield marker.start() - (len(final[0]) if final else 0), link.end(), form
 
 
 def _with_hash_lines(text: str, markers: list[tuple[int, int, Form]]) -> list[tuple[int, int, Form]]:
     """Add GSM8K's `#### 46`. Unlike a Markdown heading, it holds a value, which nothing below it alters."""
     lines = list(_HASHES.finditer(text))
     starts = [marker[0] for marker in markers] + [line.start() for line in lines] + [len(text)]
-    found = []
     for line in lines:
         value = line["value"].strip(DECORATION)
         limit = min(start for start in starts if start >= line.start("value"))
@@ -167,8 +154,8 @@ def _with_hash_lines(text: str, markers: list[tuple[int, int, Form]]) -> list[tu
         below = text[line.end() : limit]
         numbers = re.findall(r"\d++(?:[.,/]\d++)*+", below)
         if numbers[-1:] in ([], [value]) and not (below.strip() and count_words(value)):
-            found.append((line.start(), line.start("value"), Form.LINE))
-    return sorted(markers + found, key=lambda marker: marker[0])
+            markers.append((line.start(), line.start("value"), Form.LINE))
+    return sorted(markers, key=lambda marker: marker[0])
 
 
 def _value_lines(text: str, start: int, limit: int) -> tuple[int, int]:

@@ -1,13 +1,11 @@
 """Tell an equation that reports a value from one that is itself the answer, and read values given to several names."""
 
 import re
-from typing import NamedTuple
 
 from clpo_trl._grading.normalisation import squeeze
 from clpo_trl._grading.numerals import read_number
 from clpo_trl._grading.structures import (
     INEQUALITY,
-    Chain,
     is_constant,
     is_name,
     read_collection,
@@ -45,16 +43,16 @@ _UNITS_OF_TERMS = re.compile(r"\\\$|[€£¥°]|(?<=[\d}i]) (?:[a-z]{2,}+|[mgsh]
 _ARITHMETIC = re.compile(r"(?:[\d.+\-/^!(){}|% ]|\\log_|\\(?:cdot|frac|sqrt|binom|pi|ln)(?![a-z]))++")
 
 
-def reports_value(chain: Chain) -> bool:
+def reports_value(sides: list[str]) -> bool:
     r"""Whether an equation reports the value of a quantity, such as `|PQ|`, `\sin A` or `m + n`.
 
     `3x + 4y = 12`, `xy = 12` and `2a = 12` do not: each is a condition on its variables, and 12 is only a part of it.
     """
-    left = chain.sides[0]
+    left, before_last, value = sides[0], sides[-2], sides[-1]
     has_coefficient = left[:1].isdigit()
-    if _POLAR.search(left) or (has_coefficient and not is_constant(chain.value)):
+    if _POLAR.search(left) or (has_coefficient and not is_constant(value)):
         return False
-    worked_out = is_constant(chain.sides[-2]) or checkable(chain.sides[-2], "")
+    worked_out = is_constant(before_last) or checkable(before_last, "")
     if worked_out or (is_name(left) and not re.fullmatch("[xyz]{2,3}", left)):
         return True
     shape = _COMMAND.sub(" ", _CALL.sub(r"\1", _SUBSCRIPT.sub("'", left)))
@@ -62,7 +60,7 @@ def reports_value(chain: Chain) -> bool:
     coordinates = bool(re.search("[xyz](?!')", shape))
     if not _SUM.search(shape):
         return not (coordinates or has_coefficient) or bool(_RATIO_OR_ANGLE.fullmatch(squeeze(left)))
-    if coordinates or not is_constant(chain.value):
+    if coordinates or not is_constant(value):
         return False
     variables = re.findall("[a-z](?!')", shape)
     if len(set(variables)) < len(variables):
@@ -106,19 +104,17 @@ def name_key(name: str) -> str:
     return squeeze(name) if re.search(r"\^|\\frac|\\sqrt", name) else _DRESS.sub("", _SEGMENT.sub(r"\1", squeeze(name)))
 
 
-class Solutions(NamedTuple):
-    names: list[str]  # As they are written, but x, y, z and a, b, c in their own order.
-    rows: list[list[str]]  # One value for each name.
+def read_solutions(text: str) -> list[dict[str, str]] | None:
+    """The values of two or more names: `(m, n) = (4, 9), (5, 1)` or `m = 4, n = 9; m = 5, n = 1`.
 
-
-def read_solutions(text: str) -> Solutions | None:
-    """The values of two or more names: `(m, n) = (4, 9), (5, 1)` or `m = 4, n = 9; m = 5, n = 1`."""
+    Each solution has its names as they are written, but x, y, z and a, b, c in their own order.
+    """
     if "=" not in text or INEQUALITY.search(text):
         return None
     if system := _SYSTEM.fullmatch(text):
         text = ", ".join(row.strip(" ,;") for row in system[1].replace("&", "").split("\\\\") if row.strip())
     pairs = _assignments([split_outside_brackets(member, "=") for member in read_collection(text)])
-    if not all(len(pair) == 2 and not is_constant(pair[0]) and reports_value(Chain(pair, True)) for pair in pairs):
+    if not all(len(pair) == 2 and not is_constant(pair[0]) and reports_value(pair) for pair in pairs):
         return None
     names = list(dict.fromkeys(name_key(name) for name, _ in pairs))
     if set(names) <= set("xyz") or set(names) <= set("abcd"):
@@ -128,7 +124,7 @@ def read_solutions(text: str) -> Solutions | None:
     # In `x = 1 or y = 2` the two do not hold together.
     if any(len(row) != size for row in rows) or len(re.findall(r"\bor\b|或", text)) >= len(rows):
         return None
-    return Solutions(names, [[row[name] for name in names] for row in rows])
+    return [{name: row[name] for name in names} for row in rows]
 
 
 def read_tuples(members: list[str]) -> list[list[str]] | None:

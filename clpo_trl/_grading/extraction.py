@@ -151,14 +151,11 @@ def _drop_asides(reply: str, declarations: list[Declaration]) -> list[Declaratio
             gap = reply[max(kept[-1].end, declaration.start - _REACH) : declaration.start]
             if not (FINAL.match(reply, declaration.start) or CORRECTION.search(gap) or HEDGE.search(gap)):
                 continue
-        if not (declaration.form is Form.HEADING and kept and _is_summary(declaration.value or "")):
+        # Nor does a closing sentence count if no value could be read from it, and it casts no doubt.
+        closing = (declaration.value or "") if declaration.form is Form.HEADING and kept else ""
+        if count_words(closing) < 3 or any(words.search(closing) for words in (HEDGE, CORRECTION, WITHDRAWAL)):
             kept.append(declaration)
     return kept
-
-
-def _is_summary(value: str) -> bool:
-    """Whether this is a closing sentence from which no value could be read, and which casts no doubt."""
-    return count_words(value) >= 3 and not any(words.search(value) for words in (HEDGE, CORRECTION, WITHDRAWAL))
 
 
 def _final_answer(reply: str, declarations: list[Declaration]) -> str | None:
@@ -170,7 +167,9 @@ def _final_answer(reply: str, declarations: list[Declaration]) -> str | None:
     start, end = declarations[first].start, declarations[-1].end
     before = reply[max(start - _REACH, declarations[first - 1].end if first else 0) : start]
     after = reply[end : end + _REACH]
-    if _DENIED.search(before) or _withdraws(after):
+    # Once the commentary has moved on to another number, "which is wrong" is about that one.
+    between, *withdrawn = WITHDRAWAL.split(after, 1)
+    if _DENIED.search(before) or (withdrawn and (count_words(between) <= 3 or not re.search(r"\d", between))):
         return None
     values = [declaration.value or "" for declaration in declarations[first:]]
     values = [value for value in values[:-1] if not _only_comments(value, values[-1])] + values[-1:]
@@ -188,15 +187,6 @@ def _only_comments(earlier: str, last: str) -> bool:
         return read_option(last) == (option.letter, "")
     remark = _COMMENT.fullmatch("N" + earlier[len(last) :] if earlier.startswith(last) else earlier)
     return bool(remark) and not re.search(r"\d", earlier.replace(last, "").partition("where")[0])
-
-
-def _withdraws(after: str) -> bool:
-    """Once the commentary has moved on to another number, "which is wrong" is about that one."""
-    withdrawal = WITHDRAWAL.search(after)
-    if not withdrawal:
-        return False
-    between = after[: withdrawal.start()]
-    return count_words(between) <= 3 or not re.search(r"\d", between)
 
 
 def _link(reply: str, earlier: Declaration, later: Declaration) -> str | None:
@@ -217,9 +207,7 @@ def _link(reply: str, earlier: Declaration, later: Declaration) -> str | None:
     if _NEXT_ITEM.fullmatch(gap):
         return " and "
     same_sentence = not _SENTENCE_END.search(gap) and "\n" not in gap
-    if not count_words(_FILLER.sub("", gap)) or (same_sentence and _AND.search(gap)):
-        return " and "
-    return None
+    return " and " if not count_words(_FILLER.sub("", gap)) or (same_sentence and _AND.search(gap)) else None
 
 
 def _rivals(before: str, after: str) -> list[str]:

@@ -1,10 +1,13 @@
-"""Read and compare plain numbers exactly: integers, decimals, scientific notation and fractions."""
+"""Read and compare plain numbers exactly: integers, decimals, scientific notation, fractions and times of day."""
 
+import math
 import re
 from decimal import Decimal
 from fractions import Fraction
+from typing import NamedTuple
 
 from clpo_trl._grading.normalisation import squeeze
+from clpo_trl._grading.units import split_unit
 from clpo_trl._grading.wording import NUMBER_WORDS
 from clpo_trl._text import without_thousands
 
@@ -25,6 +28,7 @@ _MIXED = re.compile(
 _REPEATING = re.compile(r"(-?)([0-9]{0,200}+)\.([0-9]{0,200}+)\\overline\{([0-9]{1,200}+)\}")
 _SCALED = re.compile(rf"({_DECIMAL})(thousand|million|billion|万|亿)")
 _SCALES = {"thousand": 3, "million": 6, "billion": 9, "万": 4, "亿": 8}
+_TIME = re.compile(r"([01]?\d|2[0-4])((?: ?: ?[0-5]\d){0,2}) ?(?:([ap])\.? ?m\.?|(o'clock))?", re.IGNORECASE | re.ASCII)
 
 
 def read_number(text: str) -> Number | None:
@@ -88,3 +92,31 @@ def is_rounding(decimal: Number, fraction: Number | None) -> bool:
     # The last digit of a printed float is not always a correct rounding.
     slack = abs(fraction) / 10**15
     return abs(Fraction(decimal) - fraction) <= max(Fraction(1, 2 * 10**places), slack)
+
+
+class _Time(NamedTuple):
+    figures: list[int]  # Hours, minutes and seconds.
+    in_24_hours: list[int]
+    half: str  # "a", "p" or empty.
+    may_be_ratio: bool
+
+
+def match_times(answer: str, gold: str) -> bool | None:
+    """The LaTeX parser would take 2:30 for 1:15. Only in lowest terms, as `7:32` is, may a time be a ratio as well."""
+    given, wanted = _read_time(answer), _read_time(gold)
+    if not (given and wanted):
+        return False if ":" in answer + gold and any(its and not its.may_be_ratio for its in (given, wanted)) else None
+    if given.in_24_hours == wanted.in_24_hours:
+        return True
+    return given.figures == wanted.figures and not (given.half and wanted.half)
+
+
+def _read_time(text: str) -> _Time | None:
+    time = _TIME.fullmatch(text) or _TIME.fullmatch(split_unit(text).value)
+    if not time or not (time[2] or time[3] or time[4]):
+        return None
+    written = re.findall(r"\d++", time[1] + time[2])
+    figures = list(map(int, written))
+    may_be_ratio = not (time[3] or time[4]) and math.gcd(*figures) == 1 and not any(n[0] == "0" for n in written)
+    (hours, *rest), half = [*figures, 0, 0][:3], (time[3] or "").lower()
+    return _Time([hours, *rest], [hours % 12 + 12 * (half == "p") if half else hours, *rest], half, may_be_ratio)

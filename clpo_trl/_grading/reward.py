@@ -1,15 +1,13 @@
 """Grade a completion against its gold, alone or as a TRL reward function."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from clpo_trl._grading.comparison import compare
-from clpo_trl._grading.deadline import DeadlineExceeded, NoVerdict
 from clpo_trl._grading.extraction import extract_answer
 from clpo_trl._grading.golds import usable_gold
-from clpo_trl._grading.worker import one_deadline
+from clpo_trl._grading.worker import DeadlineExceeded, NoVerdict, one_deadline
 
 
 class Outcome(Enum):
@@ -21,8 +19,7 @@ class Outcome(Enum):
     BAD_GOLD = "bad_gold"
 
 
-@dataclass(frozen=True)
-class Grade:
+class Grade(NamedTuple):
     outcome: Outcome
     answer: str | None = None  # The extracted span, as written.
 
@@ -43,10 +40,8 @@ def grade(text: str, gold: object, *, lenient: bool = False, truncated: bool = F
             if answer is None:
                 return Grade(Outcome.UNANSWERED)
             return Grade(Outcome.RIGHT if compare(answer, wanted) else Outcome.WRONG, answer)
-    except DeadlineExceeded:
-        return Grade(Outcome.TIMEOUT, answer)
-    except NoVerdict:
-        return Grade(Outcome.ERROR, answer)
+    except NoVerdict as failure:
+        return Grade(Outcome.TIMEOUT if isinstance(failure, DeadlineExceeded) else Outcome.ERROR, answer)
 
 
 class Shown(str):
@@ -55,8 +50,7 @@ class Shown(str):
     A function that makes another text of it and passes that on gets that text graded.
     """
 
-    read: str
-    """With those marks as `<think>` and `</think>`."""
+    read: str  # With those marks as `<think>` and `</think>`.
 
 
 TextOrMessages = str | Sequence[Mapping[str, Any]] | Mapping[str, Any] | None

@@ -35,10 +35,8 @@ def split_outside_brackets(text: str, separator: str) -> list[str]:
 
 def read_collection(text: str) -> list[str]:
     r"""The members of a set or a bare list, with each `\pm` written out. Anything else is its own only member."""
-    for opener, closer in ((r"\{", r"\}"), ("{", "}")):
-        if text.startswith(opener) and text.endswith(closer) and _is_one_group(text):
-            text = text[len(opener) : -len(closer)]
-            break
+    if (braced := re.fullmatch(r"\\\{(.*)\\\}|\{(.*)\}", text)) and _is_one_group(text):
+        text = braced[1] or braced[2] or ""
     members = []
     for member in split_outside_brackets(_ALTERNATIVE.sub(r" \1", text), _SEPARATOR):
         signs = ("+", "-") if member.count(r"\pm") == 1 else (r"\pm",)

@@ -8,45 +8,18 @@ from clpo_trl._grading.wording import HEDGE, NUMBER_WORDS, QUALIFIER, count_word
 
 PERCENT = "%"
 
-_SPELLINGS = {
-    PERCENT: "percent percentage pct",
-    "°": "degree deg 度",
-    "$": "dollar usd 美元",
-    "€": "euro",
-    "¥": "yuan 元",
-    "rad": "radian",
-    "mm": "millimeter millimetre 毫米",
-    "cm": "centimeter centimetre 厘米",
-    "m": "meter metre 米",
-    "km": "kilometer kilometre 千米 公里",
-    "in": "inch inches",
-    "ft": "foot feet",
-    "yd": "yard",
-    "mi": "mile",
-    "mg": "milligram",
-    "g": "gram 克",
-    "kg": "kilogram 千克",
-    "lb": "pound",
-    "oz": "ounce",
-    "ml": "milliliter millilitre",
-    "l": "liter litre 升",
-    "s": "sec second 秒",
-    "min": "minute 分钟",
-    "h": "hr hour 小时",
-    "mi/h": "mph",
-    "km/h": "kph kmh",
-    "/": "per",
-    "n": "newton",
-    "j": "joule",
-    "w": "watt",
-    "v": "volt",
-    "k": "kelvin",
-    "c": "celsius",
-    "f": "fahrenheit",
-    "hz": "hertz",
-    "pa": "pascal",
-}
-_SPELLED_ONCE = "day week month year £ cent nm dm ms mol ev sq cu rpm psi fps dpi ppm bpm mpg px db hp cc tsp tbsp"
+# Each unit's symbol, then its other spellings.
+_SPELLINGS = """
+    % percent percentage pct; / per; sq; cu; ° degree deg 度; rad radian;
+    $ dollar usd 美元; € euro; ¥ yuan 元; £; cent;
+    nm; mm millimeter millimetre 毫米; cm centimeter centimetre 厘米; dm; m meter metre 米;
+    km kilometer kilometre 千米 公里; in inch inches; ft foot feet; yd yard; mi mile;
+    mg milligram; g gram 克; kg kilogram 千克; lb pound; oz ounce;
+    ml milliliter millilitre; l liter litre 升; cc; tsp; tbsp;
+    ms; s sec second 秒; min minute 分钟; h hr hour 小时; day; week; month; year;
+    mi/h mph; km/h kph kmh; hz hertz; rpm; fps; bpm; mpg; dpi; ppm; px;
+    n newton; j joule; ev; w watt; hp; v volt; pa pascal; psi; mol; db; k kelvin; c celsius; f fahrenheit
+"""
 _PREFIXES = {"k": "kilo", "K": "kilo", "M": "mega", "G": "giga", "T": "tera", "P": "peta"}
 _PREFIXES |= {"Ki": "kibi", "Mi": "mebi", "Gi": "gibi", "Ti": "tebi"}
 _BASES = {"B": "byte", "b": "bit", "bit": "bit", "Bps": "byte/s", "bps": "bit/s"}
@@ -59,8 +32,9 @@ _SYMBOLS = {
     **{"mA": "milliamp", "mAh": "milliamphour", "mV": "millivolt", "mW": "milliwatt"},
     **{"kw": "kilowatt", "kwh": "kilowatthour", "kj": "kilojoule", "khz": "kilohertz"},
 }
-_SPELLINGS |= dict.fromkeys([*_SPELLED_ONCE.split(), *_SYMBOLS.values()], "")
-_CANONICAL = {name: unit for unit, names in _SPELLINGS.items() for name in (unit, *names.split())}
+_CANONICAL = {name: names.split()[0] for names in _SPELLINGS.split(";") for name in names.split()}
+_CANONICAL |= {name: name for name in _SYMBOLS.values()}
+_KNOWN = set(_CANONICAL.values())
 _SIZES: list[dict[str, int | str]] = [
     {"mm": 10, "cm": 100, "dm": 1000, "m": 10**4, "km": 10**7, "in": 254, "ft": 3048, "yd": 9144, "mi": 16093440},
     {"mg": 1, "g": 1000, "kg": 10**6},
@@ -136,7 +110,7 @@ def is_unit_label(text: str) -> bool:
 def known_unit(label: str) -> str:
     """The label if it is a unit of measure, which an answer could contradict. Empty for things that are counted."""
     head = split_unit(normalise(f"1 {label}")).unit.partition(" ")[0]
-    return label if head in _SPELLINGS else ""
+    return label if head in _KNOWN else ""
 
 
 def conversion(first: str, second: str) -> str:
@@ -184,7 +158,7 @@ def _read_unit(suffix: str, value: str) -> str | None:
     # In `x + 2 m`, m is one more variable; in `2ab`, so are a and b.
     if _VARIABLE.search(value) and tokens[0].isalpha() and not is_word(tokens[0]):
         return None
-    if re.match("[A-Za-z]", suffix) and _canonical(tokens[0]) not in _SPELLINGS:
+    if re.match("[A-Za-z]", suffix) and _canonical(tokens[0]) not in _KNOWN:
         return None
     names = [re.sub("[{}]", "", token) if token[0] == "^" else _canonical(token) for token in tokens]
     if len(names) > 1 and names[0] in _POWERS:
@@ -199,7 +173,7 @@ def _is_unit_token(token: str, *, first: bool) -> bool:
         return False
     if len(token) == 1 and first:
         return token in _LETTER_UNITS
-    return _canonical(token) in _SPELLINGS or is_word(token) or (token in _SMALL_WORDS and not first)
+    return _canonical(token) in _KNOWN or is_word(token) or (token in _SMALL_WORDS and not first)
 
 
 def _canonical(token: str) -> str:

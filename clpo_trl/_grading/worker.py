@@ -1,4 +1,4 @@
-"""Start `worker_main.py`, which does the algebra under a deadline and a memory cap, and replace it when it dies."""
+"""Hold each answer to one deadline, and keep `worker_main.py` running, which does its algebra under that deadline."""
 
 import atexit
 import contextlib
@@ -8,26 +8,32 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextvars import ContextVar
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from time import monotonic, thread_time
+from typing import Any, NamedTuple
 
 from clpo_trl._errors import VerifierUnavailable
-from clpo_trl._grading.deadline import Budget, DeadlineExceeded, NoVerdict, within
 
 _SCRIPT = Path(__file__).with_name("worker_main.py")
 _REMEMBERED = 20_000
+
+
+class NoVerdict(Exception):
+    """An answer could not be graded."""
+
+
+class DeadlineExceeded(NoVerdict):
+    """An answer has used up its time."""
 
 
 class _SignalledAtStart(VerifierUnavailable):
     """A signal ended the worker before it was ready."""
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(NamedTuple):
     # For one answer, in the caller and the worker together. Processor time,
     # so that a busy machine gives the same grades as an idle one.
     cpu_seconds: float = 3.0
@@ -37,28 +43,60 @@ class Limits:
     memory_bytes: int = 2**30
 
 
+class Budget:
+    """The time that one answer has left. The calling thread's own processor time is taken off as it passes."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.cpu_end = thread_time() + limits.cpu_seconds
+        self.wall_seconds = limits.wall_seconds
+
+    @property
+    def cpu_seconds(self) -> float:
+        return self.cpu_end - thread_time()
+
+    def check(self) -> None:
+        if self.cpu_seconds <= 0 or self.wall_seconds <= 0:
+            raise DeadlineExceeded
+
+
+current_budget: ContextVar[Budget | None] = ContextVar("budget", default=None)
+
+
+@contextlib.contextmanager
+def one_deadline() -> Iterator[Budget]:
+    """All the grading inside this block shares the time of one answer. If a clock is running already, it stands."""
+    budget = current_budget.get() or Budget(shared.limits)
+    token = current_budget.set(budget)
+    try:
+        yield budget
+    finally:
+        current_budget.reset(token)
+
+
 class Worker:
     """One subprocess, started on first use and shared by all threads."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.process: subprocess.Popen[bytes] | None = None
-        self._lifeline: int | None = None
+        self._pipes = contextlib.ExitStack()
         self._lock = threading.Lock()
         self._replies: dict[str, dict[str, Any]] = {}
 
     def call(self, operation: str, *arguments: str, remember: bool = True) -> Any:
         """The result of a function of `symbolic.py`."""
         request = json.dumps([operation, *arguments])
-        with within(self.limits.cpu_seconds, self.limits.wall_seconds) as budget, self._lock:
+        with one_deadline() as budget, self._lock:
             budget.check()
-            reply = self._recall(request, budget) if remember else None
-            if reply is None:
+            reply = self._replies.get(request) if remember else None
+            # A time-out holds only for an answer that has about as little time left.
+            margin = self.limits.cpu_seconds / 10
+            if not reply or ("timeout" in reply and budget.cpu_seconds > reply["seconds"] + margin):
                 reply = self._replies[request] = self._ask(request, budget)
                 if len(self._replies) > _REMEMBERED:
                     del self._replies[next(iter(self._replies))]
         # A remembered reply costs what it first did, so that a grade does not depend on what was graded before.
-        budget.spend(cpu_seconds=reply["seconds"])
+        budget.cpu_end -= reply["seconds"]
         if "timeout" in reply:
             raise DeadlineExceeded
         budget.check()
@@ -67,24 +105,19 @@ class Worker:
         return reply["result"]
 
     def stop(self) -> None:
-        if process := self.process:
+        process, self.process = self.process, None
+        if process:
             process.kill()
             process.wait()
-        self._let_go()
+        self._pipes.close()
 
     def forget_after_fork(self) -> None:
         """The subprocess stays the parent's, and the lock may be held by a thread that was not copied."""
         self._lock = threading.Lock()
         if self.process:
             self.process.returncode = 0  # Not ours to wait for.
-        self._let_go()
-
-    def _recall(self, request: str, budget: Budget) -> dict[str, Any] | None:
-        """A remembered reply. A time-out holds only for an answer that has about as little time left."""
-        reply = self._replies.get(request)
-        if reply and "timeout" in reply and budget.cpu_seconds > reply["seconds"] + self.limits.cpu_seconds / 10:
-            return None
-        return reply
+        self.process = None
+        self._pipes.close()
 
     def _ask(self, request: str, budget: Budget) -> dict[str, Any]:
         try:
@@ -103,21 +136,21 @@ class Worker:
             self.stop()
         process = self.process or self._start()
         assert process.stdin and process.stdout
-        line, seconds, began = b"", max(budget.cpu_seconds, 1e-3), time.monotonic()
-        with _killed_after(budget.wall_seconds, process) as expired, contextlib.suppress(OSError):
+        line, seconds, began = b"", max(budget.cpu_seconds, 1e-3), monotonic()
+        with _killed_after(budget.wall_seconds, process), contextlib.suppress(OSError):
             process.stdin.write(f"[{seconds}, {request}]\n".encode())
             line = process.stdout.readline()
-        elapsed = time.monotonic() - began
-        budget.spend(wall_seconds=elapsed)
+        elapsed = monotonic() - began
+        budget.wall_seconds -= elapsed
         if line.endswith(b"\n"):
             reply = json.loads(line)
             if reply.get("error") == "MemoryError":
                 self.stop()
             return reply
         self.stop()
-        if expired.is_set() or (sys.platform != "win32" and process.returncode == -signal.SIGPROF):
+        if budget.wall_seconds <= 0 or (sys.platform != "win32" and process.returncode == -signal.SIGPROF):
             return {"timeout": True, "seconds": seconds}
-        budget.spend(cpu_seconds=elapsed)  # It cannot say how much it used.
+        budget.cpu_end -= elapsed  # It cannot say how much it used.
         budget.check()
         return None
 
@@ -127,14 +160,15 @@ class Worker:
         except OSError as error:
             raise VerifierUnavailable(f"The verifier cannot run {sys.executable!r}: {error}") from error
         assert process.stdout
-        output = b""
-        with _killed_after(self.limits.start_seconds, process) as expired:
+        output, began = b"", monotonic()
+        with _killed_after(self.limits.start_seconds, process):
             for line in process.stdout:
                 if line.strip() == b"ready":
                     return process
                 output += line
-        failure = _SignalledAtStart if not expired.is_set() and process.wait() < 0 else VerifierUnavailable
-        cause = "it timed out" if expired.is_set() else output.decode(errors="backslashreplace").strip()[-1500:]
+        expired = monotonic() - began >= self.limits.start_seconds
+        failure = _SignalledAtStart if not expired and process.wait() < 0 else VerifierUnavailable
+        cause = "it timed out" if expired else output.decode(errors="backslashreplace").strip()[-1500:]
         raise failure(
             f"The verifier's worker did not start. Check that {sys.executable} can import math_verify "
             f"(pip install 'math-verify>=0.9,<0.10'). Cause: {cause or 'it ended without a message'}"
@@ -142,15 +176,12 @@ class Worker:
 
     def _spawn(self) -> subprocess.Popen[bytes]:
         with _spawning:
-            lifeline, self._lifeline = os.pipe()
-            settings = {
-                "lifeline": lifeline,
-                "memory_bytes": self.limits.memory_bytes,
-                "path": [entry for entry in sys.path if entry and isinstance(entry, str)],
-            }
+            lifeline, our_end = os.pipe()
+            self._pipes.callback(os.close, our_end)
+            path = [entry for entry in sys.path if entry and isinstance(entry, str)]
             try:
                 self.process = subprocess.Popen(
-                    [sys.executable, "-P", str(_SCRIPT), json.dumps(settings)],
+                    [sys.executable, "-P", str(_SCRIPT), str(lifeline), str(self.limits.memory_bytes), *path],
                     bufsize=0,  # A buffer has a lock, which a fork could copy while it is held.
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
@@ -162,30 +193,18 @@ class Worker:
                 )
             finally:
                 os.close(lifeline)
+            for pipe in filter(None, (self.process.stdin, self.process.stdout)):
+                self._pipes.enter_context(pipe)
             return self.process
-
-    def _let_go(self) -> None:
-        process, lifeline, self.process, self._lifeline = self.process, self._lifeline, None, None
-        if process and process.stdin and process.stdout:
-            process.stdin.close()
-            process.stdout.close()
-        if lifeline is not None:
-            os.close(lifeline)
 
 
 @contextlib.contextmanager
-def _killed_after(seconds: float, process: subprocess.Popen[bytes]) -> Iterator[threading.Event]:
-    expired = threading.Event()
-
-    def kill() -> None:
-        expired.set()
-        process.kill()
-
-    timer = threading.Timer(seconds, kill)
+def _killed_after(seconds: float, process: subprocess.Popen[bytes]) -> Iterator[None]:
+    timer = threading.Timer(seconds, process.kill)
     timer.daemon = True
     timer.start()
     try:
-        yield expired
+        yield
     finally:
         timer.cancel()
 
@@ -197,11 +216,6 @@ atexit.register(shared.stop)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_spawning.acquire, after_in_parent=_spawning.release, after_in_child=_spawning.release)
     os.register_at_fork(after_in_child=shared.forget_after_fork)
-
-
-def one_deadline() -> contextlib.AbstractContextManager[Budget]:
-    """All the grading inside this block shares the time of one answer."""
-    return within(shared.limits.cpu_seconds, shared.limits.wall_seconds)
 
 
 def equivalent(answer: str, gold: str) -> bool:

@@ -15,11 +15,10 @@ from pathlib import Path
 
 
 def main() -> None:
-    settings = json.loads(sys.argv[1])
-    sys.path += [entry for entry in settings["path"] if entry not in sys.path]
-    _obey_signals()
-    _die_with_parent(settings["lifeline"])
-    _cap_memory(settings["memory_bytes"])
+    lifeline, memory_bytes, *path = sys.argv[1:]
+    sys.path += [entry for entry in path if entry not in sys.path]
+    if sys.platform != "win32":
+        _confine(int(lifeline), int(memory_bytes))
     sys.set_int_max_str_digits(0)  # The deadline bounds the cost instead.
     logging.disable()
 
@@ -47,36 +46,24 @@ def main() -> None:
         print(json.dumps({**reply, "seconds": time.process_time() - began}), file=replies, flush=True)
 
 
-def _obey_signals() -> None:
-    """Left to their default action these signals end the process, even inside a C call that holds the interpreter."""
-    if sys.platform != "win32":
-        fatal = {signal.SIGPROF, signal.SIGIO}
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, fatal)
+def _confine(lifeline: int, memory_bytes: int) -> None:
+    import fcntl
+    import resource
 
-
-def _die_with_parent(lifeline: int) -> None:
-    """Have Linux send SIGIO when the parent's end of this pipe closes.
-
-    PR_SET_PDEATHSIG would fire as soon as the starting thread ends. On other systems an orphan ends at its deadline,
-    or when it finds its input closed.
-    """
+    # Left to their default action these signals end the process, even inside a C call that holds the interpreter.
+    for fatal in (signal.SIGPROF, signal.SIGIO):
+        signal.signal(fatal, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [fatal])
+    # Linux sends SIGIO when the parent's end of this pipe closes. PR_SET_PDEATHSIG would fire as soon as the starting
+    # thread ends. On other systems an orphan ends at its deadline, or when it finds its input closed.
     if sys.platform == "linux":
-        import fcntl
-
         with contextlib.suppress(OSError):
             fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
             fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
-
-
-def _cap_memory(limit: int) -> None:
-    # Windows has no `resource`, macOS refuses this limit, and a lower hard limit cannot be raised.
-    with contextlib.suppress(ImportError, AttributeError, ValueError, OSError):
-        import resource
-
+    # macOS refuses this limit, and a lower hard limit cannot be raised.
+    with contextlib.suppress(AttributeError, ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+        resource.setrlimit(resource.RLIMIT_AS, (memory_bytes, memory_bytes))
 
 
 def _set_deadline(cpu_seconds: float) -> None:

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from clpo_trl._grading import Outcome, deadline, grade, worker
+from clpo_trl._grading import Outcome, grade, worker
 
 GOLD = ", ".join(f"x+{n}" for n in range(1, 7))
 ANSWER = "Answer: " + ", ".join(f"{n}+x" for n in range(1, 7))
@@ -19,7 +19,7 @@ class SlowWorker(worker.Worker):
 
     def _exchange(self, request, budget):
         self.granted.append(budget.cpu_seconds)
-        budget.spend(wall_seconds=self.wait)
+        budget.wall_seconds -= self.wait
         if self.price > budget.cpu_seconds:
             return {"timeout": True, "seconds": budget.cpu_seconds}
         return {"result": True, "seconds": self.price}
@@ -31,7 +31,7 @@ def slow_worker(monkeypatch):
         monkeypatch.setattr(worker, "shared", SlowWorker(*prices))
         return worker.shared
 
-    monkeypatch.setattr(deadline, "thread_time", lambda: 0.0)
+    monkeypatch.setattr(worker, "thread_time", lambda: 0.0)
     return install
 
 
@@ -66,9 +66,9 @@ def test_a_member_that_ran_out_of_time_gets_a_new_try_in_another_answer(slow_wor
 
 def test_the_callers_own_time_counts(monkeypatch):
     text, gold = "Answer: " + ", ".join(f"{n}.0" for n in range(99, 0, -1)), ", ".join(map(str, range(1, 100)))
-    monkeypatch.setattr(deadline, "thread_time", lambda: 0.0)
+    monkeypatch.setattr(worker, "thread_time", lambda: 0.0)
     assert grade(text, gold).right
     ticks = itertools.count()
-    monkeypatch.setattr(deadline, "thread_time", lambda: next(ticks) / 10)
+    monkeypatch.setattr(worker, "thread_time", lambda: next(ticks) / 10)
     assert grade(text, gold).outcome is Outcome.TIMEOUT
     assert next(ticks) <= 32, "the work stops at the first look at the clock after the deadline"

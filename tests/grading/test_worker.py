@@ -180,6 +180,15 @@ def test_a_worker_that_cannot_import_fails_loudly(fresh_worker, monkeypatch, tmp
         math_reward(["Answer: 1+x"], ["x+1"])
 
 
+def test_a_worker_that_hangs_as_it_starts_fails_loudly(fresh_worker, monkeypatch, tmp_path):
+    (tmp_path / "sympy.py").write_text("import time; time.sleep(600)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    guarded = fresh_worker(start_seconds=0.5)
+    with pytest.raises(VerifierUnavailable, match="it timed out"):
+        self_check()
+    assert guarded.process is None
+
+
 def test_a_missing_interpreter_fails_loudly(fresh_worker, monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
     fresh_worker()
