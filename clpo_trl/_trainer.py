@@ -28,9 +28,8 @@ from clpo_trl._runs.source import Source
 from clpo_trl._runs.waiting_file import require_storable
 from clpo_trl._sampling.adapters import starting_engine
 from clpo_trl._sampling.backends import backend_for
-from clpo_trl._sampling.driver import Driver, Rollout
+from clpo_trl._sampling.driver import Driver, Rollout, further_problems
 from clpo_trl._sampling.reader import Reader
-from clpo_trl._sampling.refill import further_problems
 from clpo_trl._sampling.room import room_for
 from clpo_trl._sampling.sampler import Sampler
 from clpo_trl._sampling.scorer import RewardScorer

@@ -4,6 +4,8 @@ Every process drives all the stories and gets every result, so they agree, and a
 """
 
 import inspect
+import math
+import random
 import time
 import zlib
 from collections import Counter, defaultdict
@@ -19,7 +21,6 @@ from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
 from clpo_trl._processes.calls import call, call_async
 from clpo_trl._processes.ranks import drawing_alike, map_shares, on_each, together
-from clpo_trl._sampling.refill import enough
 from clpo_trl._sampling.sampler import Sampler
 from clpo_trl._sampling.scorer import RewardScorer
 from clpo_trl._sampling.teacher import Teacher
@@ -75,7 +76,7 @@ class Driver:
         waiting: Sequence[tuple[Problem, Any]] = (),
         is_last: Callable[[int], bool] = lambda tokens: True,
     ) -> Rollout:
-        """`further` problems refill the batch. Groups beyond its full number stay, since they are paid for.
+        """`further` problems refill the batch, as in DAPO. Groups beyond its full number stay: they are paid for.
 
         `waiting` is what the rollout before has deferred. The last rollout, told by its tokens, finishes its own.
         """
@@ -100,7 +101,7 @@ class Driver:
 
         waiting, total, refills = tell(problems, waiting), len(problems), 0
         while refills < self._args.max_refills:
-            wanted = enough(total, sum(lot.group is not None for lot in lots), len(problems))
+            wanted = _enough(total, sum(lot.group is not None for lot in lots), len(problems))
             if not (drawn := list(islice(further, wanted))):
                 break
             waiting, total, refills = waiting + tell(drawn, ()), total + len(drawn), refills + 1
@@ -113,10 +114,7 @@ class Driver:
         """Run the method's own code, up to its next jobs or its lots."""
         with drawing_alike(f"{self._args.seed}/{seed}"):
             result = on_each(step)
-        if (
-            self._args.world_size > 1
-            and len(set(gather_object([zlib.crc32(repr(list(map(_mark, result))).encode())]))) > 1
-        ):
+        if self._args.world_size > 1 and len(set(gather_object([_checksum(result)]))) > 1:
             with together():
                 raise InputError(
                     "The method has chosen differently on two processes. Its choices may not hang on the order of a "
@@ -153,11 +151,37 @@ class Driver:
         return list(results)
 
 
-def _mark(result: Job | Lot) -> Any:
-    """Enough of it to tell that two processes have gone different ways."""
-    if isinstance(result, Lot):
-        return [(len(row.sample.prompt_ids), row.sample.length, row.advantage, row.kl_scale) for row in result.rows]
-    return result.kind, result.name, result.item if result.kind in ("ask", "write", "solve") else None
+def further_problems(dataset: Any, first: Sequence[Problem], seed: str) -> Iterator[Problem]:
+    """Problems at random, none twice in a rollout. The seed alone decides, so a resume has nothing to restore."""
+    taken, generator, seen = {repr(problem["prompt"]) for problem in first}, random.Random(seed), set[int]()
+    while len(seen) < len(dataset):
+        index = generator.randrange(len(dataset))
+        if index not in seen:
+            seen.add(index)
+            if repr((problem := dataset[index])["prompt"]) not in taken:
+                yield problem
+
+
+def _enough(drawn: int, kept: int, wanted: int) -> int:
+    """How many problems should fill the batch at the yield so far, and never more than the first draw.
+
+    It aims a standard deviation high, because each further round waits for its longest completion.
+    """
+    if not kept:
+        return wanted
+    missing = max(wanted - kept, 0)
+    return min(wanted, math.ceil((missing + math.sqrt(missing)) * drawn / kept))
+
+
+def _checksum(results: Sequence[Job | Lot]) -> int:
+    """Of enough to tell that two processes have gone different ways."""
+    marks: list[Any] = []
+    for its in results:
+        if isinstance(its, Lot):
+            marks.append([(len(r.sample.prompt_ids), r.sample.length, r.advantage, r.kl_scale) for r in its.rows])
+        else:
+            marks.append((its.kind, its.name, its.item if its.kind in ("ask", "write", "solve") else None))
+    return zlib.crc32(repr(marks).encode())
 
 
 def _problems(returned: Any) -> Sequence[Problem]:

@@ -157,10 +157,8 @@ class Teacher:
         """Note when a request was refused, and wait. False once that has gone on too long, with no other reply."""
         refusals.append(now := time.monotonic())
         left = max(self._heard, refusals[0]) + self._args.teacher_timeout - now
-        growing = min(_FIRST_PAUSE * 2 ** min(len(refusals), 10), _LONGEST_PAUSE) * random.SystemRandom().uniform(
-            0.5, 1
-        )
-        await asyncio.sleep(min(reply.retry_after or growing, left))
+        growing = min(_FIRST_PAUSE * 2 ** min(len(refusals), 10), _LONGEST_PAUSE)
+        await asyncio.sleep(min(reply.retry_after or growing * random.SystemRandom().uniform(0.5, 1), left))
         return left > 0
 
     def _client(self) -> Any:
@@ -189,12 +187,9 @@ class Teacher:
         if counts[1] > limit:  # this server knows only the older name, which some others refuse
             self._limit_names = ["max_completion_tokens", "max_tokens"]
         truncated = text is None or choice.finish_reason != "stop"
-        is_odd = choice.finish_reason != "length" and (truncated or not text)
-        odd = (
-            f"a reply of {len(text or '')} characters, with finish_reason {choice.finish_reason!r:.40}"
-            if is_odd
-            else None
-        )
+        odd = None
+        if choice.finish_reason != "length" and (truncated or not text):
+            odd = f"a reply of {len(text or '')} characters, with finish_reason {choice.finish_reason!r:.40}"
         return _Response(without_keys(text or ""), truncated, None, counts[0], counts[1], without_keys(thinking), odd)
 
     def _fault(self, what: str, failure: str | None) -> InputError:

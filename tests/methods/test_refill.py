@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from clpo_trl._sampling.refill import further_problems
+from clpo_trl._sampling.driver import further_problems
 from tests.methods import Bench
 
 
