@@ -6,9 +6,8 @@ from typing import Any
 
 from benchmarks import markdown
 from benchmarks.learning import task
-from clpo_trl.methods._rewriting.carry_back import is_outvoted
 from clpo_trl.methods._rewriting.numbers import changes_numbers, numbers_in
-from clpo_trl.methods._rewriting.records import Rewrite
+from clpo_trl.methods._rewriting.records import Rewrite, is_outvoted
 
 SIGNS = {
     "numbers_changed": "A number is lost or gained",

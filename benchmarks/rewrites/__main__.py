@@ -15,13 +15,12 @@ from benchmarks.rewrites.pairs import REPOSITORIES, Pair, competition_problems, 
 from clpo_trl import CLPOConfig, CLPOTrainer, math_reward
 from clpo_trl._sampling.teacher import Teacher
 from clpo_trl._statistics import interval
-from clpo_trl.methods import Context, Difficulty, Lot, Method, Problem
+from clpo_trl.methods import Context, Difficulty, Lot, Method, Problem, Reply
 from clpo_trl.methods._rewriting import judges
 from clpo_trl.methods._rewriting.checks import Checks
 from clpo_trl.methods._rewriting.entailment import Entailment
-from clpo_trl.methods._rewriting.prompts import RewritePrompts
-from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
-from clpo_trl.methods._rewriting.rewriter import wordings
+from clpo_trl.methods._rewriting.prompts import Prompting
+from clpo_trl.methods._rewriting.records import RewriteRequest
 
 Rejections = Callable[[Sequence[Pair]], list[str | None]]
 Judge = Callable[[Sequence[judges.Pair]], Sequence[bool | None]]
@@ -40,13 +39,13 @@ def _request(pair: Pair) -> RewriteRequest:
 
 
 def by_checks(options: dict[str, bool], pairs: Sequence[Pair]) -> list[str | None]:
-    checks, prompts = Checks(lambda *_: True, (), **options), RewritePrompts(None, None, False, 0, True)
-    drafts = (prompts.read(_request(pair), f"<problem>{pair.rewrite}</problem>", truncated=False) for pair in pairs)
+    checks, prompts = Checks(lambda *_: True, (), **options), Prompting(rewriter="teacher")
+    drafts = (prompts.draft_of(_request(pair), Reply(f"<problem>{pair.rewrite}</problem>"), True) for pair in pairs)
     return [checks.checked(_request(pair), draft).rejection for pair, draft in zip(pairs, drafts, strict=True)]
 
 
 def by_judge(judge: Judge, pairs: Sequence[Pair]) -> list[str | None]:
-    texts = [wordings(_request(pair), Draft(pair.rewrite)) for pair in pairs]
+    texts = [_request(pair).wordings(pair.rewrite) for pair in pairs]
     batches = (texts[start : start + _BATCH] for start in range(0, len(texts), _BATCH))
     rejections = {True: None, False: "meaning_changed", None: "not_judged"}
     return [rejections[same] for batch in batches for same in judge(batch)]

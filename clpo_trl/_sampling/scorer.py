@@ -23,7 +23,7 @@ from clpo_trl._processes.calls import call, call_async
 from clpo_trl._processes.ranks import equal_share, raise_together, together
 from clpo_trl._questions import Problem
 from clpo_trl._sampling.verdicts import Silence, Verdicts
-from clpo_trl.methods._advantages import batch_deviation, plain_rows
+from clpo_trl.methods._advantages import batch_deviation, plain_lots
 from clpo_trl.methods._records import Completion, Group, Sample, Term
 
 
@@ -115,7 +115,7 @@ class RewardScorer:
 
         table["prompt"].extend(everyones(prompts))
         table["completion"].extend(everyones(replies))
-        table["advantages"].extend(row.advantage for row in plain_rows(groups, trainer.args))
+        table["advantages"].extend(row.advantage for lot in plain_lots(groups, trainer.args) for row in lot.rows)
         for name, rewards in zip(trainer.reward_func_names, matrix.T.tolist(), strict=True):
             table["rewards"][name].extend(rewards)
         for name in sorted(set(gather_object(list(columns)))):

@@ -18,12 +18,10 @@ def classify(accuracy: float | None, settings: Settings) -> Difficulty | None:
     return Difficulty.MEDIUM if accuracy <= settings.medium_threshold else Difficulty.EASY
 
 
-def rows_of(
-    group: Group, settings: Settings, kl_scale: float = 1.0, difficulty: Difficulty | None = None
-) -> tuple[Row, ...]:
+def rows_of(group: Group, settings: Settings) -> tuple[Row, ...]:
     """The first step. An unscored completion gets an advantage of 0."""
     pairs = zip(group.completions, _within(group, settings), strict=True)
-    return tuple(Row(c.sample, advantage or 0.0, kl_scale, difficulty=difficulty) for c, advantage in pairs)
+    return tuple(Row(c.sample, advantage or 0.0) for c, advantage in pairs)
 
 
 def scaled_together(batch: Sequence[Lot], settings: Settings) -> Sequence[Lot]:
@@ -41,10 +39,6 @@ def scaled_together(batch: Sequence[Lot], settings: Settings) -> Sequence[Lot]:
 def plain_lots(groups: Sequence[Group], settings: Settings) -> Sequence[Lot]:
     """Both steps, for a batch of just these groups."""
     return scaled_together([Lot(group, rows_of(group, settings)) for group in groups], settings)
-
-
-def plain_rows(groups: Sequence[Group], settings: Settings) -> list[Row]:
-    return [row for lot in plain_lots(groups, settings) for row in lot.rows]
 
 
 def batch_deviation(groups: Sequence[Group], settings: Settings) -> float | None:

@@ -87,10 +87,10 @@ def typed(kind: type[Method], options: Mapping[str, Any]) -> dict[str, Any]:
     require_options(kind, options)
     hints, values = get_type_hints(kind) if options else {}, {}
     for key, value in options.items():
+        # In a list, since a dataclass or a model takes no config from outside.
+        adapter = TypeAdapter(list[hints[key]], config={"arbitrary_types_allowed": True})  # type: ignore[valid-type]
         try:
-            values[key] = TypeAdapter(list[hints[key]], config={"arbitrary_types_allowed": True}).validate_python(  # type: ignore[valid-type]
-                [value]
-            )[0]
+            (values[key],) = adapter.validate_python([value])
         except ValidationError as error:
             raise InputError(f"method_options: {key} is {value!r:.80}. {error.errors()[0]['msg']}.") from None
     return values

@@ -119,10 +119,8 @@ class Context:
         is_original, self._has_solved = name == "solve" and not self._has_solved, self._has_solved or name == "solve"
         begun = self.tokenizer.encode(prefix, add_special_tokens=False) if isinstance(prefix, str) else prefix
         if isinstance(prompt, str) and not isinstance(problem["prompt"], str):
-            prompt = [
-                *(its for its in problem["prompt"] if its["role"] == "system"),
-                {"role": "user", "content": prompt},
-            ]
+            system = [message for message in problem["prompt"] if message["role"] == "system"]
+            prompt = [*system, {"role": "user", "content": prompt}]
         order = Order(self.encode(prompt or problem["prompt"]), n or self.args.num_generations, self._next_seed())
         samples = await self._sampled("solve", name, order._replace(prefix_ids=list(map(int, begun))))
         group: Group = await Job("score", name, (problem, samples, is_original))
@@ -143,9 +141,8 @@ class Context:
         if by not in ("policy", "teacher"):
             raise InputError(f"ctx.write takes by='policy' or by='teacher', not {by!r}.")
         if by == "teacher":
-            reply: Reply = await Job(
-                "ask", name, (prompt, self.args.temperature if temperature is None else temperature)
-            )
+            temperature = self.args.temperature if temperature is None else temperature
+            reply: Reply = await Job("ask", name, (prompt, temperature))
             return reply
         chat = isinstance(prompt, str) and self.chats(by)
         ids = self.encode([{"role": "user", "content": prompt}] if chat else prompt, is_solution=False)
@@ -206,23 +203,20 @@ class Context:
         """
         if group is None or not group.completions or (self.args.filter_groups and not group.mixed):
             return None
-        difficulty, kl_scale = self._weighed(group, difficulty)
-        rows = rows_of(group, self.args, kl_scale, difficulty)
+        rows = rows_of(group, self.args)
         if shaped:
             objectives = (Objective.SHAPED if c.is_guest else Objective.UNCLIPPED for c in group.completions)
             rows = tuple(replace(row, objective=objective) for row, objective in zip(rows, objectives, strict=True))
-        return Lot(group, rows, difficulty, group.problem["prompt"] != self._problem["prompt"])
+        return self._lot(group, rows, difficulty)
 
     def imitated(self, group: Group | None, *, difficulty: Difficulty | None = None) -> Lot | None:
         """The group's right completions under cross-entropy, if it has any."""
         if group is None or not group.accuracy:
             return None
-        difficulty, kl_scale = self._weighed(group, difficulty)
         # The loss is over the whole vocabulary. Among the sampler's candidates, a sure token would have no gradient.
         right = [c.sample for c in group.completions if c.correct]
         right = [its if its.candidates is None else replace(its, log_probs=None, candidates=None) for its in right]
-        rows = tuple(Row(sample, 1.0, kl_scale, Objective.CROSS_ENTROPY, difficulty) for sample in right)
-        return Lot(group, rows, difficulty, group.problem["prompt"] != self._problem["prompt"])
+        return self._lot(group, [Row(sample, 1.0, objective=Objective.CROSS_ENTROPY) for sample in right], difficulty)
 
     def metric(self, name: str, value: float | None) -> None:
         """Log the mean of a rollout's values. None, as for the accuracy of a group that was not scored, is left out."""
@@ -235,9 +229,8 @@ class Context:
 
     def record(self, kind: str, **fields: Any) -> None:
         """Add an entry to the list `kind` of this rollout's line in the run log."""
-        if kind in ("type", "rollout", "step", "metrics") or (
-            kind == "rewrites" and not fields.keys() >= _OF_A_REWRITE
-        ):
+        is_unreadable = kind == "rewrites" and not fields.keys() >= _OF_A_REWRITE
+        if is_unreadable or kind in ("type", "rollout", "step", "metrics"):
             raise InputError(f"The run log has a key {kind!r} of its own. Give ctx.record another.")
         self._notes.records[kind].append(fields)
 
@@ -250,6 +243,8 @@ class Context:
         self._orders += 1
         return f"{self._seed}/{self._orders}"
 
-    def _weighed(self, group: Group, difficulty: Difficulty | None) -> tuple[Difficulty | None, float]:
+    def _lot(self, group: Group, rows: Sequence[Row], difficulty: Difficulty | None) -> Lot:
         difficulty = difficulty or self.difficulty(self._notes.original or group)
-        return difficulty, self.args.hard_kl_scale if difficulty is Difficulty.HARD else self.args.non_hard_kl_scale
+        kl_scale = self.args.hard_kl_scale if difficulty is Difficulty.HARD else self.args.non_hard_kl_scale
+        weighed = tuple(replace(row, kl_scale=kl_scale, difficulty=difficulty) for row in rows)
+        return Lot(group, weighed, difficulty, group.problem["prompt"] != self._problem["prompt"])

@@ -33,6 +33,13 @@ class Guest:
             ctx.record("guests", question=question_of(problem), critique=self.critique, text=self.text, fate=fate)
 
 
+def reported(guests: Sequence[Guest], problem: Problem, ctx: Context) -> tuple[Completion, ...]:
+    """Those that were not rejected, for a method that trains on each that is right."""
+    for guest in guests:
+        guest.report(problem, ctx, trained=True)
+    return tuple(guest.completion for guest in guests if guest.completion)
+
+
 def moved(guests: Sequence[Completion], prompt_ids: Sequence[int]) -> tuple[Completion, ...]:
     """The completions as guests under this prompt."""
     # The sampler's log-probabilities belong to the other prompt. A correction by them would mute the very tokens on

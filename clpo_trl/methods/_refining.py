@@ -12,7 +12,7 @@ from clpo_trl._questions import Problem, question_of, with_question
 from clpo_trl.methods._context import Context
 from clpo_trl.methods._guests import GUEST_COUNTS, Guest
 from clpo_trl.methods._method import Method, Needs, Round
-from clpo_trl.methods._records import Completion, Group, Reply, Sample, Settings
+from clpo_trl.methods._records import Group, Reply, Sample, Settings
 from clpo_trl.methods._rewriting.numbers import as_magnitude, numbers_in
 from clpo_trl.methods._rewriting.words import topics
 
@@ -97,13 +97,6 @@ class Refining(Criticising):
         """What came of each wrong sample."""
         wrong = [completion.sample for completion in group.completions if completion.correct is False]
         return await ctx.gather(*(self._refinement(group.problem, sample, ctx) for sample in wrong))
-
-    async def reported_refinements(self, group: Group, ctx: Context) -> list[Completion]:
-        """Those that were not rejected, for a method that trains on each that is right."""
-        guests = await self.refinements(group, ctx)
-        for guest in guests:
-            guest.report(group.problem, ctx, trained=True)
-        return [guest.completion for guest in guests if guest.completion]
 
     async def _refinement(self, problem: Problem, sample: Sample, ctx: Context) -> Guest:
         shown, gold = self.shown(problem, sample, ctx), usable_gold(problem.get("solution"))

@@ -10,7 +10,6 @@ from clpo_trl._questions import question_of
 from clpo_trl.methods import Context, Difficulty, Group, Lot, Needs, Problem, Round, Row
 from clpo_trl.methods._guests import in_place_of_one
 from clpo_trl.methods._records import Settings
-from clpo_trl.methods._rewriting.carry_back import fit_to_carry
 from clpo_trl.methods._rewriting.records import ACCEPTED, Draft, Rewrite, RewriteRequest
 from clpo_trl.methods._rewriting.rewriter import Rewriting
 
@@ -49,7 +48,8 @@ class CLPO(Rewriting):
             ctx.defer({"rewrite": rewrite.text, "difficulty": difficulty.value, "accuracy": original.accuracy})
             return [train(kept)]
         rewrite = await self.solved(rewrite, ctx)
-        carried = _carried_back(original, rewrite) if self.carry_back else None
+        right = rewrite.fit_to_carry if self.carry_back and original.accuracy == 0 else []
+        carried = in_place_of_one(original, right[0]) if right else None
         lots = [train(carried or kept), train(rewrite.group)]
         self.report(rewrite, original.accuracy, ctx, trained=lots[1] is not None, carried=carried is not None)
         return [*lots, _credited(original, rewrite) if self.train_rewriter else None]
@@ -74,12 +74,9 @@ class CLPO(Rewriting):
     def _restructures(self, difficulty: Difficulty, original: Group) -> bool:
         chosen = difficulty is not Difficulty.EASY and self.restructure in ("both", difficulty)
         wrong, cut_off = original.failures
-        only_long = bool(cut_off and not wrong)
-        return (
-            chosen
-            and (self.restructure_unsolved or original.accuracy != 0)
-            and (self.restructure_cut_off or not only_long)
-        )
+        spared_as_unsolved = original.accuracy == 0 and not self.restructure_unsolved
+        spared_as_long = cut_off and not wrong and not self.restructure_cut_off
+        return chosen and not (spared_as_unsolved or spared_as_long)
 
     @property
     def rewrites(self) -> bool:
@@ -134,12 +131,6 @@ async def _sampled_again(original: Group, ctx: Context) -> Group:
     ctx.count("resampled/asked")
     ctx.count("resampled/rescued", original.accuracy == 0 and bool(again.accuracy))
     return Group(original.problem, original.completions + again.completions)
-
-
-def _carried_back(original: Group, rewrite: Rewrite) -> Group | None:
-    """An unsolved original with a right completion of its rewrite in place of one of its own."""
-    right = fit_to_carry(rewrite.group) if rewrite.group and original.accuracy == 0 else []
-    return in_place_of_one(original, right[0]) if right else None
 
 
 def _credited(original: Group, rewrite: Rewrite) -> Lot | None:

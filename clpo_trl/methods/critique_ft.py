@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from clpo_trl._options import require_one_of
 from clpo_trl._prompts import as_request
 from clpo_trl.methods import Completion, Context, Group, Lot, Needs, Problem, Round, Sample
-from clpo_trl.methods._guests import GUEST_COUNTS, Guest
+from clpo_trl.methods._guests import GUEST_COUNTS, Guest, reported
 from clpo_trl.methods._records import Settings
 from clpo_trl.methods._refining import SHOWN, Criticising
 
@@ -22,9 +22,7 @@ class CritiqueFT(Criticising):
     async def run(self, problem: Problem, ctx: Context) -> list[Lot | None]:
         original = await ctx.solve(problem)
         guests = await ctx.gather(*(self._review(problem, c.sample, ctx) for c in original.completions))
-        for guest in guests:
-            guest.report(problem, ctx, trained=True)
-        return [ctx.imitated(Group(problem, tuple(guest.completion for guest in guests if guest.completion)))]
+        return [ctx.imitated(Group(problem, reported(guests, problem, ctx)))]
 
     async def _review(self, problem: Problem, sample: Sample, ctx: Context) -> Guest:
         """Nothing can grade a critique, so the teacher's word is taken as right."""

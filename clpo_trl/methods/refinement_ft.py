@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from clpo_trl.methods import Context, Group, Lot, Needs, Problem
-from clpo_trl.methods._guests import moved
+from clpo_trl.methods._guests import moved, reported
 from clpo_trl.methods._records import Settings
 from clpo_trl.methods._refining import Refining
 
@@ -12,7 +12,7 @@ from clpo_trl.methods._refining import Refining
 class RefinementFT(Refining):
     async def run(self, problem: Problem, ctx: Context) -> list[Lot | None]:
         original = await ctx.solve(problem)
-        refined = await self.reported_refinements(original, ctx)
+        refined = reported(await self.refinements(original, ctx), problem, ctx)
         return [ctx.imitated(Group(problem, moved(refined, ctx.encode(problem["prompt"]))))]
 
     def needs(self, args: Settings) -> Needs:

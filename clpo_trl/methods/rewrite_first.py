@@ -11,7 +11,6 @@ from clpo_trl._errors import InputError
 from clpo_trl.methods import Context, Difficulty, Group, Lot, Needs, Problem
 from clpo_trl.methods._guests import moved
 from clpo_trl.methods._records import Settings
-from clpo_trl.methods._rewriting.carry_back import fit_to_carry
 from clpo_trl.methods._rewriting.rewriter import Rewriting
 
 _MEMORY = 0.9
@@ -53,7 +52,7 @@ class RewriteFirst(Rewriting):
     async def run(self, problem: Problem, ctx: Context) -> list[Lot | None]:
         if id(problem) in self._chosen:
             rewrite = await self.rewrite(problem, Difficulty.HARD, ctx)
-            right = fit_to_carry(rewrite.group) if rewrite.group else []
+            right = rewrite.fit_to_carry
             self.report(rewrite, None, ctx, carried=bool(right))
             self._seen.update(rewrite_right=len(right), rewrite_tokens=rewrite.tokens, rejected=not rewrite.group)
             if rewrite.group:
@@ -67,7 +66,7 @@ class RewriteFirst(Rewriting):
         seen, self._seen = self._seen, Counter()
         self.ledger.note("original", seen["right"], seen["tokens"])
         # A rejected rewrite counts as a group that gave nothing. It may cost so little that failing would look thrifty.
-        usual = seen["tokens"] // seen["originals"]
+        usual = seen["tokens"] // max(seen["originals"], 1)
         self.ledger.note("rewrite", seen["rewrite_right"], seen["rewrite_tokens"] + usual * seen["rejected"])
         return lots
 

@@ -23,7 +23,7 @@ from clpo_trl import CLPOConfig, CLPOTrainer
 from clpo_trl._sampling.interruption import Interruption
 from clpo_trl._sampling.vllm_engines import ServerEngine
 from clpo_trl.methods._context import Order
-from clpo_trl.methods._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.prompts import Prompting
 from clpo_trl.methods._rewriting.records import Draft
 from tests.distributed.on_an_engine import tried
 from tests.scripted import G, settings
@@ -91,7 +91,7 @@ def main():
         right = [1 if prompt[0]["content"].startswith("hard") else G - 1 for prompt in prompts]
         return [float((first + i) % G < n) for i, n in enumerate(right)]
 
-    RewritePrompts.read = lambda self, request, reply, truncated: Draft(as_rewrite(request.question, reply))
+    Prompting.draft_of = lambda self, request, reply, chat: Draft(as_rewrite(request.question, reply.text))
     config = settings(
         out,
         PROBLEMS,

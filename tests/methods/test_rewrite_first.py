@@ -3,7 +3,7 @@
 import pytest
 
 from clpo_trl.methods import Completion, Group, Sample
-from clpo_trl.methods._rewriting.carry_back import fit_to_carry
+from clpo_trl.methods._rewriting.records import Rewrite
 from tests.methods import Bench
 
 
@@ -45,11 +45,17 @@ def test_a_rewritten_problem_is_trained_as_hard_however_well_its_rewrite_is_solv
 
 def test_a_completion_that_is_cut_off_is_not_carried_even_if_the_reward_likes_it():
     whole, cut = (Completion(Sample([], [0], "7", truncated), True, 1.0) for truncated in (False, True))
-    assert fit_to_carry(Group({}, (cut, whole))) == [whole]
+    assert Rewrite(None, (), Group({}, (cut, whole))).fit_to_carry == [whole]
 
 
 def test_some_problem_is_always_solved_as_it_is():
     assert asked(fresh(), 3, "WWWW", "RRRR", count=2) == [1, 1, 1]
+
+
+def test_a_rollout_with_no_original_is_no_fault():
+    bench = fresh()
+    bench.method.begin = lambda problems: []
+    assert bench.roll().lots == [] and not any(bench.method.ledger.tokens.values())
 
 
 def test_each_right_completion_is_trained_under_its_originals_prompt_after_one_long_round():

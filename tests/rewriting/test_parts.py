@@ -3,8 +3,8 @@
 import pytest
 
 from clpo_trl.methods import Difficulty
-from clpo_trl.methods._rewriting.parts import loses_code
-from clpo_trl.methods._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.names import loses_code
+from clpo_trl.methods._rewriting.prompts import Prompting
 from clpo_trl.methods._rewriting.records import RewriteRequest
 from tests.rewriting import checked, verdict
 
@@ -38,7 +38,9 @@ CODE = [
 
 def asked(question, solution, template=None):
     request = RewriteRequest({"solution": solution}, question, Difficulty.HARD)
-    return RewritePrompts(template, None, True, 99, False).ask(request)
+    return Prompting(simplify_template=template, rewrite_show_answer=True, rewriter="teacher").prompt_for(
+        request, False
+    )
 
 
 @pytest.mark.parametrize(("options", "gold"), OPTIONS)

@@ -2,13 +2,14 @@
 
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from clpo_trl import CLPOConfig, CLPOTrainer
-from clpo_trl.methods import Difficulty
+from clpo_trl.methods import Difficulty, Reply
 from clpo_trl.methods._rewriting.checks import Checks
-from clpo_trl.methods._rewriting.prompts import RewritePrompts
+from clpo_trl.methods._rewriting.prompts import Prompting
 from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 from tests import scripted
 from tests.rewriting import QUESTION, verdict
@@ -20,8 +21,18 @@ def request(question=QUESTION, solution="12", difficulty=Difficulty.HARD):
     return RewriteRequest({"solution": solution}, question, difficulty)
 
 
-def prompts(simplify=None, show_answer=True, chat=True, **options):
-    return RewritePrompts(simplify, None, show_answer, 321, chat, **options)
+def prompts(simplify=None, show_answer=True, chat=True, keep_question=False, begin_reply=False):
+    method = Prompting(
+        simplify_template=simplify,
+        rewrite_show_answer=show_answer,
+        rewrite_max_completion_length=321,
+        rewrite_keep_question=keep_question,
+        rewriter="policy" if begin_reply else "teacher",
+    )
+    return SimpleNamespace(
+        ask=lambda request: method.prompt_for(request, chat),
+        read=lambda request, reply, truncated: method.draft_of(request, Reply(reply, truncated), chat),
+    )
 
 
 def test_a_request_suits_any_task_states_the_limit_and_holds_no_example():

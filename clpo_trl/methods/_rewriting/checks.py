@@ -4,13 +4,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from clpo_trl._grading.golds import usable_gold
 from clpo_trl._text import problem_key
 from clpo_trl.methods._rewriting.leaks import leaks
-from clpo_trl.methods._rewriting.names import loses_a_name
+from clpo_trl.methods._rewriting.names import loses_a_name, loses_code
 from clpo_trl.methods._rewriting.new_numbers import brings_a_number
 from clpo_trl.methods._rewriting.numbers import changes_numbers, numbers_in, swaps_numbers
-from clpo_trl.methods._rewriting.parts import Parts, loses_code, parts_of
 from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 from clpo_trl.methods._rewriting.words import topics
 
@@ -20,10 +18,6 @@ REASONS = (
 )
 _LEAST_IN_COMMON = 0.18
 _TAG = re.compile(r"</?[a-z]{4,}>")
-
-
-def request_parts(request: RewriteRequest) -> Parts:
-    return parts_of(request.question, usable_gold(request.solution))
 
 
 @dataclass(frozen=True)
@@ -40,16 +34,15 @@ class Checks:
         """The draft with the question's options and code put back, and the first fault that it has."""
         if draft.rejection or not draft.text.strip():
             return replace(draft, rejection=draft.rejection or "empty")
-        parts = request_parts(request)
-        if (text := parts.around(draft.text)) is None:
+        if (text := request.parts.around(draft.text)) is None:
             return replace(draft, rejection="parts_changed")
-        return replace(draft, text=text, rejection=self._rejection(request, parts, text))
+        return replace(draft, text=text, rejection=self._rejection(request, text))
 
-    def _rejection(self, request: RewriteRequest, parts: Parts, text: str) -> str | None:
-        question = request.question
+    def _rejection(self, request: RewriteRequest, text: str) -> str | None:
+        question, parts = request.question, request.parts
         if any(token in text and token not in question for token in (*self.reserved, *_TAG.findall(text))):
             return "unparseable"
-        old, new = parts.wording, parts_of(text, parts.gold).wording
+        old, new = request.wordings(text)
         if _squashed(new) == _squashed(old):
             return "unchanged"
         if not self.fits(request, text):

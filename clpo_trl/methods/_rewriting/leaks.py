@@ -2,7 +2,6 @@
 
 import re
 from decimal import Decimal
-from itertools import takewhile
 
 from clpo_trl._grading.choices import right_option
 from clpo_trl._grading.numerals import Number
@@ -10,7 +9,7 @@ from clpo_trl._text import without_thousands
 from clpo_trl.methods._rewriting.numbers import as_magnitude
 from clpo_trl.methods._rewriting.parts import Parts
 from clpo_trl.methods._rewriting.quantities import Quantity, quantities
-from clpo_trl.methods._rewriting.words import is_content, stem, tokens
+from clpo_trl.methods._rewriting.words import asked_for, leading_stems, stem, tokens
 
 _DECLARATION = re.compile(
     r"\\(?:boxed|fbox) ?\{[^{} ]|(?:\banswer|(?<![a-z] )\bsolution)\W{0,3}[:：=]\W*\w"
@@ -22,11 +21,6 @@ _WORKED_STEP = re.compile(
     rf"(?<![\^_\d])\d+{_UNIT}\s*(?:[-–−+*/x×÷]|\\times|\\cdot|\\div)\s*\$?\d[\d.,]*{_UNIT}\s*=\s*\$?-?\d"
 )
 """Arithmetic on two numbers, with its result. An exponent, an index or a coefficient is no operand."""
-_ASKED = re.compile(
-    r"\b(?:how (?:many|much)|number of|what(?: is| was| are)?|find|compute|determine|calculate|solve for)"
-    r"(?: (?:the|a|an|of|its|his|her|their|more|total|value|number))* \$?",
-    re.IGNORECASE,
-)
 _IS = re.compile(r"\b(\w+)\$?(?: [a-z]+){0,3}? ?(?:=|\b(?:is|are|was|were|equals)\b) ?(?:\$|\\\()? ?[-−]?\Z", re.I)
 _NUMERALS = {
     r"\b(?:twice|doubl|hal[fv]|pair|both|couple|second)": (2, Decimal("0.5")),
@@ -79,7 +73,7 @@ def _reveals(gold: str, question: str, rewrite: str) -> bool:
     if not before and not _is_implied(magnitude, question):
         return True
     asked = asked_for(question) | asked_for(rewrite)
-    return _statements(after, asked) > _statements(before, asked)
+    return sum(_states(one, asked) for one in after) > sum(_states(one, asked) for one in before)
 
 
 def _uses(magnitude: Number, text: str) -> list[Quantity]:
@@ -93,23 +87,10 @@ def _is_implied(magnitude: Number, question: str) -> bool:
     return magnitude in range(5 if re.search(r"[\\^=]|\$[A-Za-z(]", question) else 2)
 
 
-def asked_for(text: str) -> set[str]:
-    """The noun phrase, or the variable, that the text's last question asks for."""
-    starts = [found.end() for found in _ASKED.finditer(text)]
-    following = tokens(text[starts[-1] : starts[-1] + 60]) if starts else []
-    if following and len(following[0]) == 1 and following[1:2] in ([], ["$"], ["."], ["?"]):
-        return {following[0]}
-    return set(map(stem, list(takewhile(is_content, following))[:2]))
-
-
-def _statements(uses: list[Quantity], asked: set[str]) -> int:
-    """How many of them say that there are so many of what is asked for, or that it is so much."""
-    count = 0
-    for one in uses:
-        counted = list(takewhile(is_content, tokens(one.after[:40])))[:2]
-        subject = _IS.search(one.before[-40:])
-        count += not asked.isdisjoint(map(stem, [*counted, *(tokens(subject[0]) if subject else [])]))
-    return count
+def _states(one: Quantity, asked: set[str]) -> bool:
+    """Whether it says that there are so many of what is asked for, or that it is so much."""
+    subject = _IS.search(one.before[-40:])
+    return not asked.isdisjoint([*leading_stems(one.after[:40])[:2], *map(stem, tokens(subject[0] if subject else ""))])
 
 
 def _count(gold: str, text: str) -> int:

@@ -1,4 +1,4 @@
-"""Whether a rewrite of a programming task still gives the names by which its tests will call the answer."""
+"""Whether a rewrite keeps the code inside its sentences, and the names by which its tests will call the answer."""
 
 import builtins
 import keyword
@@ -8,6 +8,7 @@ from clpo_trl._questions import Problem
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _QUOTED = re.compile(r"(?<!`)`([^`\n]{1,200})`(?!`)")
+_DOCTEST = re.compile(r"^[ \t]*>>> .*(?:\n[ \t]*(?![\"']{3})\S.*)?", re.MULTILINE)
 _INTRODUCTION = r"\b(?:def|class|function|method|named|called) "
 _ORDER = r"\b(?:[Ww]rite|[Ii]mplement|[Cc]omplete|[Cc]reate)"
 _DEFINED = re.compile(
@@ -20,13 +21,20 @@ _OF_TESTS = re.compile("test|assert|entry_point|fn_name|func", re.IGNORECASE)
 _OF_PYTHON = {*dir(builtins), *keyword.kwlist}
 
 
-def quoted_code(text: str) -> list[str]:
+def _quoted_code(text: str) -> list[str]:
     """What stands between single backticks, unless it may be mathematics."""
     return [span for span in _QUOTED.findall(text) if "$" not in span]
 
 
+def loses_code(question: str, rewrite: str) -> bool:
+    """Of the code that the rewriter did see: expressions in backticks, and the doctests of a bare function."""
+    inline = [code for code in _quoted_code(question) if re.search(r"\d.*[)\]]|[(\[].*\d", code)]
+    kept = "".join(rewrite.split())
+    return any("".join(code.split()) not in kept for code in (*inline, *_DOCTEST.findall(question)))
+
+
 def loses_a_name(question: str, rewrite: str, row: Problem) -> bool:
-    quoted = [span for span in quoted_code(question) if re.match(_NAME, span)]
+    quoted = [span for span in _quoted_code(question) if re.match(_NAME, span)]
     called = {name for span in quoted for name in _CALL.findall(span)}
     called |= {"".join(names) for names in _DEFINED.findall(question)}
     words = {span for span in quoted if re.fullmatch(_NAME, span) and not keyword.iskeyword(span)}

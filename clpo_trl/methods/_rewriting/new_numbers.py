@@ -8,14 +8,12 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import lru_cache
-from itertools import takewhile
 
 from clpo_trl.methods._rewriting.implied import all_amounts, amounts, ends_and_steps, named_amounts, named_numbers
-from clpo_trl.methods._rewriting.leaks import asked_for
 from clpo_trl.methods._rewriting.numbers import as_magnitude
 from clpo_trl.methods._rewriting.parts import MARK, Parts
 from clpo_trl.methods._rewriting.quantities import Quantity, quantities
-from clpo_trl.methods._rewriting.words import is_content, stem, tokens
+from clpo_trl.methods._rewriting.words import asked_for, is_content, leading_stems, stem, tokens
 
 _FORMULA = re.compile(r"\\[A-Za-z(\[]|[\^=<>]|\$ ?[A-Za-z(]|(?<!\S)\$[^$\s]+\$")
 _LABEL = re.compile(r"(?:_\{?|第)\Z")
@@ -128,7 +126,7 @@ def _is_operand_or_price(one: Quantity) -> bool:
 
 def _things(one: Quantity) -> set[str]:
     """What it counts."""
-    return set(map(stem, list(takewhile(is_content, tokens(one.after.lstrip("$- "))))[:2]))
+    return set(leading_stems(one.after.lstrip("$- "))[:2])
 
 
 def _replaces(one: Quantity, lost: Quantity) -> bool:

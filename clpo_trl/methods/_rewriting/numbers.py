@@ -4,14 +4,14 @@ import re
 from collections import Counter, defaultdict
 from decimal import Decimal
 from fractions import Fraction
-from itertools import chain, takewhile
+from itertools import chain
 
 from clpo_trl._grading.normalisation import normalise
 from clpo_trl._grading.numerals import Number, read_number
 from clpo_trl._grading.units import split_unit
 from clpo_trl._text import without_thousands
 from clpo_trl.methods._rewriting.quantities import quantities
-from clpo_trl.methods._rewriting.words import is_content, stem, tokens
+from clpo_trl.methods._rewriting.words import leading_stems
 
 
 def numbers_in(text: str, *, words: bool = True) -> Counter[Number]:
@@ -40,8 +40,8 @@ def _counters(text: str) -> defaultdict[str, set[Fraction]]:
     """The numbers that count each word."""
     counters = defaultdict(set)
     for one in quantities(text):
-        for word in takewhile(is_content, tokens(one.after[:40]) if one.in_digits else ()):
-            counters[stem(word)].add(one.value)
+        for word in leading_stems(one.after[:40]) if one.in_digits else ():
+            counters[word].add(one.value)
     return counters
 
 

@@ -3,137 +3,121 @@
 import asyncio
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set, Sized
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 from clpo_trl._errors import InputError
 from clpo_trl.methods._records import PATIENCE
 from clpo_trl.methods._rewriting.records import Draft, RewriteRequest
 
-Candidate = tuple[RewriteRequest, str]
-
-_NO_REPLY = object()
 _PLURALS = {"question": "questions", "rewrite": "rewrites", "solution": "solutions", "difficulty": "difficulties"}
 
 
-class _OwnFunction:
-    """Takes one process's share in one call, and gives the results or an awaitable of them."""
+@dataclass
+class _NoReply:
+    cause: str
 
-    def __init__(self, what: str, function: Callable[..., Any], state: Any) -> None:
-        self.__name__, self._function, self._state = what, function, state
+
+class _OwnFunction:
+    """Takes one process's share in one call: each request, with the keywords that go beside or over its own."""
+
+    def __init__(self, what: str, function: Callable[..., Any], state: Any, takes_lists: bool) -> None:
+        self.__name__, self._function, self._state, self._takes_lists = what, function, state, takes_lists
         self._silent: set[int] = set()
         """The steps since it last replied."""
 
-    def _results(self, calls: Sequence[dict[str, Any]], read: Callable[[list[Any]], list[Any]]) -> Any:
-        """The calls of an async function run at the same time."""
-        parameters, failures = _parameters(self._function), list[str]()
+    def __call__(self, share: Sequence[tuple[RewriteRequest, dict[str, Any]]]) -> Any:
+        """The outcome of each, or an awaitable of them. The calls of an async function run at the same time."""
+        lines = [_keywords(request) | more for request, more in share]
+        results = list(map(self._called, [_as_batch(lines)] if self._takes_lists else lines))
+
+        async def together() -> list[Any]:
+            return self._outcomes(await asyncio.gather(*map(_awaited, results)), len(lines))
+
+        return together() if any(map(inspect.isawaitable, results)) else self._outcomes(results, len(lines))
+
+    def _called(self, keywords: dict[str, Any]) -> Any:
+        parameters, given = inspect.signature(self._function).parameters, keywords | {"trainer_state": self._state}
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        try:
+            return self._function(**{key: value for key, value in given.items() if takes_all or key in parameters})
+        except Exception as error:
+            return _forgiven(error)
 
-        def failed(error: Exception) -> object:
-            import openai
-
-            # Each HTTP client has classes of its own for these.
-            kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
-            if not ("Timeout" in kinds or "Connect" in kinds or isinstance(error, openai.APIError)):
-                raise error
-            failures.append(type(error).__name__)
-            return _NO_REPLY
-
-        def plain(keywords: dict[str, Any]) -> Any:
-            given = keywords | {"trainer_state": self._state}
-            try:
-                return self._function(**{key: value for key, value in given.items() if takes_all or key in parameters})
-            except Exception as error:
-                return failed(error)
-
-        async def awaited(result: Any) -> Any:
-            try:
-                return await result if inspect.isawaitable(result) else result
-            except Exception as error:
-                return failed(error)
-
-        async def together(results: list[Any]) -> list[Any]:
-            return read(self._noted(await asyncio.gather(*map(awaited, results)), failures))
-
-        results = list(map(plain, calls))
-        return together(results) if any(map(inspect.isawaitable, results)) else read(self._noted(results, failures))
-
-    def _noted(self, results: list[Any], failures: list[str]) -> list[Any]:
-        self._silent = self._silent | {self._state.global_step} if len(failures) == len(results) else set()
+    def _outcomes(self, results: list[Any], count: int) -> list[Any]:
+        causes = [result.cause for result in results if isinstance(result, _NoReply)]
+        self._silent = self._silent | {self._state.global_step} if len(causes) == len(results) else set()
         if len(self._silent) >= PATIENCE:
             raise InputError(
-                f"For {PATIENCE} rollouts, every call of {self.__name__} has ended in {failures[0]}. Mend it."
+                f"For {PATIENCE} rollouts, every call of {self.__name__} has ended in {causes[0]}. Mend it."
             )
-        if failures:
-            message = f"{len(failures)} of {len(results)} calls of {self.__name__} ended in {failures[0]}"
+        if causes:
+            message = f"{len(causes)} of {len(results)} calls of {self.__name__} ended in {causes[0]}"
             warnings.warn(f"{message}, and lost their rewrites.", stacklevel=1)
-        return results
+        if self._takes_lists:
+            (batch,) = results
+            is_listed = isinstance(batch, Sized) and not isinstance(batch, str | Mapping | Set)
+            results = [batch] * count if causes else list(batch) if is_listed else []
+            if len(results) != count:
+                raise TypeError(
+                    f"{self.__name__} must return a list of {count} for {count} rewrites, not {batch!r:.200}."
+                )
+        return list(map(self._outcome, results))
+
+    def _outcome(self, result: Any) -> Any:
+        raise NotImplementedError
 
 
 class OwnRewriter(_OwnFunction):
-    def __init__(self, function: Callable[..., Any], state: Any, show_answer: bool) -> None:
-        super().__init__("rewrite_func", function, state)
-        self._hidden = {} if show_answer else {"solution": None}
+    def __init__(self, function: Callable[..., Any], state: Any) -> None:
+        super().__init__("rewrite_func", function, state, takes_lists=True)
 
-    def __call__(self, requests: Sequence[RewriteRequest]) -> Any:
-        def read(results: list[Any]) -> list[Draft]:
-            (texts,) = results
-            if texts is _NO_REPLY:
-                return [Draft("", "request_failed")] * len(requests)
-            well_formed = isinstance(texts, list | tuple) and all(isinstance(text, str | None) for text in texts)
-            if not well_formed or len(texts) != len(requests):
-                raise TypeError(
-                    f"rewrite_func must return a list with a string or None for each of its {len(requests)} "
-                    f"questions, but returned {texts!r:.200}."
-                )
-            return [Draft((text or "").strip()) for text in texts]
-
-        return self._results([_as_batch([_keywords(request) | self._hidden for request in requests])], read)
+    def _outcome(self, result: Any) -> Draft:
+        if isinstance(result, _NoReply):
+            return Draft("", "request_failed")
+        if not isinstance(result, str | None):
+            raise TypeError(f"rewrite_func must return a list of strings or None, but one is {result!r:.200}.")
+        return Draft((result or "").strip())
 
 
 class OwnCheck(_OwnFunction):
     def __init__(self, name: str, function: Callable[..., Any], state: Any) -> None:
-        super().__init__(f"the rewrite check {name}", function, state)
+        takes_lists = "rewrites" in inspect.signature(function).parameters
+        super().__init__(f"the rewrite check {name}", function, state, takes_lists)
         self._name = name
 
-    def __call__(self, candidates: Sequence[Candidate]) -> Any:
-        """The rejection of each. A function with a parameter `rewrites` gets them all in one call."""
-        lines = [_keywords(request) | {"rewrite": text} for request, text in candidates]
-
-        def read_batch(results: list[Any]) -> list[str | None]:
-            (batch,) = results
-            verdicts = [batch] * len(lines) if batch is _NO_REPLY else list(batch) if hasattr(batch, "__len__") else []
-            if len(verdicts) != len(lines):
-                raise TypeError(f"The rewrite check `{self._name}` returned {batch!r:.200} for {len(lines)} rewrites.")
-            return self._rejections(verdicts)
-
-        if "rewrites" in _parameters(self._function):
-            return self._results([_as_batch(lines)], read_batch)
-        return self._results(lines, self._rejections)
-
-    def _rejections(self, verdicts: list[Any]) -> list[str | None]:
-        for verdict in verdicts:
-            if verdict is not _NO_REPLY and verdict not in (True, False):
-                raise TypeError(
-                    f"The rewrite check `{self._name}` returned {verdict!r}. Return True to accept, else False."
-                )
-        return ["not_judged" if verdict is _NO_REPLY else None if verdict else self._name for verdict in verdicts]
+    def _outcome(self, result: Any) -> str | None:
+        """The rejection, if any."""
+        if isinstance(result, _NoReply):
+            return "not_judged"
+        if result not in (True, False):
+            raise TypeError(f"The rewrite check `{self._name}` returned {result!r}. Return True to accept, else False.")
+        return None if result else self._name
 
 
-def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    return inspect.signature(function).parameters
+async def _awaited(result: Any) -> Any:
+    try:
+        return await result if inspect.isawaitable(result) else result
+    except Exception as error:
+        return _forgiven(error)
+
+
+def _forgiven(error: Exception) -> _NoReply:
+    """Raises any error but a server's. Each HTTP client has classes of its own for those."""
+    import openai
+
+    kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
+    if not ("Timeout" in kinds or "Connect" in kinds or isinstance(error, openai.APIError)):
+        raise error
+    return _NoReply(type(error).__name__)
 
 
 def _keywords(request: RewriteRequest) -> dict[str, Any]:
-    columns = {
-        name: deepcopy(cell) for name, cell in request.problem.items() if name not in (*_PLURALS, *_PLURALS.values())
-    }
-    return columns | {
-        "question": request.question,
-        "solution": request.solution,
-        "difficulty": request.difficulty.value,
-    }
+    ours = {"question": request.question, "solution": request.solution, "difficulty": request.difficulty.value}
+    taken = (*_PLURALS, *_PLURALS.values())
+    return {name: deepcopy(cell) for name, cell in request.problem.items() if name not in taken} | ours
 
 
 def _as_batch(lines: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:

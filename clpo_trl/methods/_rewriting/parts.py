@@ -10,14 +10,12 @@ from string import ascii_lowercase, ascii_uppercase, digits
 from textwrap import dedent
 
 from clpo_trl._grading.choices import option_lists, right_option
-from clpo_trl.methods._rewriting.asking import asks
-from clpo_trl.methods._rewriting.names import quoted_code
+from clpo_trl.methods._rewriting.words import asks
 
 MARK = re.compile(r"<code (\d{1,3})>")
 _FENCED = r"(?s:```.*?```|\[asy\].*?\[/asy\]|\\begin\{asy\}.*?\\end\{asy\})|^[ \t]*>>> .*(?:\n[ \t]*\S.*)*"
 _STATEMENT = r"^(?=[ \t]*(?:(?:def|class|import|from|assert|for|while|if|with) |@?[A-Za-z_][\w.]*(?:\(| ?= ?)))"
 _CODE_START = re.compile(rf"({_FENCED})|{_STATEMENT}", re.MULTILINE)
-_DOCTEST = re.compile(r"^[ \t]*>>> .*(?:\n[ \t]*(?![\"']{3})\S.*)?", re.MULTILINE)
 _BULLETS = re.compile(r"(?:\n[ \t]*[-*•] .*){2,}\Z")
 
 
@@ -61,19 +59,11 @@ def parts_of(question: str, gold: str | None) -> Parts:
         wording = wording[:start] + _mark(number) + wording[end:]
     if not MARK.sub("", wording).strip():
         return Parts(stem, (), 0, ending, options, gold)
-    leading = re.match(rf"(?:\s*{MARK.pattern})*", wording)
-    assert leading is not None
+    rest = re.sub(rf"\A(?:\s*{MARK.pattern})*", "", wording)
+    opening = len(MARK.findall(wording.removesuffix(rest)))
     if spans:  # a small model loses marks, so it is shown none that it does not need
-        wording = re.sub(rf"(?:{MARK.pattern}\s*)+\Z", "", wording[leading.end() :])
-    code = tuple(stem[start:end] for start, end in spans)
-    return Parts(wording.strip(), code, len(MARK.findall(leading[0])), ending, options, gold)
-
-
-def loses_code(question: str, rewrite: str) -> bool:
-    """Of the code that the rewriter did see: expressions in backticks, and the doctests of a bare function."""
-    inline = [code for code in quoted_code(question) if re.search(r"\d.*[)\]]|[(\[].*\d", code)]
-    kept = "".join(rewrite.split())
-    return any("".join(code.split()) not in kept for code in (*inline, *_DOCTEST.findall(question)))
+        wording = re.sub(rf"(?:{MARK.pattern}\s*)+\Z", "", rest)
+    return Parts(wording.strip(), tuple(stem[start:end] for start, end in spans), opening, ending, options, gold)
 
 
 def _mark(number: int) -> str:

@@ -10,46 +10,30 @@ from clpo_trl._errors import InputError
 from clpo_trl._options import option, require_one_of, require_positive
 from clpo_trl._questions import Problem, question_of, with_question
 from clpo_trl.methods._context import Context
-from clpo_trl.methods._method import Method, Needs, Round
+from clpo_trl.methods._method import Needs, Round
 from clpo_trl.methods._records import Difficulty, Settings
-from clpo_trl.methods._rewriting.carry_back import is_outvoted
-from clpo_trl.methods._rewriting.checks import REASONS, Checks, request_parts
+from clpo_trl.methods._rewriting.checks import REASONS, Checks
 from clpo_trl.methods._rewriting.judges import REPLY_LENGTH, Pair, ask_judge, judge_request
 from clpo_trl.methods._rewriting.own import OwnCheck, OwnRewriter
-from clpo_trl.methods._rewriting.parts import parts_of
-from clpo_trl.methods._rewriting.prompts import RewritePrompts
-from clpo_trl.methods._rewriting.records import ACCEPTED, Draft, Rewrite, RewriteRequest
+from clpo_trl.methods._rewriting.prompts import Prompting
+from clpo_trl.methods._rewriting.records import ACCEPTED, Draft, Rewrite, RewriteRequest, is_outvoted
 
-ENTAILMENT_MODEL = "facebook/bart-large-mnli"
 _OUTCOMES = ("asked", "accepted", "rejected", "kept", "rescued", "carried_back")
 REWRITE_COUNTS = tuple(f"rewrites/{name}" for name in (*_OUTCOMES, *(f"rejected/{reason}" for reason in REASONS)))
 _DRIFT = ("unrelated", "parts_changed", "numbers_changed", "roles_changed", "meaning_changed")
 
 
 @dataclass(kw_only=True)
-class Rewriting(Method):
-    rewrite_max_completion_length: int = option(512, "Most tokens that the policy may write for one rewrite.")
-    rewrite_temperature: float = option(0.7, "Sampling temperature of the rewrite round.")
-    rewrite_show_answer: bool = option(
-        None, "Show the gold answer to the rewriter. By default, only if a template of yours holds {answer}."
-    )
+class Rewriting(Prompting):
     rewrite_new_numbers: bool = option(False, "Accept a rewrite that brings a number which its problem lacks.")
     rewrite_same_numbers: bool = option(
         False, "Reject a rewrite that loses, gains or swaps a number. Suits word problems."
     )
-    simplify_template: str | None = option(
-        None, "Request for rewriting a hard problem, with {question} and optionally {answer}. Built in by default."
-    )
-    diversify_template: str | None = option(None, "As simplify_template, for medium problems.")
-    rewrite_keep_question: bool = option(
-        False, "Rewrite only the story, and keep the question that ends it. Suits a small model on word problems."
-    )
     rewrite_attempts: int = option(1, "How often a rewrite is asked for, until one is accepted.")
-    rewriter: str = option("policy", "Who writes the rewrites: policy or teacher.")
     rewrite_judge: str | None = option(
         None, "Who decides whether a rewrite is still the same problem: entailment, policy or teacher. Nobody if unset."
     )
-    entailment_model: str = option(ENTAILMENT_MODEL, "The entailment judge: a Hub id or a folder.")
+    entailment_model: str = option("facebook/bart-large-mnli", "The entailment judge: a Hub id or a folder.")
     entailment_threshold: float = option(0.6, "The least probability with which each text must entail the other.")
     log_rewrite_completions: bool = option(False, "Store the completions of each accepted rewrite in the run log.")
     rewrite_func: Any = None
@@ -57,16 +41,10 @@ class Rewriting(Method):
     """These two are arguments of the trainer, and no keys of its config."""
 
     def __post_init__(self) -> None:
-        require_one_of(self, rewriter=("policy", "teacher"), rewrite_judge=(None, "entailment", "policy", "teacher"))
-        require_positive(self, "rewrite_temperature", "rewrite_max_completion_length", "rewrite_attempts")
+        super().__post_init__()
+        require_one_of(self, rewrite_judge=(None, "entailment", "policy", "teacher"))
+        require_positive(self, "rewrite_attempts")
         require_positive(self, "entailment_threshold", at_most=1)
-        if self.rewrite_show_answer is None:
-            self.rewrite_show_answer = self.template_holds_answer
-        for name in ("simplify_template", "diversify_template"):
-            if (template := getattr(self, name)) is not None and "{question}" not in template:
-                raise InputError(f"{name} must contain {{question}}, where the problem goes.")
-            if "{answer}" in (template or "") and not self.rewrite_show_answer:
-                raise InputError(f"{name} contains {{answer}}, but rewrite_show_answer is false. Remove one.")
         if self.rewrite_func is not None and not callable(self.rewrite_func):
             raise InputError(f"rewrite_func must be a function, not {self.rewrite_func!r}.")
         if self.rewrite_func is not None and self.rewriter == "teacher":
@@ -79,14 +57,6 @@ class Rewriting(Method):
         """Whether it does so under these options."""
         return True
 
-    @property
-    def template_holds_answer(self) -> bool:
-        return "{answer}" in f"{self.simplify_template} {self.diversify_template}"
-
-    @property
-    def shows_answer(self) -> bool:
-        return self.rewrite_show_answer
-
     def rewriting(self, share: float, difficulty: Difficulty, **more: Any) -> Needs:
         """The needs of a method that rewrites about this share of its problems, before it solves the rewrites."""
         limit, rounds = self.rewrite_max_completion_length, {"solve": Round()}
@@ -94,7 +64,7 @@ class Rewriting(Method):
         if self.rewriter == "policy" and not self.rewrite_func:
             rounds["rewrite"] = sized(
                 max_tokens=limit,
-                request=lambda row, chat: self._prompts(chat).ask(RewriteRequest(row, question_of(row), difficulty)),
+                request=lambda row, chat: self.prompt_for(RewriteRequest(row, question_of(row), difficulty), chat),
             )
         if self.rewrite_judge == "policy":
             rounds["judge"] = sized(
@@ -175,40 +145,21 @@ class Rewriting(Method):
     async def _attempt(self, request: RewriteRequest, ctx: Context) -> Draft:
         if self._parts is None or self._parts.state is not ctx.state:  # a run has its own
             self._parts = _Parts(self, ctx)
-        parts = self._parts
-        draft = await (ctx.batched(parts.own, request, name="rewrite") if parts.own else self._drafted(request, ctx))
-        draft = await ctx.batched(parts.checked, (request, draft), name="rewrite")
+        parts, batched = self._parts, partial(ctx.batched, name="rewrite")
+        hidden = {} if self.shows_answer else {"solution": None}
+        draft: Draft = await (batched(parts.own, (request, hidden)) if parts.own else self.drafted(request, ctx))
+        draft = await batched(parts.checked, (request, draft))
         if self.rewrite_judge and not draft.rejection:
             if self.rewrite_judge == "entailment":
-                same, tokens = await ctx.batched(self._entailed, wordings(request, draft), name="rewrite"), 0
+                same, tokens = await batched(self._entailed, request.wordings(draft.text)), 0
             else:
-                same, tokens = await ask_judge(wordings(request, draft), self.rewrite_judge, ctx)
+                same, tokens = await ask_judge(request.wordings(draft.text), self.rewrite_judge, ctx)
             rejection = None if same else "not_judged" if same is None else "meaning_changed"
             draft = replace(draft, rejection=rejection, tokens=draft.tokens + tokens)
         for check in parts.own_checks:
             if not draft.rejection:
-                draft = replace(draft, rejection=await ctx.batched(check, (request, draft.text), name="rewrite"))
+                draft = replace(draft, rejection=await batched(check, (request, {"rewrite": draft.text})))
         return draft
-
-    async def _drafted(self, request: RewriteRequest, ctx: Context) -> Draft:
-        prompts = self._prompts(ctx.chats(self.rewriter))
-        sampling = {"temperature": self.rewrite_temperature, "max_tokens": self.rewrite_max_completion_length}
-        reply = await ctx.write(prompts.ask(request), by=self.rewriter, name="rewrite", **sampling)  # type: ignore[arg-type]
-        if reply.fault:
-            return Draft("", reply.fault)
-        draft = prompts.read(request, reply.text, truncated=reply.truncated)
-        return replace(draft, tokens=reply.tokens, sample=reply.sample)
-
-    def _prompts(self, chat: bool) -> RewritePrompts:
-        return RewritePrompts(
-            self.simplify_template,
-            self.diversify_template,
-            self.shows_answer,
-            self.rewrite_max_completion_length,
-            chat,
-            keep_question=self.rewrite_keep_question,
-            begin_reply=self.rewriter == "policy",
-        )
 
     def _entailed(self, pairs: Sequence[Pair]) -> list[bool | None]:
         assert self._entailment is not None
@@ -221,7 +172,7 @@ class _Parts:
 
     def __init__(self, method: Rewriting, ctx: Context) -> None:
         self.state, self._ctx = ctx.state, ctx
-        self.own = method.rewrite_func and OwnRewriter(method.rewrite_func, ctx.state, method.shows_answer)
+        self.own = method.rewrite_func and OwnRewriter(method.rewrite_func, ctx.state)
         self.own_checks = [OwnCheck(name, check, ctx.state) for name, check in method._named_checks.items()]
         reserved = tuple(str(token) for token in ctx.tokenizer.added_tokens_decoder.values() if token.special)
         self._checks = Checks(self._fits, reserved, method.rewrite_same_numbers, method.rewrite_new_numbers)
@@ -245,9 +196,3 @@ def _named(checks: Any) -> dict[str, Callable[..., Any]]:
         taken = name in (*named, *REASONS, ACCEPTED) or not name.isidentifier()
         named[f"check_{number}" if taken else name] = check
     return named
-
-
-def wordings(request: RewriteRequest, draft: Draft) -> Pair:
-    """Options and code are the same in both, and would only make a judge's work longer."""
-    parts = request_parts(request)
-    return parts.wording, parts_of(draft.text, parts.gold).wording
