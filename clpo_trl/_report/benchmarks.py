@@ -2,17 +2,14 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Sequence
 from statistics import fmean
 
 from clpo_trl._report.charts import WHOLE_RANGE, Chart, Key, Line, axis, line_figure, percent_axis
-from clpo_trl._report.entries import Entries
-from clpo_trl._report.estimates import Estimate, mean_of, over_seeds
-from clpo_trl._report.evaluations import BenchmarkScore, Evaluation
-from clpo_trl._report.results import Results, Score, benchmark_names, scores_on, seed_lead, seed_verdict
+from clpo_trl._report.evaluations import BenchmarkScore
+from clpo_trl._report.results import Results, Score, scores_on
 from clpo_trl._report.tables import Cell, Table
 from clpo_trl._report.wording import Record, between, counted, distinct, ends, points, span
-from clpo_trl._statistics import gain_interval, ks_up_to
+from clpo_trl._statistics import Estimate, gain_interval, ks_up_to, mean_of, over_seeds
 
 ALL_PAIRS_UP_TO = 4
 """With more rows of results than this, each is compared with the baseline alone."""
@@ -20,23 +17,18 @@ _PART = "only a part"
 _Shown = tuple[Cell, Record]
 
 
-def score_table(entries: Entries, results: Results, remarks: Sequence[str]) -> Table:
-    rows = [
-        [
-            Cell(name),
-            *(_score_cell(row.scores.get(name), scores_on(entries[key], name)) for key, row in results.rows.items()),
-        ]
-        for name in results.benchmarks
-    ]
+def score_table(results: Results) -> Table:
+    entries = results.entries
+    rows = [[Cell(name), *(_score_cell(results, key, name) for key in entries)] for name in results.benchmarks]
     if results.benchmarks[1:]:
         label = Cell("Mean", [f"of {_of_benchmarks(len(results.shared), len(results.benchmarks))}"])
-        rows.append([label, *(_mean_cell(row.mean, entries[key], results.shared) for key, row in results.rows.items())])
+        rows.append([label, *(_mean_cell(results, key) for key in entries)])
     head = [Cell(key.name, [f"{len(its)} seeds" if its[1:] else its[0].model], key) for key, its in entries.items()]
     note = (
         "pass@1 in percent, its 95% interval, and the number of problems × samples of each. The interval is over "
         "seeds where there are several, and otherwise over problems."
     )
-    return Table("scores", [Cell("Benchmark"), *head], rows, [note, *remarks])
+    return Table("scores", [Cell("Benchmark"), *head], rows, [note, *results.remarks])
 
 
 def _of_benchmarks(some: int, every: int) -> str:
@@ -48,9 +40,10 @@ def _interval(score: Score, over_problems: Estimate) -> str:
     return f"{span(spread)} over {len(score.seeds)} seeds" if spread else span(over_problems)
 
 
-def _score_cell(score: Score | None, seeds: list[BenchmarkScore]) -> Cell:
-    if score is None:
+def _score_cell(results: Results, key: Key, benchmark: str) -> Cell:
+    if not (seeds := scores_on(results.entries[key], benchmark)):
         return Cell("–", ["not evaluated"])
+    score = results.scores[benchmark][key]
     size = f"{between(len(its.right_by_problem) for its in seeds)} problems × {between(its.samples for its in seeds)}"
     drawn = [len(its.right_by_problem) * its.samples for its in seeds]
     right = sum(sum(its.right_by_problem.values()) for its in seeds)
@@ -63,15 +56,15 @@ def _score_cell(score: Score | None, seeds: list[BenchmarkScore]) -> Cell:
     return Cell(points(score.value), details)
 
 
-def _mean_cell(mean: Score | None, seeds: Sequence[Evaluation], shared: list[str]) -> Cell:
-    if mean is None:
+def _mean_cell(results: Results, key: Key) -> Cell:
+    if not (mean := results.means.get(key)):
         return Cell("–", ["no benchmark that all have"])
-    over_problems = mean_of([seeds[0].benchmarks[name].pass_at[1] for name in shared])
+    over_problems = mean_of([results.entries[key][0].benchmarks[name].pass_at[1] for name in results.shared])
     return Cell(points(mean.value), [_interval(mean, over_problems), *[_PART] * mean.partial])
 
 
-def difference_table(entries: Entries, baseline: Key) -> Table:
-    title = "Paired differences"
+def difference_table(results: Results, baseline: Key) -> Table:
+    entries, names, title = results.entries, results.benchmarks, "Paired differences"
     if len(entries) < 2:
         return Table("differences", [], [], ["There is nothing to compare with: give a second evaluation."], title)
     pairs = list(itertools.combinations(sorted(entries, key=lambda key: key != baseline), 2))
@@ -82,20 +75,18 @@ def difference_table(entries: Entries, baseline: Key) -> Table:
     ]
     if len(entries) > ALL_PAIRS_UP_TO:
         pairs = pairs[: len(entries) - 1]
-        notes.append(
-            f"With more than {ALL_PAIRS_UP_TO}, each is compared with {baseline.name} alone. --baseline picks another."
-        )
-    names = benchmark_names(entries)
+        alone = f"each is compared with {baseline.name} alone"
+        notes.append(f"With more than {ALL_PAIRS_UP_TO}, {alone}. --baseline picks another.")
     titles = distinct([*names, "Mean"]) if names[1:] else names
     columns: list[list[Cell]] = []
     records: list[Record] = []
     for other, key in pairs:
-        found, paired = _differences(entries, key, other, names)
+        found, paired = _differences(results, key, other)
         columns.append([cell for cell, _ in found])
         for title, (_, numbers) in zip(titles, found, strict=False):
             records.append({"Method": key.name, "Minus": other.name, "Benchmark": title, **numbers})
         if paired and other != baseline:  # those against the baseline stand under the scores
-            notes.append(seed_verdict(entries, key, other, paired))
+            notes.append(results.verdict(key, other, paired))
     rows = [[Cell(name), *cells] for name, *cells in zip(titles, *columns, strict=False)]
     head = [Cell("Benchmark"), *(Cell(key.name, [f"minus {other.name}"], key) for other, key in pairs)]
     return Table("differences", head, rows, notes, title, records)
@@ -110,11 +101,12 @@ def _accuracies(seeds: list[BenchmarkScore]) -> dict[str, float]:
     return {problem: fmean(values) for problem, values in found.items()}
 
 
-def _differences(entries: Entries, key: Key, other: Key, names: list[str]) -> tuple[list[_Shown], list[str]]:
+def _differences(results: Results, key: Key, other: Key) -> tuple[list[_Shown], list[str]]:
     """One for each benchmark and one for their mean, and the benchmarks on which the two could be paired."""
+    entries, names = results.entries, results.benchmarks
 
     def cell(gain: Estimate, size: str, on: list[str], partial: bool) -> _Shown:
-        lead = seed_lead(entries[key], entries[other], on)
+        lead = results.lead(key, other, on)
         details = [f"{span(gain, signed=True)}, {size}" + f", {_PART}" * partial]
         details += [f"{span(lead, signed=True)} over seeds"] if lead else []
         clear = gain.excludes_zero and (lead.excludes_zero if lead else len(entries[key]) == len(entries[other]) == 1)
@@ -142,10 +134,10 @@ def _differences(entries: Entries, key: Key, other: Key, names: list[str]) -> tu
     return [*cells, cell(mean_of(list(estimates.values())), size, list(estimates), not whole)], list(estimates)
 
 
-def pass_at_k_charts(entries: Entries) -> list[Chart]:
+def pass_at_k_charts(results: Results) -> list[Chart]:
     charts = []
-    for number, name in enumerate(benchmark_names(entries)):
-        lines = {key: _pass_at_k(found) for key, seeds in entries.items() if (found := scores_on(seeds, name))}
+    for number, name in enumerate(results.benchmarks):
+        lines = {key: _pass_at_k(scores_on(results.entries[key], name)) for key in results.scores[name]}
         largest = int(max(line.x[-1] for line in lines.values()))
         if largest > 1:
             x = axis("k (samples per problem)", type="log", tickvals=ks_up_to(largest))

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from clpo_trl._report.estimates import Estimate
 from clpo_trl._report.wording import Record, count
+from clpo_trl._statistics import Estimate
 
 # Readers with colour blindness can tell these apart. The yellow is left out.
 _OKABE_ITO = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333")
@@ -18,7 +18,6 @@ _COLOURS = (*_OKABE_ITO, "#7b3294", "#8c510a", "#999933")
 _PATTERNS = {"solid": "", "dash": "/", "dot": ".", "dashdot": "x", "longdash": "|"}
 """A bar's, for each dash of a line."""
 _DASHES = list(_PATTERNS)
-_LABEL_WIDTH = 16
 _PERCENT = ".1~%"
 WHOLE_RANGE = (-0.03, 1.03)
 SMOOTH_RADIUS = 4
@@ -76,19 +75,13 @@ def key_for(name: str, index: int) -> Key:
     return Key(name, _COLOURS[place], _DASHES[lap % len(_DASHES)])
 
 
-class Mark(NamedTuple):
-    """A resume."""
-
-    x: float
-    lines: Sequence[str]
-
-
 class Line(NamedTuple):
     x: Sequence[float]
     y: Sequence[float | None]
-    intervals: Sequence[Estimate | None] = ()
+    intervals: Sequence[Estimate | None]
     counts: Sequence[Count | None] = ()
-    marks: Sequence[Mark] = ()
+    resumes: Sequence[tuple[float, list[str]]] = ()
+    """The x of each, and the lines of its label."""
     unsmoothed: Sequence[float | None] = ()
     """If `y` is a moving average."""
     total: Count | None = None
@@ -109,8 +102,9 @@ class Chart(NamedTuple):
     id: str
     title: str
     note: str
-    """Shown below the title, or in place of the plot when there is nothing to draw."""
-    figure: Figure | None = None
+    figure: Figure | None
+    absent: str = ""
+    """Shown in place of the note and the plot when there is nothing to draw."""
 
     def drawn(self, warnings: Sequence[str]) -> Json:
         """For `assets/charts.js`, which puts the title and the caption into a saved chart."""
@@ -138,7 +132,7 @@ def percent_axis(title: str, **options: Any) -> Json:
 
 def line_figure(lines: Mapping[Key, Line], x: Json, y: Json, bars: bool = False) -> Figure:
     """Intervals are a band, or else `bars`."""
-    traces = [] if bars else [band for key, line in lines.items() if (band := _band(key, line))]
+    traces = [_band(key, line) for key, line in lines.items() if any(line.intervals) and not bars]
     caption = ["A band is the 95% interval of a mean over seeds."] * bool(traces)
     if any(line.unsmoothed for line in lines.values()):
         caption.append(f"A bold line over a faint one is its moving average over {2 * SMOOTH_RADIUS + 1} rollouts.")
@@ -176,39 +170,22 @@ def line_figure(lines: Mapping[Key, Line], x: Json, y: Json, bars: bool = False)
     return Figure(traces, {**_LAYOUT, "xaxis": x, "yaxis": y, "height": 250}, numbers, legend, caption)
 
 
-def _band(key: Key, line: Line) -> Json | None:
-    known = [(x, interval) for x, interval in zip(line.x, line.intervals, strict=False) if interval]
-    if not known:
-        return None
+def _band(key: Key, line: Line) -> Json:
+    known = [(x, interval) for x, interval in zip(line.x, line.intervals, strict=True) if interval]
     edge = [(x, interval.high) for x, interval in known] + [(x, interval.low) for x, interval in reversed(known)]
-    return {
-        **_identity(key),
-        "x": [x for x, _ in edge],
-        "y": [y for _, y in edge],
-        "mode": "none",
-        "fill": "toself",
-        "fillcolor": f"{key.colour}22",
-        "hoverinfo": "skip",
-        "showlegend": False,
-    }
+    look = {"mode": "none", "fill": "toself", "fillcolor": f"{key.colour}22", "hoverinfo": "skip", "showlegend": False}
+    return {**_identity(key), "x": [x for x, _ in edge], "y": [y for _, y in edge], **look}
 
 
 def _diamonds(lines: Mapping[Key, Line]) -> list[Json]:
-    marks = [(key, mark, _height(line, mark.x)) for key, line in lines.items() for mark in line.marks]
+    marks = [(key.colour, x, _height(line, x), label) for key, line in lines.items() for x, label in line.resumes]
     if not (marks := [one for one in marks if one[2] is not None]):
         return []
-    outline = {"color": [key.colour for key, _, _ in marks], "width": 2}
-    trace = {
-        "name": "resumed",
-        "mode": "markers",
-        "x": [mark.x for _, mark, _ in marks],
-        "y": [y for _, _, y in marks],
-        "text": ["<br>".join(_wrapped(text, 50) for text in mark.lines) for _, mark, _ in marks],
-        "hoverinfo": "text",
-        "cliponaxis": False,
-        "marker": {"symbol": "diamond", "size": 10, "color": "#ffffff", "line": outline},
-    }
-    return [trace]
+    colours, x, y, labels = zip(*marks, strict=True)
+    marker = {"symbol": "diamond", "size": 10, "color": "#ffffff", "line": {"color": colours, "width": 2}}
+    look = {"mode": "markers", "marker": marker, "hoverinfo": "text", "cliponaxis": False}
+    texts = ["<br>".join(_wrapped(text, 50) for text in label) for label in labels]
+    return [{"name": "resumed", "x": x, "y": y, "text": texts, **look}]
 
 
 def _height(line: Line, place: float) -> float | None:
@@ -220,19 +197,14 @@ def _height(line: Line, place: float) -> float | None:
 def _line_numbers(lines: Mapping[Key, Line], x: Json, y: Json) -> list[Record]:
     """Without the columns that would be empty."""
     unit, factor = _unit(y)
+    across, up = x["title"]["text"], y["title"]["text"] + unit
     records: list[Record] = []
     for key, line in lines.items():
         values, averages = (line.unsmoothed, line.y) if line.unsmoothed else (line.y, ())
-        for place, value, counted, average, interval in zip_longest(
-            line.x, values, line.counts, averages, line.intervals
-        ):
-            record = {
-                "Method": key.name,
-                x["title"]["text"]: place,
-                y["title"]["text"] + unit: value and factor * value,
-            }
+        for place, value, counted, average, ends in zip_longest(line.x, values, line.counts, averages, line.intervals):
+            record = {"Method": key.name, across: place, up: value and factor * value}
             record |= zip(("Count", "Out of"), counted or (), strict=False)
-            more = zip(("Moving average", "Low", "High"), (average, *(interval or ())[1:]), strict=False)
+            more = zip(("Moving average", "Low", "High"), (average, *(ends or ())[1:]), strict=False)
             records.append(record | {name + unit: factor * its for name, its in more if its is not None})
     return records
 
@@ -248,27 +220,7 @@ def bar_figure(bars: Mapping[Key, Bars], x: Json, first: Iterable[str] = ()) -> 
         return None
     found = [category for values in bars.values() for category in values]
     categories = [category for category in dict.fromkeys([*first, *found]) if category in found]
-    traces: list[Json] = []
-    for key, values in bars.items():
-        # Rows are numbered, since two long categories may be cut to the same text.
-        shown = [(row, *values[category][:2]) for row, category in enumerate(categories) if category in values]
-        traces.append(
-            {
-                **_identity(key),
-                "type": "bar",
-                "orientation": "h",
-                "y": [row for row, _, _ in shown],
-                "x": [value for _, value, _ in shown],
-                "text": [label for _, _, label in shown],
-                "customdata": [_escaped(categories[row]) for row, _, _ in shown],
-                "textposition": "outside",
-                "textfont": {"size": 11},
-                "constraintext": "none",
-                "cliponaxis": False,
-                "marker": {"color": key.colour, "pattern": {"shape": _PATTERNS[key.dash]}},
-                "hovertemplate": "%{meta}<br>%{customdata}: %{text}<extra></extra>",
-            }
-        )
+    traces = [_bar_trace(key, values, categories) for key, values in bars.items()]
     labels = [_tick_label(name) for name in categories]
     rows = len(categories)
     y = axis("", tickvals=list(range(rows)), ticktext=labels, range=[rows - 0.5, -0.5], showgrid=False)
@@ -289,6 +241,25 @@ def bar_figure(bars: Mapping[Key, Bars], x: Json, first: Iterable[str] = ()) -> 
     return Figure(traces, layout, numbers, dict.fromkeys(bars))
 
 
+def _bar_trace(key: Key, bars: Bars, categories: list[str]) -> Json:
+    shown = [category for category in categories if category in bars]
+    return {
+        **_identity(key),
+        "type": "bar",
+        "orientation": "h",
+        "y": list(map(categories.index, shown)),  # numbers, since two long categories may be cut to the same text
+        "x": [bars[category].value for category in shown],
+        "text": [bars[category].label for category in shown],
+        "customdata": list(map(_escaped, shown)),
+        "textposition": "outside",
+        "textfont": {"size": 11},
+        "constraintext": "none",
+        "cliponaxis": False,
+        "marker": {"color": key.colour, "pattern": {"shape": _PATTERNS[key.dash]}},
+        "hovertemplate": "%{meta}<br>%{customdata}: %{text}<extra></extra>",
+    }
+
+
 def _with_room(options: Json, values: Sequence[float]) -> Json:
     """Around a flat line Plotly spans ±1, as in -60% to 140%, or else a rounding error, which leaves it no tick."""
     if "range" in options or not values or not math.isclose(min(values), max(values), rel_tol=1e-6):
@@ -301,13 +272,8 @@ def _with_room(options: Json, values: Sequence[float]) -> Json:
 
 def _tick_label(name: str) -> str:
     """At most two short lines, which leaves the bars room on a phone. Hovering shows the whole name."""
-    first, rest = name, ""
-    if len(name) > _LABEL_WIDTH:
-        cut = name.rfind(" ", 1, _LABEL_WIDTH) + 1 or _LABEL_WIDTH
-        first, rest = name[:cut].rstrip(), name[cut:]
-    if len(rest) > _LABEL_WIDTH:
-        rest = rest[: _LABEL_WIDTH - 1] + "…"
-    return "<br>".join(_escaped(line) for line in (first, rest) if line)
+    lines = textwrap.wrap(name, 16)
+    return "<br>".join(map(_escaped, lines[:2])) + "…" * (len(lines) > 2)
 
 
 def _identity(key: Key) -> dict[str, str]:

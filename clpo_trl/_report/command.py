@@ -7,18 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from clpo_trl._errors import InputError
-from clpo_trl._report import comparison, results
-from clpo_trl._report.cards import pack
+from clpo_trl._report.comparison import comparison_tables
 from clpo_trl._report.formats import WRITERS
 from clpo_trl._report.output import output_file
-from clpo_trl._report.page import write_page
-from clpo_trl._report.runs import take_nothing
+from clpo_trl._report.page import pack, write_page
+from clpo_trl._report.results import Results
 from clpo_trl._report.sources import AnyPath, as_path, find_sources, group_and_places
 from clpo_trl._report.study import read_study
 
 logger = logging.getLogger(__name__)
-
-DEFAULT_NAME = "report.html"
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ def report(
     sources = find_sources(runs)
     first = Path(os.path.abspath(group_and_places(runs[0])[1][0]))
     folder = first if first in sources.files[0].parents else sources.files[0].parent
-    path = folder / DEFAULT_NAME if output is None else as_path(output)
+    path = folder / "report.html" if output is None else as_path(output)
     suffix = path.suffix.lower()
     with output_file(path, sources, [".html", *WRITERS]) as file:
         if suffix in WRITERS and not sources.results:
@@ -55,16 +52,14 @@ def report(
                 "an --output_dir inside each run, or end --output in .html to see the runs' validation."
             )
         name = os.fspath(baseline) if isinstance(baseline, os.PathLike) else baseline
-        study = read_study(sources, take_nothing if suffix in WRITERS else pack, name)
+        study = read_study(sources, None if suffix in WRITERS else pack, name)
         view = study.by_run if single_runs else study.by_setup
-        table = results.tabulate(view.entries)
-        remarks = results.remarks(view, table) if suffix in WRITERS else view.notes
+        results = Results(view)
         if suffix in WRITERS:
             # A folder's name may hold bytes that are no UTF-8.
-            file.write(WRITERS[suffix](table, remarks).encode(errors="replace"))
+            file.write(WRITERS[suffix](results).encode(errors="replace"))
         else:
             write_page(study, view, file)
-    for remark in remarks:
+    for remark in results.remarks if suffix in WRITERS else view.notes:
         logger.warning(remark)
-    compared = [row for one in comparison.compare(view) for row in comparison.records(one)]
-    return Report(path, results.records(table), compared)
+    return Report(path, results.records(), [dict(row) for table in comparison_tables(view) for row in table.records])

@@ -1,33 +1,24 @@
 """Each setup against the baseline, on a validation set: what it spends to match it, and its score at equal cost."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from clpo_trl._report.charts import Key
-from clpo_trl._report.curves import (
-    Axis,
-    Curve,
-    MeanPoint,
-    Point,
-    are_unlike,
-    curves_of,
-    mean_curve,
-    point_at,
-    set_names,
-    shared_range,
-)
-from clpo_trl._report.estimates import Estimate, lead_over_seeds, over_seeds
+from clpo_trl._report.curves import Axis, Curve, Point, point_at, set_names, set_sizes, validation_curve
 from clpo_trl._report.runs import Run
 from clpo_trl._report.study import View
-from clpo_trl._report.tables import Cell, Table, setup_cell
-from clpo_trl._report.wording import between, count, counted, duration, points, span, verdict
+from clpo_trl._report.tables import Cell, Table, seed_list
+from clpo_trl._report.wording import Record, between, count, counted, duration, points, span, verdict
+from clpo_trl._runs.log import HOLDOUT
+from clpo_trl._statistics import Estimate, lead_over_seeds
 
 _HEAD = ["Setup", "Last pass@1", "Tokens to match", "Time to match", "At equal tokens", "At equal rollouts"]
+_AXES: tuple[Axis, ...] = ("tokens", "rollouts")
 
 
-class AtEqualCost(NamedTuple):
+class _AtEqualCost(NamedTuple):
     cost: float
     """The most that every seed of both setups had spent at its last validation."""
     score: float
@@ -35,114 +26,95 @@ class AtEqualCost(NamedTuple):
     lead: Estimate | None
 
 
-class Standing(NamedTuple):
-    runs: Sequence[Run]
-    seeds: int
-    """Those of the runs that were validated on this set."""
-    last: MeanPoint
-    match: Point | None
-    """The first validation at which the mean reaches the baseline's last."""
-    at_equal: dict[Axis, AtEqualCost | None]
-
-
-class Comparison(NamedTuple):
-    set_name: str
-    baseline: Key
-    standings: Mapping[Key, Standing]
-    """Empty if the baseline was not validated on this set."""
-
-
-def compare(view: View) -> list[Comparison]:
+def comparison_tables(view: View) -> list[Table]:
+    """One for each validation set. `report` returns their records."""
     if view.baseline is None or len(view.setups) < 2:
         return []
-    comparisons = []
-    for name in set_names(view.setups):
-        curves = {key: its for key, its in curves_of(view.setups, name).items() if mean_curve(its)}
-        theirs = curves.get(view.baseline)
-        standings = {key: _standing(view.setups[key], ours, theirs) for key, ours in curves.items()} if theirs else {}
-        comparisons.append(Comparison(name, view.baseline, standings))
-    return comparisons
+    return [_table(view, view.baseline, name, f"comparison-{n}") for n, name in enumerate(set_names(view.runs))]
 
 
-def _standing(runs: Sequence[Run], ours: Sequence[Curve], theirs: Sequence[Curve]) -> Standing:
-    means, target = mean_curve(ours), mean_curve(theirs)[-1].mean.score
-    match = next((one.mean for one in means if one.mean.score >= target - 1e-9), None)
-    axes: tuple[Axis, ...] = ("tokens", "rollouts")
-    return Standing(runs, len(ours), means[-1], match, {axis: _at_equal(ours, theirs, axis) for axis in axes})
-
-
-def _at_equal(ours: Sequence[Curve], theirs: Sequence[Curve], axis: Axis) -> AtEqualCost | None:
-    start, end = shared_range([*ours, *theirs], axis)
-    if end < start:
-        return None
-    first, second = ([point_at(curve, axis, end).score for curve in curves] for curves in (ours, theirs))
-    return AtEqualCost(end, fmean(first), fmean(second), lead_over_seeds(first, second))
-
-
-def records(comparison: Comparison) -> list[dict[str, Any]]:
-    """As `report` returns them. A figure that does not exist is None."""
-    rows = []
-    for key, (runs, seeds, last, match, at_equal) in comparison.standings.items():
-        row = {"set": comparison.set_name, "method": key.name, "baseline": comparison.baseline.name, "seeds": seeds}
-        row |= {"score": last.mean.score, "tokens_to_match": match and match.tokens}
-        row["hours_to_match"] = match.seconds / 3600 if match and not math.isnan(match.seconds) else None
-        for axis, equal in at_equal.items():
-            row |= {f"equal_{axis}": equal and equal.cost, f"score_at_equal_{axis}": equal and equal.score}
-            row[f"baseline_at_equal_{axis}"] = equal and equal.baseline
-            lead = equal.lead if equal and key != comparison.baseline else None
-            row[f"separated_at_equal_{axis}"] = bool(lead and lead.excludes_zero)
-        rows.append(row | {"finished": runs[0].finished})
-    return rows
-
-
-def comparison_table(view: View, comparison: Comparison, number: int) -> Table:
-    name, baseline, standings = comparison
+def _table(view: View, baseline: Key, name: str, table_id: str) -> Table:
     title = f"Against {baseline.name}" + (f", on {name}" if name else "")
     lacks = "has no validation on this set that all its seeds have reached."
-    if not standings:
-        return Table(f"comparison-{number}", [], [], [f"{baseline.name} {lacks}"], title)
-    target = standings[baseline]
-    rows = [[setup_cell(key, its.runs), *_cells(its, target)] for key, its in standings.items()]
-    notes = [f"To match is to reach {points(target.last.mean.score)}% pass@1, the last score of {baseline.name}."]
-    if target.match and not target.match.rollouts:
+    if not (theirs := validation_curve(view.setups[baseline], name)):
+        return Table(table_id, [], [], [f"{baseline.name} {lacks}"], title)
+    rows, records = [], []
+    notes = [f"To match is to reach {points(theirs.mean[-1].score)}% pass@1, the last score of {baseline.name}."]
+    if (own := _match(theirs, theirs)) and not own.rollouts:
         notes.append(f"{baseline.name} ends no higher than it began, so matching it shows nothing.")
     if view.baseline_stands_in:
         notes.append(f"The baseline is no run in this report, so {baseline.name} stands in for it.")
-    if are_unlike(view.setups, name):
+    if _are_unlike(view.runs, name):
         notes.append("The runs were not all validated on the same problems, so their scores may not compare.")
-    for key in view.setups:
-        if key not in standings:
+    for key, runs in view.setups.items():
+        if not (ours := theirs if key == baseline else validation_curve(runs, name)):
             notes.append(f"{key.name} {lacks}")
-        elif key != baseline and (equal := standings[key].at_equal["tokens"]):
-            seeds = standings[key].seeds, target.seeds
+            continue
+        rows.append([Cell(key.name, seed_list(runs), key), *_cells(runs, ours, theirs)])
+        names = {"set": name, "method": key.name, "baseline": baseline.name}
+        records.append({**names, **_numbers(ours, theirs), "finished": runs[0].finished})
+        if key != baseline and (equal := _at_equal(ours, theirs, "tokens")):
+            seeds = len(ours.seeds), len(theirs.seeds)
             notes.append(verdict((key.name, baseline.name), seeds, equal.lead, " at equal tokens"))
-    return Table(f"comparison-{number}", [Cell(text) for text in _HEAD], rows, notes, title, records(comparison))
+    return Table(table_id, list(map(Cell, _HEAD)), rows, notes, title, records)
 
 
-def _cells(standing: Standing, baseline: Standing) -> list[Cell]:
-    last, spread = standing.last.mean, over_seeds(standing.last.scores, most=1)
-    details = [f"{span(spread)} over {standing.seeds} seeds" if spread else "1 seed"]
-    details.append(f"at rollout {last.rollouts:,g}" + ", unfinished" * (not standing.runs[0].finished))
-    cells = [Cell(points(last.score), details), *_match_cells(standing)]
-    if standing is baseline:
+def _are_unlike(runs: Sequence[Run], name: str) -> bool:
+    """Whether the runs are known to have had different problems in this set."""
+    logged = (run.settings.get("validation_problems") for run in runs)
+    digests = {str(its[name or HOLDOUT]) for its in logged if isinstance(its, dict) and (name or HOLDOUT) in its}
+    return len(digests) > 1 or len(set_sizes(runs, name)) > 1
+
+
+def _match(ours: Curve, theirs: Curve) -> Point | None:
+    """The first validation at which our mean reaches their last."""
+    return next((point for point in ours.mean if point.score >= theirs.mean[-1].score - 1e-9), None)
+
+
+def _at_equal(ours: Curve, theirs: Curve, axis: Axis) -> _AtEqualCost | None:
+    end = min(getattr(seed[-1], axis) for seed in ours.seeds + theirs.seeds)
+    if any(getattr(seed[0], axis) > end for seed in ours.seeds + theirs.seeds):
+        return None
+    first, second = ([point_at(seed, axis, end).score for seed in curve.seeds] for curve in (ours, theirs))
+    return _AtEqualCost(end, fmean(first), fmean(second), lead_over_seeds(first, second))
+
+
+def _numbers(ours: Curve, theirs: Curve) -> Record:
+    """A figure that does not exist is None."""
+    match = _match(ours, theirs)
+    row = {"seeds": len(ours.seeds), "score": ours.mean[-1].score, "tokens_to_match": match and match.tokens}
+    row["hours_to_match"] = match.seconds / 3600 if match and not math.isnan(match.seconds) else None
+    for axis in _AXES:
+        cost, score, baseline, lead = _at_equal(ours, theirs, axis) or (None, None, None, None)
+        row |= {f"equal_{axis}": cost, f"score_at_equal_{axis}": score, f"baseline_at_equal_{axis}": baseline}
+        row[f"separated_at_equal_{axis}"] = bool(lead and lead.excludes_zero)
+    return row
+
+
+def _cells(runs: Sequence[Run], ours: Curve, theirs: Curve) -> list[Cell]:
+    last, spread, match = ours.mean[-1], ours.intervals[-1], _match(ours, theirs)
+    details = [f"{span(spread)} over {len(ours.seeds)} seeds" if spread else "1 seed"]
+    details.append(f"at rollout {last.rollouts:,g}" + ", unfinished" * (not runs[0].finished))
+    cells = [Cell(points(last.score), details), *_match_cells(runs, match, last)]
+    if ours is theirs:
         return [*cells, *[Cell("baseline")] * 2]
-    if standing.match and baseline.match and baseline.match.tokens:
-        cells[1] = cells[1]._replace(details=[f"{standing.match.tokens / baseline.match.tokens:.2f} × the baseline's"])
-    return [*cells, *(_equal_cell(equal, axis) for axis, equal in standing.at_equal.items())]
+    if match and (own := _match(theirs, theirs)) and own.tokens:
+        cells[1] = cells[1]._replace(details=[f"{match.tokens / own.tokens:.2f} × the baseline's"])
+    return [*cells, *(_equal_cell(_at_equal(ours, theirs, axis), axis) for axis in _AXES)]
 
 
-def _match_cells(standing: Standing) -> list[Cell]:
-    spent = standing.match or standing.last.mean
+def _match_cells(runs: Sequence[Run], match: Point | None, last: Point) -> list[Cell]:
+    spent = match or last
     time = "" if math.isnan(spent.seconds) else duration(spent.seconds)
-    if not standing.match:
+    if not match:
         return [Cell("not reached", [f"in {amount}"] if amount else []) for amount in (count(spent.tokens), time)]
     if not time:
         return [Cell(count(spent.tokens)), Cell("–", ["the log lacks the run's beginning"])]
-    processes = between(run.processes for run in standing.runs)
+    processes = between(run.processes for run in runs)
     return [Cell(count(spent.tokens)), Cell(time, [f"on {processes} processes"] * (processes != "1"))]
 
 
-def _equal_cell(equal: AtEqualCost | None, axis: Axis) -> Cell:
+def _equal_cell(equal: _AtEqualCost | None, axis: Axis) -> Cell:
     if equal is None:
         return Cell("–", ["the two curves do not overlap"])
     cost = f"{count(equal.cost)} tokens" if axis == "tokens" else counted(equal.cost, "rollout")

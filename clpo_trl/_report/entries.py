@@ -9,7 +9,7 @@ from itertools import combinations, count
 from clpo_trl._report.charts import Key, key_for
 from clpo_trl._report.evaluations import Evaluation
 from clpo_trl._report.runs import Run
-from clpo_trl._report.seeds import grouped
+from clpo_trl._report.seeds import Setups, grouped
 
 Entries = Mapping[Key, Sequence[Evaluation]]
 """Each row, with an evaluation for each of its seeds."""
@@ -20,7 +20,7 @@ UNFINISHED = "unfinished"
 
 def repeats(evaluations: Sequence[Evaluation]) -> dict[Evaluation, Evaluation]:
     """Each one that was made again alike, with the attempt that holds all its problems. Of equals it is the last."""
-    alike = grouped(evaluations, lambda one: (one.run or _fingerprint(one), _protocol(one, ()), one.source.group))
+    alike = grouped(evaluations, lambda one: (one.maker, _protocol(one, ()), one.source.group))
     found: dict[Evaluation, Evaluation] = {}
     for attempts in (its for its in alike.values() if its[1:]):
         work = {one: _graded(one) for one in attempts}
@@ -38,9 +38,8 @@ def joined(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
     whole: list[Evaluation] = []
     for one in evaluations:
         for index, other in enumerate(whole):
-            same_model = one.run is other.run and (one.run or _fingerprint(one) == _fingerprint(other))
             alike = _protocol(one) == _protocol(other) and one.source.group == other.source.group
-            if same_model and alike and one.benchmarks.keys().isdisjoint(other.benchmarks):
+            if one.maker == other.maker and alike and one.benchmarks.keys().isdisjoint(other.benchmarks):
                 whole[index] = replace(other, benchmarks=other.benchmarks | one.benchmarks)
                 break
         else:
@@ -48,9 +47,7 @@ def joined(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
     return whole
 
 
-def entries_of(
-    evaluations: Sequence[Evaluation], setups: Mapping[Key, Sequence[Run]], heirs: Heirs | None, colours_used: int
-) -> Entries:
+def entries_of(evaluations: Sequence[Evaluation], setups: Setups, heirs: Heirs | None, colours_used: int) -> Entries:
     """A setup's final model, in the row with the most seeds, takes its name and its look. The others get a label.
 
     Without `heirs`, each run and each other model stays by itself.
@@ -92,22 +89,17 @@ def _inherited(one: Evaluation, heirs: Heirs) -> Evaluation | None:
 
 def _rows(evaluations: Sequence[Evaluation]) -> list[list[Evaluation]]:
     """Those of one setup. A model that comes again is no further seed, so it starts another row."""
-    models = [(one.run or _fingerprint(one), _protocol(one)) for one in evaluations]
+    models = [(one.maker, _protocol(one)) for one in evaluations]
     repeated = {protocol for (_, protocol), times in Counter(models).items() if times > 1}
     seen: Counter[Hashable] = Counter()
 
     def row(one: Evaluation) -> Hashable:
         sizes = frozenset((name, scores.samples) for name, scores in one.benchmarks.items())
         kind = _protocol(one), sizes if _protocol(one) in repeated else None
-        seen[kind, model := one.run or _fingerprint(one)] += 1
-        return kind, seen[kind, model]
+        seen[kind, one.maker] += 1
+        return kind, seen[kind, one.maker]
 
     return list(grouped(evaluations, row).values())
-
-
-def _fingerprint(evaluation: Evaluation) -> Hashable:
-    """Without one, the model is like no other."""
-    return evaluation.settings.get("model_fingerprint") or evaluation
 
 
 def _protocol(evaluation: Evaluation, but: Sequence[str] = ("seed", "model_fingerprint")) -> str:

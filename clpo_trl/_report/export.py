@@ -63,9 +63,8 @@ def _select(logs: list[Source]) -> tuple[list[dict[str, Any]], dict[str, int]]:
     for log in logs:
         read_run(log, take)
     for _, golds in problems.values():
-        counts.update(
-            {"with conflicting answers": golds.total()} if len(golds) > 1 else {"repeated": golds.total() - 1}
-        )
+        reason, kept_copies = ("with conflicting answers", 0) if len(golds) > 1 else ("repeated", 1)
+        counts[reason] += golds.total() - kept_copies
     kept = [rewrite for rewrite, golds in problems.values() if len(golds) == 1]
     with_system = any(rewrite.system for rewrite in kept)
     return [_row(rewrite, with_system) for rewrite in kept], dict(+counts)

@@ -5,12 +5,13 @@ import html
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from clpo_trl._report.estimates import seed_margin
+from clpo_trl._report.charts import Key
 from clpo_trl._report.results import TITLES, Results, Score
 from clpo_trl._report.wording import Record, distinct, percent
+from clpo_trl._statistics import seed_margin
 from clpo_trl._text import printable
 
 _STARTS_A_FORMULA = re.compile(r"\s*[-+=@＝＋－＠]|[\t\r\n]")
@@ -35,11 +36,11 @@ _PARTIAL = "Rests on only a part of the problems, seeds or benchmarks."
 
 def csv_text(records: Sequence[Record]) -> str:
     """With a column for each key."""
-    keys = dict.fromkeys(key for record in records for key in record)
-    return _csv([list(keys), *([record.get(key) for key in keys] for record in records)])
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    return _csv(keys, [[record.get(key) for key in keys] for record in records])
 
 
-def _csv(rows: Iterable[Sequence[Any]]) -> str:
+def _csv(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
     """A spreadsheet takes a cell that starts with an apostrophe as text."""
 
     def cell(value: Any) -> Any:
@@ -51,66 +52,64 @@ def _csv(rows: Iterable[Sequence[Any]]) -> str:
         return int(rounded) if rounded == int(rounded) else rounded
 
     text = io.StringIO()
-    head, *body = (list(map(cell, row)) for row in rows)
+    cells = [distinct(map(cell, head)), *(map(cell, row) for row in rows)]
     # All text is quoted, or a spreadsheet that splits at semicolons would find a formula inside a name.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows([distinct(head), *body])
+    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n").writerows(cells)
     return text.getvalue()
 
 
-def _columns(results: Results) -> list[tuple[str, list[Score | None]]]:
-    rows, ours = results.rows.values(), ("Method", "Seeds", "Mean", "Mean low", "Mean high", "Partial")
+def _columns(results: Results) -> dict[str, dict[Key, Score]]:
+    ours = "Method", "Seeds", "Mean", "Mean low", "Mean high", "Partial"
     titles = distinct([*ours, *(TITLES.get(name, name) for name in results.benchmarks)])[len(ours) :]
-    columns = [
-        (title, [row.scores.get(name) for row in rows]) for title, name in zip(titles, results.benchmarks, strict=True)
-    ]
-    return [*columns, ("Mean", [row.mean for row in rows])] if columns[1:] and results.shared else columns
+    columns = dict(zip(titles, results.scores.values(), strict=True))
+    return columns | {"Mean": results.means} if titles[1:] and results.means else columns
 
 
-def as_csv(results: Results, remarks: Sequence[str]) -> str:
+def as_csv(results: Results) -> str:
     """The scores come first, as in the other formats. Remarks have no place in it."""
     columns = _columns(results)
-    titles = [title for title, _ in columns]
-    rows: list[list[Any]] = [["Method", "Seeds", *titles, *(f"{t} {end}" for t in titles for end in ("low", "high"))]]
-    rows[0].append("Partial")
-    for (key, row), *scores in zip(results.rows.items(), *(scores for _, scores in columns), strict=True):
+    head = ["Method", "Seeds", *columns, *(f"{title} {end}" for title in columns for end in ("low", "high")), "Partial"]
+    rows = []
+    for key, seeds in results.entries.items():
+        scores = [column.get(key) for column in columns.values()]
         spreads = [score and score.interval for score in scores]
         shares = [score and score.value for score in scores]
         shares += [end for spread in spreads for end in (spread[1:] if spread else (None, None))]
-        partial = [title for title, score in zip(titles, scores, strict=True) if score and score.partial]
-        rows.append([key.name, row.seeds, *map(percent, shares), ", ".join(partial)])
-    return _csv(rows)
+        partial = [title for title, score in zip(columns, scores, strict=True) if score and score.partial]
+        rows.append([key.name, len(seeds), *map(percent, shares), ", ".join(partial)])
+    return _csv(head, rows)
 
 
 def _grid(results: Results, escape: Callable[[str], str], bold: str, margin: str, mark: str) -> list[list[str]]:
     """The head and the rows. `bold` and `margin` are templates, and `mark` follows a partial score."""
 
-    def cell(score: Score | None, rivals: list[Score | None]) -> str:
-        if score is None:
+    def cell(key: Key, column: dict[Key, Score]) -> str:
+        if not (score := column.get(key)):
             return "--"
-        shown = [round(100 * rival.value, 2) for rival in rivals if rival]
+        shown = [round(100 * rival.value, 2) for rival in column.values()]
         text = f"{100 * score.value:.2f}"
         text = bold.format(text) if shown[1:] and float(text) == max(shown) else text
         text += mark * score.partial
         return text + margin.format(f"{100 * seed_margin(score.seeds):.2f}") if score.seeds[1:] else text
 
-    columns = [["Method", *(escape(printable(key.name)) for key in results.rows)]]
-    if any(row.seeds > 1 for row in results.rows.values()):
-        columns.append(["Seeds", *(str(row.seeds) for row in results.rows.values())])
-    for title, scores in _columns(results):
-        columns.append([escape(printable(title)), *(cell(score, scores) for score in scores)])
+    columns = [["Method", *(escape(printable(key.name)) for key in results.entries)]]
+    if any(seeds[1:] for seeds in results.entries.values()):
+        columns.append(["Seeds", *(str(len(seeds)) for seeds in results.entries.values())])
+    for title, column in _columns(results).items():
+        columns.append([escape(printable(title)), *(cell(key, column) for key in results.entries)])
     return [list(row) for row in zip(*columns, strict=True)]
 
 
 def _has(results: Results, test: Callable[[Score], object]) -> bool:
-    return any(score and test(score) for _, scores in _columns(results) for score in scores)
+    return any(test(score) for column in _columns(results).values() for score in column.values())
 
 
-def as_markdown(results: Results, remarks: Sequence[str]) -> str:
+def as_markdown(results: Results) -> str:
     head, *rows = _grid(results, _markdown, "**{}**", " ± {}", "†")
     lines = [f"| {' | '.join(row)} |" for row in (head, ["---", *["---:"] * len(head[1:])], *rows)]
     notes = [_LEGEND + f" ± {_MARGIN}" * _has(results, lambda score: score.seeds[1:])]
     notes += [f"† {_PARTIAL}"] * _has(results, lambda score: score.partial)
-    notes += [f"Note: {_markdown(printable(remark))}" for remark in remarks]
+    notes += [f"Note: {_markdown(printable(remark))}" for remark in results.remarks]
     return "\n\n".join(["\n".join(lines), *notes]) + "\n"
 
 
@@ -119,10 +118,10 @@ def _markdown(text: str) -> str:
     return html.escape(re.sub(r"[\\`*_\[\]|~$:@#!]|(?<=www)\.", r"\\\g<0>", text), quote=False)
 
 
-def as_latex(results: Results, remarks: Sequence[str]) -> str:
+def as_latex(results: Results) -> str:
     head, *rows = _grid(results, _latex, r"\textbf{{{}}}", r" {{\scriptsize $\pm$ {}}}", r"$^\dagger$")
     notes = [r"Needs \usepackage{booktabs}.", _LEGEND + f" +- {_MARGIN}" * _has(results, lambda score: score.seeds[1:])]
-    lines = [f"% {printable(note)}" for note in (*notes, *map(_latex, remarks))]
+    lines = [f"% {printable(note)}" for note in (*notes, *map(_latex, results.remarks))]
     lines += [rf"\begin{{tabular}}{{l{'c' * len(head[1:])}}}", r"\toprule", rf"{' & '.join(head)} \\", r"\midrule"]
     lines += [*(rf"{' & '.join(row)} \\" for row in rows), r"\bottomrule"]
     if _has(results, lambda score: score.partial):

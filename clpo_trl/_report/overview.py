@@ -5,11 +5,11 @@ from pathlib import Path
 from statistics import fmean
 
 from clpo_trl._report.charts import Key
-from clpo_trl._report.curves import Point, curves_of, mean_curve, set_names, set_sizes
-from clpo_trl._report.runs import ACCEPTED_FATES, CARRIED, TRAINED, Resume, Run, summed
-from clpo_trl._report.study import Setups
-from clpo_trl._report.tables import ABSENT, Cell, Table, in_cells, setting_text, setup_cell
-from clpo_trl._report.wording import Record, between, count, counted, duration, percent
+from clpo_trl._report.curves import set_names, set_sizes, validation_curve
+from clpo_trl._report.runs import ACCEPTED_FATES, CARRIED, TRAINED, Run, fates_of, totals
+from clpo_trl._report.seeds import Setups
+from clpo_trl._report.tables import ABSENT, Cell, Table, seed_list
+from clpo_trl._report.wording import Record, between, count, counted, duration, in_cells, percent
 
 
 def overview(setups: Setups) -> Table:
@@ -34,8 +34,8 @@ def resume_table(setups: Setups) -> Table:
     resumes = [(key, run, resume) for key, runs in setups.items() for run in runs for resume in run.resumes]
     for key, run, resume in resumes:
         start = [f"from {'/'.join(Path(resume.checkpoint).parts[-2:])}"] * bool(resume.checkpoint)
-        name, tokens, changes = run.source.name, tokens_at(run, resume), resume.changes or {}
-        changed_cell = Cell("not logged" if resume.changes is None else str(len(changes) or "none"), changed(resume))
+        name, tokens, changes = run.source.name, run.tokens_at(resume), resume.changes or {}
+        changed_cell = Cell("not logged" if resume.changes is None else str(len(changes) or "none"), resume.changed)
         rows.append([Cell(name, start, key), Cell(f"{resume.rollout:,}"), Cell(count(tokens)), changed_cell])
         old, new = (in_cells({setting: its[side] for setting, its in changes.items()}) for side in (0, 1))
         where: Record = {titles[0]: name, titles[1]: resume.rollout, titles[2]: tokens}
@@ -46,32 +46,17 @@ def resume_table(setups: Setups) -> Table:
     return Table("resumes", head, rows, ["A diamond marks each resume in the charts."], "Resumes", records)
 
 
-def tokens_at(run: Run, resume: Resume) -> float:
-    return run.tokens[sum(one.number <= resume.rollout for one in run.rollouts)]
-
-
-def changed(resume: Resume) -> list[str]:
-    changes = resume.changes or {}
-    return [f"{key}: {setting_text(old)} → {setting_text(new)}" for key, (old, new) in changes.items()]
-
-
 def _row(key: Key, runs: Sequence[Run]) -> tuple[list[Cell], Record]:
-    """The score is on the first validation set. The charts show the others."""
-    first, done, fates = runs[0], [run.done for run in runs], summed(run.fates for run in runs)
-    tokens, seconds = fmean(run.tokens[-1] for run in runs), fmean(sum(run.totals("seconds/").values()) for run in runs)
+    first, done, fates = runs[0], [run.done for run in runs], fates_of(runs)
+    tokens, seconds = fmean(run.tokens[-1] for run in runs), sum(totals(runs, "seconds/").values()) / len(runs)
     accepted, trained = sum(fates[fate] for fate in ACCEPTED_FATES), fates[TRAINED] + fates[CARRIED]
-    name = next(iter(set_names({key: runs})), "")
-    means = [point.mean for curves in curves_of({key: runs}, name).values() for point in mean_curve(curves)]
-    best = max(means, key=lambda point: point.score, default=None)
-    start = next((point.score for point in means if not point.rollouts), None)
-    sizes = [counted(size, "problem") for size in set_sizes({key: runs}, name)]
+    best_cell, best_numbers = _best_validation(runs)
     state = "finished" if first.finished else "running or interrupted"
-    cell = setup_cell(key, runs, first.model)
     folders = ", ".join(run.source.name for run in runs)
     cells = [
-        cell._replace(details=[*cell.details, *[folders] * (folders != key.name)]),
+        Cell(key.name, [first.model, *seed_list(runs), *[folders] * (folders != key.name)], key),
         Cell(between(done) + f" of {first.planned:,}" * bool(first.planned), [state]),
-        _best_validation(best, start, ", ".join(filter(None, [name, *sizes]))) if best else ABSENT,
+        best_cell,
         Cell(count(tokens)),
         Cell(duration(seconds)),
         Cell(f"{fates.total():,}", [f"{accepted:,} accepted, {trained:,} trained on"]) if fates else Cell("none"),
@@ -79,12 +64,23 @@ def _row(key: Key, runs: Sequence[Run]) -> tuple[list[Cell], Record]:
     return cells, {
         **{"Method": key.name, "Model": first.model, "Seeds": len(runs), "Finished": first.finished},
         **{"Fewest rollouts": min(done), "Most rollouts": max(done), "Planned rollouts": first.planned or None},
-        **{"Validation set": name, "Starting pass@1 (%)": percent(start), "Best pass@1 (%)": best and 100 * best.score},
-        **{"Best at rollout": best and best.rollouts, "Generated tokens": tokens, "Time (s)": seconds},
+        **{**best_numbers, "Generated tokens": tokens, "Time (s)": seconds},
         **{"Rewrites": fates.total(), "Rewrites accepted": accepted, "Rewrites trained on": trained},
     }
 
 
-def _best_validation(best: Point, start: float | None, on: str) -> Cell:
+def _best_validation(runs: Sequence[Run]) -> tuple[Cell, Record]:
+    """On the first validation set. The charts show the others."""
+    name = next(iter(set_names(runs)), "")
+    means = curve.mean if (curve := validation_curve(runs, name)) else []
+    best = max(means, key=lambda point: point.score, default=None)
+    start = next((point.score for point in means if not point.rollouts), None)
+    numbers: Record = {
+        **{"Validation set": name, "Starting pass@1 (%)": percent(start)},
+        **{"Best pass@1 (%)": best and 100 * best.score, "Best at rollout": best and best.rollouts},
+    }
+    if not best:
+        return ABSENT, numbers
     when = f"at rollout {best.rollouts:,g}" + ("" if start is None else f", from {start:.1%}")
-    return Cell(f"{best.score:.1%}", [when if best.rollouts else "before training", *filter(None, [on])])
+    on = ", ".join(filter(None, [name, *(counted(size, "problem") for size in set_sizes(runs, name))]))
+    return Cell(f"{best.score:.1%}", [when if best.rollouts else "before training", *filter(None, [on])]), numbers

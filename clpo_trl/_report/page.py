@@ -2,23 +2,28 @@
 
 import base64
 import hashlib
+import json
 import re
+import zlib
 from datetime import datetime
 from importlib.metadata import version
 from importlib.resources import files
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import jinja2
 from plotly.offline import get_plotlyjs
 
-from clpo_trl._report import benchmarks, results, training_charts
-from clpo_trl._report.charts import Json
-from clpo_trl._report.comparison import compare, comparison_table
+from clpo_trl._report import benchmarks, training_charts
+from clpo_trl._report.charts import Json, Key
+from clpo_trl._report.comparison import comparison_tables
 from clpo_trl._report.formats import WRITERS, csv_text
+from clpo_trl._report.formulas import split_answer, split_formulas
 from clpo_trl._report.overview import overview, resume_table
 from clpo_trl._report.probes import probe_charts, probe_table
-from clpo_trl._report.study import Study, View, every_run
+from clpo_trl._report.results import Results
+from clpo_trl._report.runs import LoggedRewrite, fates_of
+from clpo_trl._report.study import Study, View
 from clpo_trl._report.tables import differing_settings
 
 _ASSETS = files("clpo_trl._report") / "assets"
@@ -29,7 +34,6 @@ def write_page(study: Study, view: View, file: BinaryIO) -> None:
     packed = {key: [one.packed for one in run.rollouts] for key, (run,) in study.by_run.setups.items()}
     packed |= {key: [probe.packed] for key, probe in study.probes.items()}
     blocks = [(index, block) for index, its in enumerate(packed.values()) for block in its if block]
-    runs = every_run(study.by_run.setups)
     views_differ = (len(view.setups), len(view.entries)) != (len(study.by_run.setups), len(study.by_run.entries))
     scripts = [get_plotlyjs(), *map(asset, ("links.js", "charts.js", *(_FOR_REWRITES if blocks else ())))]
     contents = {
@@ -39,7 +43,7 @@ def write_page(study: Study, view: View, file: BinaryIO) -> None:
         "probes": study.probes,
         "probe_table": probe_table(study.probes),
         "run_keys": [key._asdict() for key in packed],
-        "fates": sorted(set().union(*(run.fates for run in runs), *(one.fates for one in study.probes.values()))),
+        "fates": sorted(set().union(fates_of(study.by_run.runs), *(one.fates for one in study.probes.values()))),
         "blocks": blocks,
         "style": asset("page.css") + (_katex_style() if blocks else ""),
         "scripts": scripts,
@@ -57,41 +61,55 @@ def write_page(study: Study, view: View, file: BinaryIO) -> None:
 
 def _contents(study: Study, view: View) -> Json:
     """The part of the page that differs between setups and single runs."""
-    setups, entries = view.setups, view.entries
-    sections = {name: drawn for name, draw in training_charts.SECTIONS.items() if setups and (drawn := draw(setups))}
-    curves, previews = benchmarks.pass_at_k_charts(entries), probe_charts(study.probes) if study.probes else []
+    setups, results = view.setups, Results(view)
+    sections = {name: drawn for name, draw in training_charts.SECTIONS.items() if setups and (drawn := [*draw(view)])}
+    curves, previews = benchmarks.pass_at_k_charts(results), probe_charts(study.probes) if study.probes else []
     charts = list(chain(*sections.values(), curves, previews))
     unfinished = ", ".join(key.name for key, runs in setups.items() if not runs[0].finished)
     warnings = [f"Unfinished: {unfinished}."] * bool(unfinished)
+    settings = {key: {run.source.name: run.settings for run in its} for key, its in setups.items()}
     return {
         "notes": view.notes,
         "overview": overview(setups) if setups else None,
         "resumes": resume_table(setups),
-        "settings": differing_settings(
-            "settings", {key: {run.source.name: run.settings for run in its} for key, its in setups.items()}
-        ),
-        "comparisons": [comparison_table(view, one, number) for number, one in enumerate(compare(view))],
+        "settings": differing_settings("settings", settings),
+        "comparisons": comparison_tables(view),
         "captions": dict.fromkeys(text for chart in charts if chart.figure for text in chart.figure.caption),
         "has_rivals": len(setups) > 1,
         "sections": sections,
         "probe_charts": previews,
         "curves": curves,
         "figures": {f"chart-{chart.id}": chart.drawn(warnings) for chart in charts if chart.figure},
-        "benchmarks": _benchmarks(view),
+        "benchmarks": view.baseline_entry and _benchmarks(results, view.baseline_entry),
     }
 
 
-def _benchmarks(view: View) -> dict[str, Any] | None:
-    if view.baseline_entry is None:
-        return None
-    table = results.tabulate(view.entries)
-    remarks = results.remarks(view, table)
+def _benchmarks(results: Results, baseline: Key) -> Json:
     return {
-        "scores": benchmarks.score_table(view.entries, table, remarks),
-        "files": {suffix: write(table, remarks) for suffix, write in WRITERS.items()},
-        "differences": benchmarks.difference_table(view.entries, view.baseline_entry),
-        "settings": results.settings_table(view.entries),
+        "scores": benchmarks.score_table(results),
+        "files": {suffix: write(results) for suffix, write in WRITERS.items()},
+        "differences": benchmarks.difference_table(results, baseline),
+        "settings": results.settings,
     }
+
+
+def pack(rewrites: list[LoggedRewrite]) -> str:
+    """A rollout's, for `assets/rewrites.js`, which unpacks them and reads these names."""
+    rows = [
+        {
+            "rollout": rewrite.rollout,
+            "difficulty": rewrite.difficulty,
+            "fate": rewrite.fate,
+            "group": rewrite.group_size,
+            "before": rewrite.accuracy,
+            "after": rewrite.rewrite_accuracy,
+            "original": split_formulas(rewrite.question),
+            "rewrite": split_formulas(rewrite.text),
+            "solution": None if rewrite.solution is None else split_answer(rewrite.solution),
+        }
+        for rewrite in rewrites
+    ]
+    return base64.b64encode(zlib.compress(json.dumps(rows, separators=(",", ":")).encode())).decode()
 
 
 def asset(name: str) -> str:

@@ -1,7 +1,7 @@
 """Read what `clpo probe` found, and draw it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from clpo_trl._report.charts import Chart, Key, bar_figure, percent_axis, share_bar
 from clpo_trl._report.runs import Take, logged_rewrite
@@ -18,8 +18,7 @@ _NOTES = {
 }
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(NamedTuple):
     model: str
     advice: str
     remarks: list[str]
@@ -33,7 +32,7 @@ def read_probe(source: Source, take: Take) -> Probe:
         sections = {name: {row.label: row for row in figures(stored["findings"], name)} for name in TITLES}
         size = int(stored.get("settings", {}).get("num_generations", 0))
         rewrites = [logged_rewrite(int(values["rollout"]), size, values) for values in stored["rewrites"]]
-        fates, packed = {rewrite.fate for rewrite in rewrites}, take(rewrites) if rewrites else ""
+        fates, packed = {rewrite.fate for rewrite in rewrites}, take(rewrites) if take and rewrites else ""
         return Probe(str(stored["model"]), str(stored["advice"]), remarks(stored), sections, fates, packed)
 
 
@@ -45,7 +44,7 @@ def probe_charts(probes: Mapping[Key, Probe]) -> list[Chart]:
             for key, probe in probes.items()
         }
         figure = bar_figure(bars, percent_axis("Share"))
-        charts.append(Chart(f"probe-{name}", title, _NOTES[name] if figure else "None was recorded.", figure))
+        charts.append(Chart(f"probe-{name}", title, _NOTES[name], figure, "None was recorded."))
     return charts
 
 

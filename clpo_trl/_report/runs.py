@@ -1,23 +1,23 @@
-"""Read a run log in one pass. Rewrites, which are nearly all of it, are kept only as counts and packed."""
+"""Read a run from its logs, in one pass. Rewrites, which are nearly all of them, are only counted and packed."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from clpo_trl._errors import InputError
 from clpo_trl._files import reading
 from clpo_trl._report.sources import Source, parsing
+from clpo_trl._report.wording import setting_text
 from clpo_trl._runs import migrations
-from clpo_trl._runs.log import HOLDOUT, read_records
-from clpo_trl._runs.settings import Changes, settings_at, spread_out
+from clpo_trl._runs.log import FILE_NAME, HOLDOUT, read_records
+from clpo_trl._runs.settings import Changes, changes_between, settings_at, spread_out
 from clpo_trl.methods._rewriting.checks import REASONS
 from clpo_trl.methods._rewriting.records import ACCEPTED
-
-T = TypeVar("T")
 
 TRAINED = "Trained on"
 CARRIED = "Carried back"
@@ -29,8 +29,6 @@ ACCEPTED_FATES = (TRAINED, CARRIED, NEVER_RIGHT, ALWAYS_RIGHT, SOMETIMES_RIGHT, 
 # A user's own check keeps the name that they gave it.
 _REASONS = {reason: reason.replace("_", " ") for reason in (*REASONS, *migrations.FORMER_VERDICTS)}
 _REASONS["leak"] = "leaks the answer"
-UNNAMED = ""
-"""The name of a run's only validation set, or of the part of its training data that it holds out."""
 OWN = "own/"
 """Goes before the name of each metric that a user's method has added."""
 _DOCUMENTED = re.compile(
@@ -69,7 +67,7 @@ class LoggedRewrite(NamedTuple):
         return {None: UNUSED, 0.0: NEVER_RIGHT, 1.0: ALWAYS_RIGHT}.get(self.rewrite_accuracy, SOMETIMES_RIGHT)
 
 
-Take = Callable[[list[LoggedRewrite]], str]
+Take = Callable[[list[LoggedRewrite]], str] | None
 """Gets each rollout's rewrites, and gives what is to be kept of them."""
 
 
@@ -77,16 +75,13 @@ class LoggedRollout(NamedTuple):
     number: int
     step: int
     metrics: dict[str, float]
-    """Without those that are null, and with two that charts derive."""
+    """Without those that are null, and with the totals and shares that charts derive."""
     wholes: dict[str, float]
     """For each metric that is a share, of how many it was taken, or 0 if the log does not say."""
     fates: Counter[str]
     pairs: Counter[tuple[str, float, float]]
     """The rewrites that have both accuracies, by their difficulty, the original's accuracy and their own."""
     packed: str
-
-    def total(self, prefix: str) -> float:
-        return sum(value for name, value in self.metrics.items() if name.startswith(prefix))
 
 
 class LoggedValidation(NamedTuple):
@@ -101,6 +96,10 @@ class Resume(NamedTuple):
     changes: Changes | None
     """None if they were not logged."""
 
+    @property
+    def changed(self) -> list[str]:
+        return [f"{key}: {setting_text(old)} → {setting_text(new)}" for key, (old, new) in (self.changes or {}).items()]
+
 
 @dataclass(eq=False)
 class Run:
@@ -114,7 +113,7 @@ class Run:
     resumes: list[Resume] = field(default_factory=list)
     rollouts: list[LoggedRollout] = field(default_factory=list)
     validations: dict[str, dict[int, LoggedValidation]] = field(default_factory=dict)
-    """By the set's name and the step."""
+    """By the set's name and the step. A run's only set, or the training data that it holds out, has the name ""."""
 
     @property
     def folder(self) -> Path:
@@ -140,28 +139,29 @@ class Run:
             spent.append(one.metrics.get("generated_tokens", spent[-1] + one.metrics["rollout-tokens"]))
         return spent
 
-    @property
-    def fates(self) -> Counter[str]:
-        return summed(one.fates for one in self.rollouts)
-
-    def totals(self, prefix: str) -> dict[str, float]:
-        """The sum of each metric that starts with `prefix`, by the rest of its name."""
-        names = dict.fromkeys(name for one in self.rollouts for name in one.metrics if name.startswith(prefix))
-        return {name.removeprefix(prefix): sum(one.metrics.get(name, 0) for one in self.rollouts) for name in names}
+    def tokens_at(self, resume: Resume) -> float:
+        return self.tokens[sum(one.number <= resume.rollout for one in self.rollouts)]
 
 
-def summed(counters: Iterable[Mapping[T, Any]]) -> Counter[T]:
-    total: Counter[T] = Counter()
+def summed(counters: Iterable[Mapping[Any, Any]]) -> Counter[Any]:
+    """Unlike `sum`, it keeps a total of 0."""
+    total: Counter[Any] = Counter()
     for counter in counters:
         total.update(counter)
     return total
 
 
-def take_nothing(rewrites: list[LoggedRewrite]) -> str:
-    return ""
+def fates_of(runs: Sequence[Run]) -> Counter[str]:
+    return summed(one.fates for run in runs for one in run.rollouts)
 
 
-def read_run(source: Source, take: Take = take_nothing) -> Run:
+def totals(runs: Sequence[Run], prefix: str) -> dict[str, float]:
+    """The sum of each metric that starts with `prefix`, by the rest of its name."""
+    every = summed(one.metrics for run in runs for one in run.rollouts)
+    return {name.removeprefix(prefix): total for name, total in every.items() if name.startswith(prefix)}
+
+
+def read_run(source: Source, take: Take = None) -> Run:
     """One pass, so that the figures and the rewrites of a log that is still growing agree."""
     with reading(source.file):
         records = read_records(source.file)
@@ -196,7 +196,7 @@ def _add(run: Run, record: dict[str, Any], header: dict[str, Any], take: Take) -
             run.rollouts.append(_rollout(record, header, take))
         case "validation":
             name, step = str(record.get("name", "eval")), int(record["step"])
-            name = UNNAMED if name in ("eval", f"eval_{HOLDOUT}") else name.removeprefix("eval_")
+            name = "" if name in ("eval", f"eval_{HOLDOUT}") else name.removeprefix("eval_")
             if "pass@1" in (scores := _metrics(record)):
                 # A resume may validate its checkpoint again.
                 validation = LoggedValidation(scores, int(record.get("problems") or 0))
@@ -216,13 +216,8 @@ def _rollout(record: dict[str, Any], header: dict[str, Any], take: Take) -> Logg
         raise ValueError("rollouts and their steps count from 1")
     if metrics.get("problems") == 0:  # a share of nothing is a gap in its line
         metrics = {name: value for name, value in metrics.items() if not name.startswith("share/")}
-    metrics["rollout-tokens"] = sum(value for name, value in metrics.items() if name.startswith("tokens/"))
-    if failed := metrics.get("failed/wrong", 0) + metrics.get("failed/cut_off", 0):
-        metrics["failed"] = metrics.get("failed/cut_off", 0) / failed
-    if forced := metrics.get("forced/answers"):
-        metrics["forced"] = metrics.get("forced/right", 0) / forced
-    if asked := metrics.get("rewrites/asked"):
-        metrics["accepted"] = metrics.get("rewrites/accepted", 0) / asked
+    for spent in ("tokens", "seconds"):
+        metrics[f"rollout-{spent}"] = sum(value for name, value in metrics.items() if name.startswith(f"{spent}/"))
     settings = settings_at(step, header)
     size = int(settings.get("num_generations") or 0)
     rewrites = [logged_rewrite(number, size, values) for values in record.get("rewrites") or ()]
@@ -233,7 +228,9 @@ def _rollout(record: dict[str, Any], header: dict[str, Any], take: Take) -> Logg
         if rewrite.accuracy is not None and rewrite.rewrite_accuracy is not None
     )
     wholes = _wholes(metrics, size, settings.get("rewrite_attempts", 1))
-    return LoggedRollout(number, step, metrics, wholes, fates, pairs, take(rewrites) if rewrites else "")
+    parts = {"accepted": "rewrites/accepted", "failed": "failed/cut_off", "forced": "forced/right"}
+    metrics |= {share: metrics.get(part, 0) / wholes[share] for share, part in parts.items() if wholes[share]}
+    return LoggedRollout(number, step, metrics, wholes, fates, pairs, take(rewrites) if take and rewrites else "")
 
 
 def _wholes(metrics: dict[str, float], group_size: int, attempts: int) -> dict[str, float]:
@@ -272,3 +269,53 @@ def logged_rewrite(rollout: int, group_size: int, values: dict[str, Any]) -> Log
 
 def _number(value: Any) -> float | None:
     return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def whole_runs(sources: Sequence[Source], take: Take = None) -> tuple[dict[Path, Run], set[Path]]:
+    """Each log's run from its beginning, though it was resumed into a new folder, and the logs that such runs cover."""
+    given = {source.file.resolve(): read_run(source, take) for source in sources}
+    continued: set[Path] = set()
+
+    def whole(run: Run) -> Run:
+        for file in _places_of_past(run):
+            with suppress(InputError):
+                past = given.get(file) or read_run(Source(file, file.parent.name), take)
+                if step := _step_taken_up(past, run):
+                    validated = any(max(steps) > step for steps in past.validations.values())
+                    if not validated and not (past.finished and past.done > run.start):
+                        continued.add(file)
+                    return _joined(whole(past), run, step)
+        return run
+
+    return {file: whole(run) for file, run in given.items()}, continued
+
+
+def _places_of_past(run: Run) -> list[Path]:
+    """Beside the run, since both may have been moved or copied, and else where the checkpoint was."""
+    if not run.start or not (checkpoint := run.resumes[0].checkpoint):
+        return []
+    folder = Path(checkpoint).parent
+    return [(place / FILE_NAME).resolve() for place in (run.folder.parent / folder.name, folder)]
+
+
+def _step_taken_up(past: Run, run: Run) -> int | None:
+    """None if the old folder has since been used for another run."""
+    for rollout, tokens in zip(past.rollouts, past.tokens[1:], strict=True):
+        if rollout.number == run.start and (tokens == run.tokens[0] or not run.rollouts):
+            return rollout.step
+    return None
+
+
+def _joined(past: Run, run: Run, step: int) -> Run:
+    resume, *later = run.resumes
+    if resume.changes is None:
+        resume = resume._replace(changes=changes_between(past.settings, run.settings))
+    validations = {name: {at: one for at, one in its.items() if at <= step} for name, its in past.validations.items()}
+    for name, its in run.validations.items():
+        validations[name] = its | validations.get(name, {})
+    return replace(
+        run,
+        resumes=[*(one for one in past.resumes if one.rollout < run.start), resume, *later],
+        rollouts=[*(one for one in past.rollouts if one.step <= step), *run.rollouts],
+        validations={name: its for name, its in validations.items() if its},
+    )

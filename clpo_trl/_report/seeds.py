@@ -7,14 +7,16 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
+from clpo_trl._report.charts import Key
 from clpo_trl._report.runs import Run
 from clpo_trl._report.sources import name_among
-from clpo_trl._report.tables import setting_text
-from clpo_trl._report.wording import distinct
+from clpo_trl._report.wording import distinct, setting_text
 from clpo_trl._runs.settings import On, bears
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
+Setups = Mapping[Key, Sequence[Run]]
+"""The seeds of each. A setup is the runs that differ only in their seed, or that the user gave one name."""
 
 _DIGESTS = {"dataset_name": "problems", "validation_sets": "validation_problems"}
 """A digest of some problems says more than the path by which they were reached."""

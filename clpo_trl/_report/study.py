@@ -3,37 +3,25 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from clpo_trl._errors import InputError
 from clpo_trl._report.charts import Key, key_for
 from clpo_trl._report.entries import UNFINISHED, Entries, Heirs, entries_of, joined, repeats
-from clpo_trl._report.evaluations import Evaluation, read_evaluation
-from clpo_trl._report.owners import owner_of
+from clpo_trl._report.evaluations import Evaluation, owners, read_evaluation
 from clpo_trl._report.probes import Probe, read_probe
-from clpo_trl._report.resumes import whole_runs
-from clpo_trl._report.runs import Run, Take, read_run
-from clpo_trl._report.seeds import counted_attempts, learning, seed_of, setups_of
+from clpo_trl._report.runs import Run, Take, whole_runs
+from clpo_trl._report.seeds import Setups, counted_attempts, learning, seed_of, setups_of
 from clpo_trl._report.sources import Inputs, named
 from clpo_trl._report.wording import between
 from clpo_trl._runs.log import FILE_NAME as LOG_NAME
 
-Setups = Mapping[Key, Sequence[Run]]
-"""Each setup's seeds."""
-_Item = Run | Evaluation
+_Items = set[Run | Evaluation]
 
 
-class _Grouping(NamedTuple):
-    attempts: Setups
-    heirs: Heirs
-    entries: Entries
-
-
-@dataclass(frozen=True)
-class View:
+class View(NamedTuple):
     setups: Setups
     notes: Sequence[str]
     """What was left out, and what is not final."""
@@ -45,9 +33,12 @@ class View:
     entry_stands_in: bool
     """The same, if it has no evaluation."""
 
+    @property
+    def runs(self) -> list[Run]:
+        return [run for runs in self.setups.values() for run in runs]
 
-@dataclass(frozen=True)
-class Study:
+
+class Study(NamedTuple):
     by_setup: View
     by_run: View
     probes: Mapping[Key, Probe]
@@ -64,47 +55,42 @@ def read_study(sources: Inputs, take: Take, baseline: str | None) -> Study:
     setups = {key_for(name, i): its for i, (name, its) in enumerate(setups_of(runs, evaluated).items())}
     singles = {key.variant(run.source.name, i): [run] for key, its in setups.items() for i, run in enumerate(its)}
     heirs = {run: counted_attempts(its, evaluated)[seed_of(run)] for its in setups.values() for run in its}
-    both = [
-        _Grouping(setups, heirs, entries_of(evaluations, setups, heirs, len(setups))),
-        _Grouping(singles, {run: run for run in runs}, entries_of(evaluations, singles, None, len(setups))),
-    ]
-    chosen = set() if baseline is None else _chosen(baseline, both)
-    by_setup, by_run = (_view(grouping, shown, chosen, [*notes]) for grouping in both)
-    probes = {
-        key_for(one.group or one.name, index): read_probe(one, take)
-        for index, one in enumerate(sources.probes, len(setups))
-    }
-    return Study(by_setup, by_run, probes)
+    entries = entries_of(evaluations, setups, heirs, len(setups))
+    single_entries = entries_of(evaluations, singles, None, len(setups))
+    chosen = set() if baseline is None else _chosen(baseline, setups, entries, singles, single_entries)
+    probes = enumerate(sources.probes, len(setups))
+    return Study(
+        _view(setups, heirs, entries, shown, chosen, [*notes]),
+        _view(singles, {run: run for run in runs}, single_entries, shown, chosen, [*notes]),
+        {key_for(one.group or one.name, index): read_probe(one, take) for index, one in probes},
+    )
 
 
 def _read(sources: Inputs, take: Take) -> tuple[list[Run], list[Evaluation]]:
     """The runs to show, and the evaluations. The run of one of those is read even if it is not to be shown."""
     found = [read_evaluation(source) for source in sources.results]
     given = [source.file for source in sources.logs]
-    owners = [owner_of(evaluation, [file.parent for file in given]) for evaluation in found]
-    logs = [(owner.folder / LOG_NAME, one.source.group) for one, owner in zip(found, owners, strict=True) if owner]
+    owned = {one: owner for one in found if (owner := next(owners(one, [file.parent for file in given]), None))}
+    logs = [(folder / LOG_NAME, one.source.group) for one, (folder, _) in owned.items()]
     known = {file.resolve() for file in given}
     others = {log.resolve(): (log, group) for log, group in logs if log.resolve() not in known}
     groups = {source.file: source.group for source in sources.logs} | dict(others.values())
     every = named(groups, groups)
-    runs, continued = whole_runs(every[: len(given)], partial(read_run, take=take))
+    runs, continued = whole_runs(every[: len(given)], take)
     shown = [run for place, run in runs.items() if place not in continued]
     for source in every[len(given) :]:
         with suppress(InputError):
-            runs |= whole_runs([source], read_run)[0]
+            runs |= whole_runs([source])[0]
 
     starts = {run.model for run in runs.values()}
-    evaluations = []
-    for one, owner in zip(found, owners, strict=True):
-        if owner and (run := runs.get((owner.folder / LOG_NAME).resolve())) and one.model != run.model:
-            evaluations.append(replace(one, run=run, checkpoint=owner.checkpoint or UNFINISHED * (not run.finished)))
-        else:
-            evaluations.append(replace(one, untrained=one.model in starts))
-    return shown, evaluations
+    evaluations = {one: replace(one, untrained=one.model in starts) for one in found}
+    for one, (folder, checkpoint) in owned.items():
+        if (run := runs.get((folder / LOG_NAME).resolve())) and one.model != run.model:
+            evaluations[one] = replace(one, run=run, checkpoint=checkpoint or UNFINISHED * (not run.finished))
+    return shown, list(evaluations.values())
 
 
-def _view(grouping: _Grouping, shown: Sequence[Run], chosen: set[_Item], notes: list[str]) -> View:
-    every, heirs, entries = grouping
+def _view(every: Setups, heirs: Heirs, entries: Entries, shown: list[Run], chosen: _Items, notes: list[str]) -> View:
     setups = {}
     for key, runs in every.items():
         seeds = [run for run in runs if heirs[run] is run and run in shown]
@@ -143,15 +129,9 @@ def _notes(setup: str, heirs: Heirs, seeds: Sequence[Run], kept: Sequence[Run]) 
         yield f"The runs that you named {setup} differ in {', '.join(sorted(unlike))}."
 
 
-def every_run(setups: Setups) -> list[Run]:
-    return [run for runs in setups.values() for run in runs]
-
-
-def _chosen(baseline: str, groupings: Sequence[_Grouping]) -> set[_Item]:
+def _chosen(baseline: str, *groupings: Mapping[Key, Sequence[Run | Evaluation]]) -> _Items:
     """The baseline may be given by any name that the report shows, or by a path that holds one setup and no other."""
-    rows: list[tuple[Key, Sequence[_Item]]] = []
-    for setups, _, entries in groupings:
-        rows += [*setups.items(), *entries.items()]
+    rows = [row for grouping in groupings for row in grouping.items()]
     items = [item for key, its in rows if key.name == baseline for item in its]
     if not items:
         place = Path(os.path.realpath(os.path.expanduser(baseline)))

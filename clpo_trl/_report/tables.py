@@ -1,13 +1,11 @@
 """Tables as plain text, for the page to escape, and as the numbers that they save as."""
 
-import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clpo_trl._report.charts import Key
 from clpo_trl._report.runs import Run
-from clpo_trl._report.wording import Record
+from clpo_trl._report.wording import Record, in_cells, setting_text
 from clpo_trl._runs.settings import On, bears
 
 
@@ -30,9 +28,10 @@ class Table(NamedTuple):
 ABSENT = Cell("–")
 
 
-def setup_cell(key: Key, runs: Sequence[Run], *details: str) -> Cell:
-    seeds = f"{len(runs)} seeds: {', '.join(setting_text(run.settings.get('seed')) for run in runs)}"
-    return Cell(key.name, [*details, seeds] if runs[1:] else details, key)
+def seed_list(runs: Sequence[Run]) -> list[str]:
+    """A detail of a setup's cell, unless it has only one."""
+    seeds = ", ".join(setting_text(run.settings.get("seed")) for run in runs)
+    return [f"{len(runs)} seeds: {seeds}"] if runs[1:] else []
 
 
 def differing_settings(table_id: str, settings: Mapping[Key, Mapping[str, Mapping[str, Any]]]) -> Table:
@@ -52,21 +51,3 @@ def differing_settings(table_id: str, settings: Mapping[Key, Mapping[str, Mappin
         for folder, one in seeds.items()
     ]
     return Table(table_id, [Cell("Setting"), *(Cell(key.name, key=key) for key in settings)], rows, records=records)
-
-
-def in_cells(settings: Mapping[str, Any]) -> Record:
-    """Each part of a list, of a mapping, or of a count with its digest, under a name such as reward_weights.0."""
-    cells: dict[str, Any] = {}
-    for name, value in settings.items():
-        if isinstance(value, str) and (found := re.fullmatch(r"(\d+) (\(\w+\))", value)):
-            value = {"count": int(found[1]), "digest": found[2]}
-        if value and isinstance(value, list | dict):
-            parts = value.items() if isinstance(value, dict) else enumerate(value)
-            cells |= in_cells({f"{name}.{key}": part for key, part in parts})
-        elif value is not None:
-            cells[name] = value if type(value) in (int, float) else setting_text(value)
-    return cells
-
-
-def setting_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)

@@ -1,8 +1,11 @@
-"""Numbers as a reader wants them, and as a spreadsheet does."""
+"""Numbers and settings as a reader wants them, and as a spreadsheet does."""
 
+import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
-from clpo_trl._report.estimates import Estimate
+from clpo_trl._statistics import Estimate
 
 Record = Mapping[str, str | float | None]
 """A row of a CSV file, by heading. A number is never inside a text."""
@@ -66,8 +69,25 @@ def distinct(names: Iterable[str]) -> list[str]:
 def verdict(names: tuple[str, str], seeds: tuple[int, int], lead: Estimate | None, where: str = "") -> str:
     """Whether the seeds separate two setups, from the first one's `lead` over the second."""
     if lead and lead.excludes_zero:
-        return (
-            f"{names[0]} is {'ahead of' if lead.value > 0 else 'behind'} {names[1]}{where} by more than the seeds vary."
-        )
+        side = "ahead of" if lead.value > 0 else "behind"
+        return f"{names[0]} is {side} {names[1]}{where} by more than the seeds vary."
     sizes = f"{counted(seeds[0], 'seed')} each" if seeds[0] == seeds[1] else f"{seeds[0]} and {seeds[1]} seeds"
     return f"The seeds are too few to separate {names[0]} from {names[1]}{where} ({sizes})."
+
+
+def in_cells(settings: Mapping[str, Any]) -> Record:
+    """Each part of a list, of a mapping, or of a count with its digest, under a name such as reward_weights.0."""
+    cells: dict[str, Any] = {}
+    for name, value in settings.items():
+        if isinstance(value, str) and (found := re.fullmatch(r"(\d+) (\(\w+\))", value)):
+            value = {"count": int(found[1]), "digest": found[2]}
+        if value and isinstance(value, list | dict):
+            parts = value.items() if isinstance(value, dict) else enumerate(value)
+            cells |= in_cells({f"{name}.{key}": part for key, part in parts})
+        elif value is not None:
+            cells[name] = value if type(value) in (int, float) else setting_text(value)
+    return cells
+
+
+def setting_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)

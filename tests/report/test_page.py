@@ -8,9 +8,9 @@ import pytest
 
 from clpo_trl._commands.runs import report as main
 from clpo_trl._errors import InputError
-from clpo_trl._report.estimates import Estimate, mean_of
-from clpo_trl._report.lines import moving_average
+from clpo_trl._report.curves import moving_average
 from clpo_trl._runs.log import FILE_NAME
+from clpo_trl._statistics import Estimate, mean_of
 from tests.report.logs import METRICS, figures_of, rewrite, rows_of, saved, series, table, write_evaluation, write_run
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import clpo_trl
 from clpo_trl._errors import InputError
-from clpo_trl._report.estimates import lead_over_seeds, over_seeds
+from clpo_trl._statistics import lead_over_seeds, over_seeds
 from tests.report.logs import figures_of, saved, series, table, write_evaluation, write_run
 
 NO_REWRITING = {"tokens/rewrite": 0, "tokens/solve_rewrites": 0, "seconds/rewrite": 0, "seconds/solve_rewrites": 0}

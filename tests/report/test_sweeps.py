@@ -88,6 +88,8 @@ def test_neither_retries_under_the_old_names_nor_a_crash_with_other_settings_ren
 def test_a_seed_that_is_left_out_as_unfinished_has_no_row():
     attempt("x-seed1", 1), attempt("x-seed2", 2, 3, right=9)
     assert rows("runs") == [("x", 1, 1)]
+    shutil.rmtree("runs/x-seed1/eval")
+    assert clpo_trl.report("runs", output="t.csv").path.read_text() == '"Method","Seeds","Partial"\n'
 
 
 @pytest.mark.parametrize(
