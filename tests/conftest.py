@@ -6,6 +6,7 @@ from importlib.util import find_spec
 import pytest
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", WANDB_ERROR_REPORTING="false")  # TRL imports both
 
 
 def pytest_configure(config):

@@ -26,6 +26,7 @@ class Hooks(GRPOTrainer):
     _needs: Any
     _updater: Any
     _run: Any
+    _recorder: Any
     _checkpointer: Any
     publisher: Any
 
@@ -42,6 +43,10 @@ class Hooks(GRPOTrainer):
     def _get_train_sampler(self, dataset: Any = None) -> Any:
         self._run.order = super()._get_train_sampler(dataset)
         return self._run.order
+
+    def _calculate_rewards(self, *args: Any, **kwargs: Any) -> Any:
+        with self._recorder.trackers.timing(self.reward_func_names, self.is_in_train):
+            return super()._calculate_rewards(*args, **kwargs)
 
     def _clip_grad_norm(self, model: Any) -> Any:
         return super()._clip_grad_norm(model) if self._updater.has_gradient else 0.0

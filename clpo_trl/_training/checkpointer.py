@@ -212,7 +212,7 @@ class Checkpointer(TrainerCallback):
             more = method_state.save(self._run.method, checkpoint) | {"scored_beside": self._run.verdicts.beside}
             more |= {"screening": self._recipe.screening if self._recipe else {}}
             more |= {"trained": " ".join(sorted(self._trained_before | self._trained))}
-            more |= {"in_vain": self._recorder.watchdog.in_vain}
+            more |= {"in_vain": self._recorder.watchdog.in_vain, "trackers": self._recorder.trackers.runs}
             more |= {"waiting": len(waiting)} if waiting else {}
             more |= {"validation_due": True} if self._validation_due else {}
             write_manifest(checkpoint, self._run.generated, self._recorder.compared, **more)
@@ -235,6 +235,7 @@ class Checkpointer(TrainerCallback):
         self._trained_before = set(manifest.get("trained", "").split())
         self._recorder.resumed_from = checkpoint, before
         self._recorder.watchdog = Watchdog(manifest.get("in_vain"))
+        self._recorder.trackers.go_on_in(manifest.get("trackers", {}))
         self._recorder.validates_again = manifest.get("validation_due", False)
         if not changes_between(before, self._recorder.compared, On.VERDICTS):
             limit = self._trainer.args.max_completion_length or math.inf

@@ -35,7 +35,7 @@ from clpo_trl._training.held_errors import HeldErrors
 from clpo_trl._training.metrics import Watchdog
 from clpo_trl._training.recipe import Recipe
 from clpo_trl._training.tally import Parts, combined
-from clpo_trl._training.trackers import send_table
+from clpo_trl._training.trackers import Trackers
 
 MOST_READ = 100_000
 """All processes wait while the prompts are read."""
@@ -73,6 +73,7 @@ class Recorder(TrainerCallback):
         self._open: _OpenRollout | None = None
         self._log: RunLog | None = None
         self.watchdog, self.errors = Watchdog(), HeldErrors()
+        self.trackers = Trackers(trainer.callback_handler.callbacks, trainer.args)
         self._in_fp16 = trainer.accelerator.mixed_precision == "fp16"
         self._skipped = 0
         """Updates whose gradient was not finite, since the last that was applied."""
@@ -201,12 +202,6 @@ class Recorder(TrainerCallback):
         counters = {"clpo/rollout": rollout.number, "clpo/generated_tokens": metrics["generated_tokens"]}
         self._upstream.log_metrics(counters, averaged=False)
         self._write("rollout", rollout=rollout.number, metrics=metrics, **rollout.records)
-        if (
-            self._trainer.args.log_completions
-            and self._trainer.accelerator.is_main_process
-            and rollout.records["rewrites"]
-        ):
-            send_table(self._trainer.args.report_to, rollout.number, rollout.records["rewrites"])
 
     def _write(self, kind: str, **values: Any) -> None:
         trainer = self._trainer

@@ -83,6 +83,7 @@ def test_nothing_pushed_holds_a_secret_an_address_or_a_path(train, hub, tiny_mod
         "benchmarks": f"amc23={tmp_path}/absent.jsonl",
         "validation_size": 2,
         "hub_strategy": "all_checkpoints",
+        "run_name": "hunter2",  # which a checkpoint holds with the ids of the trackers' runs
     } | SAVING
     flags = [*adapter, "--hub_include_logs", "--hub_always_push", "--log_completions"]
     assert train(*PUSH, *flags, **options, max_steps=1)[0] == 0

@@ -1,12 +1,9 @@
 """The user's own rewriter and checks, and what a run stores of its rewrites."""
 
 import asyncio
-import sys
-from types import SimpleNamespace
 
 import pytest
 
-from clpo_trl._training.trackers import send_table
 from tests.rewriting import rollout_of
 from tests.scripted import MIXED, completion_text, dataset, scripted_trainer
 
@@ -90,14 +87,3 @@ def test_a_rewrites_completions_are_stored_on_request(rewrites):
     stored = rewrites({"log_rewrite_completions": True})[0]["completions"]
     expected = [(completion_text("ra/RRWW", k), k < 2) for k in range(4)]
     assert [(completion["text"], completion["correct"]) for completion in stored] == expected
-
-
-def test_each_tracker_that_shows_tables_gets_one(rewrites, monkeypatch):
-    stored, sent = rewrites(), []
-    assert "completions" not in stored[0]
-    tracker = SimpleNamespace(Table=lambda dataframe: dataframe, log=lambda values: sent.append(values["rewrites"]))
-    for name in ("wandb", "trackio"):
-        monkeypatch.setitem(sys.modules, name, tracker)
-    monkeypatch.setitem(sys.modules, "mlflow", SimpleNamespace(log_table=lambda table, name: sent.append(table)))
-    send_table(["wandb", "trackio", "mlflow", "tensorboard"], 3, stored)
-    assert [table.to_dict("records") for table in sent] == [[{"rollout": 3} | rewrite for rewrite in stored]] * 3
