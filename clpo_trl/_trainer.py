@@ -23,6 +23,7 @@ from clpo_trl._runs import repository
 from clpo_trl._runs.log import HOLDOUT
 from clpo_trl._runs.method_state import frozen
 from clpo_trl._runs.model_settings import ModelSettings
+from clpo_trl._runs.reward_names import of_script
 from clpo_trl._runs.settings import of_config, of_model
 from clpo_trl._runs.source import Source
 from clpo_trl._runs.waiting_file import require_storable
@@ -159,7 +160,9 @@ class CLPOTrainer(Hooks):
             interrupt_at=args.interrupt_at,
             interrupt_text=args.interrupt_text,
             stops=args._stops,
-            **(recipe.for_evaluation if recipe else {}),
+            judges=judges,
+            accuracy_threshold=args.accuracy_threshold,
+            **(recipe.for_evaluation if recipe else {"dataset_as_is": True, **of_script(functions)}),
         )
         self.publisher: Publisher = Publisher(self, upstream, settings, self._scorer.verdicts, processor)
         self._checkpointer: Checkpointer = Checkpointer(self, upstream, self._run, self._recorder, self.publisher)

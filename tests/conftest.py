@@ -26,6 +26,12 @@ def pytest_runtest_setup(item):
             pytest.skip(f"{mark.args[0]} is not installed; make test-all installs it")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_real_state(tmp_path_factory):
+    """A run notes there which reward functions its folder may name."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(autouse=True)
 def no_real_hub(request, monkeypatch):
     """A run looks for the benchmarks on the Hub. Only the slow tests, which download models, may reach it."""

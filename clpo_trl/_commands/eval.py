@@ -10,7 +10,7 @@ from clpo_trl._errors import InputError
 from clpo_trl._evaluation.benchmarks import NAMES
 from clpo_trl._evaluation.options import KINDS, OPTIONS, EvalOptions
 from clpo_trl._evaluation.results import FILE_NAME, format_table
-from clpo_trl._evaluation.run import evaluate
+from clpo_trl._evaluation.run import FINAL, evaluate
 from clpo_trl._options import members
 
 
@@ -22,12 +22,14 @@ def main(argv: list[str]) -> None:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:
-        print(format_table(evaluate(**given)))
+        found = evaluate(**given)
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
-    if given.get("output_dir"):
-        print(f"Results: {Path(given['output_dir']) / FILE_NAME}")
+    for name, results in found.items() if given.get("checkpoints") else [("", found)]:
+        print(f"\n{name}\n" * bool(name) + format_table(results))
+        if given.get("output_dir"):
+            print(f"Results: {Path(given['output_dir'], '' if name == FINAL else name, FILE_NAME)}")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -40,7 +42,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="clpo eval",
         usage="clpo eval --model NAME_OR_FOLDER --benchmarks paper --output_dir DIR [options]\n"
-        "       clpo eval --samples FILE [--output_dir DIR] [--lenient]",
+        "       clpo eval --samples FILE [--output_dir DIR] [--lenient] [--reward_funcs ...]",
         description="Score a model on benchmarks. Samples are saved as they come, and the same command resumes.",
         epilog=f"The benchmarks are {', '.join(NAMES)}. paper is the first eight.",
         argument_default=argparse.SUPPRESS,  # `evaluate` tells the options that were given from the defaults.

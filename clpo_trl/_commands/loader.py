@@ -6,13 +6,14 @@ from functools import cache
 from typing import Any
 
 from clpo_trl import _data
-from clpo_trl._commands.run_options import REWARDS_OF_ACCURACY, RunOptions
+from clpo_trl._commands.run_options import RunOptions
 from clpo_trl._data import DataOptions, Needs
 from clpo_trl._data.problem_set import ProblemSet
 from clpo_trl._data.rows import NoGold
 from clpo_trl._errors import InputError
 from clpo_trl._grading import grade
 from clpo_trl._prompts import count_tokens, for_model, render
+from clpo_trl._runs.reward_names import REWARDS_OF_ACCURACY
 from clpo_trl._text import excerpt
 
 _AT_ONCE = 256

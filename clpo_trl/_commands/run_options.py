@@ -3,13 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from clpo_trl._grading import math_reward
-from clpo_trl._options import as_word, built, option
-
-VERIFIER_NAMES = ("math_reward", "clpo_trl.math_reward", "clpo_trl:math_reward", as_word(math_reward))
-# The names that `trl grpo` knows.
-REWARDS_OF_ACCURACY = ("accuracy_reward", "reasoning_accuracy_reward")
-REWARDS_OF_FORM = ("think_format_reward", "get_soft_overlong_punishment")
+from clpo_trl._options import built, option
+from clpo_trl._runs.reward_names import REWARDS_OF_FORM, VERIFIER_NAMES
 
 
 @dataclass

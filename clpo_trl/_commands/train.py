@@ -11,6 +11,7 @@ from accelerate import PartialState
 from accelerate.utils import gather_object
 from trl import get_peft_config, get_quantization_config
 
+from clpo_trl._commands.functions import reward_names
 from clpo_trl._commands.options import Options, parse_options
 from clpo_trl._commands.plan import Plan
 from clpo_trl._commands.preflight import machine_faults, preflight, teacher_faults
@@ -119,6 +120,9 @@ def recipe_of(options: Options, problems: Problems) -> Recipe:
         "instruction": None if problems.as_is else data.instruction,
         "system_prompt": None if problems.as_is else data.system_prompt,
         "lenient": options.run.lenient_grading,
+        "reward_funcs": reward_names(options.run),
+        "dataset_as_is": problems.as_is,
+        **{name: getattr(data, name) for name in ("problem_column", "solution_column", "solution_form")},
         "dataset_name": " + ".join(map(public_name, source.split(" + ") if data.datasets else [source])),
         "screened": [*problems.screening.get("checked", ()), *validated],
         "unscreened": problems.screening.get("unread", []),

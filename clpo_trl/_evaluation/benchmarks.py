@@ -3,17 +3,17 @@
 import difflib
 import os
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from clpo_trl._data import DataOptions, SourceRow, load_problems, read_rows
+from clpo_trl._data import SourceRow, read_rows
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import SourceOptions
+from clpo_trl._evaluation.own_data import Reading, load_own
 from clpo_trl._evaluation.problems import (
-    BenchmarkProblem,
+    Benchmark,
     Reader,
     number_repeats,
     read_gpqa,
@@ -24,8 +24,6 @@ from clpo_trl._evaluation.problems import (
     read_theorem,
 )
 from clpo_trl._hub import offline_if_unreachable
-from clpo_trl._prompts import plain_text
-from clpo_trl._text import problem_id
 
 
 @dataclass(frozen=True)
@@ -130,18 +128,14 @@ class Unavailable(InputError):
         self.reason = reason
 
 
-@dataclass(frozen=True)
-class Benchmark:
-    name: str
-    source: str
-    problems: list[BenchmarkProblem]
-    left_out: dict[str, int]
-
-
-def load_benchmark(spec: Spec, options: SourceOptions | None = None, seed: int = 0) -> Benchmark:
+def load_benchmark(
+    spec: Spec, options: SourceOptions | None = None, seed: int = 0, reading: Reading | None = None
+) -> Benchmark:
     options = options or SourceOptions()
     try:
-        return _load_named(spec, spec.read, options, seed) if spec.read else _load_own(spec, options)
+        if spec.read:
+            return _load_named(spec, spec.read, options, seed)
+        return load_own(spec.name, spec.source, options, reading or Reading())
     except Unavailable:
         raise
     except InputError as error:
@@ -162,29 +156,6 @@ def _load_named(spec: Spec, read: Reader, options: SourceOptions, seed: int) -> 
         raise InputError(f"{spec.source} has no problem that can be asked without a picture. Check the file.")
     pictures = len(rows) - len(problems)
     return Benchmark(spec.name, spec.source, number_repeats(problems), {"pictures": pictures} if pictures else {})
-
-
-def _load_own(spec: Spec, options: SourceOptions) -> Benchmark:
-    loaded = load_problems(
-        DataOptions(
-            dataset_name=spec.source,
-            dataset_config=options.dataset_config,
-            dataset_train_split=options.dataset_split or "test",
-            dataset_encoding=options.dataset_encoding,
-            problem_column=options.problem_column,
-            solution_column=options.solution_column,
-            solution_form=options.solution_form,
-        )
-    )
-    print(loaded.summary(spec.name), file=sys.stderr)
-    problems = []
-    for row in loaded.rows:
-        # An evaluation has one system message for all problems, so a problem's own goes before its text.
-        text = plain_text([*row["prompt"][:-1], {"content": row["problem"]}])
-        problems.append(BenchmarkProblem(problem_id(text), row["problem"], text, row["solution"]))
-    reasons = ("pictures", "repeats", "conflicting", "without_gold", "overlong")
-    left_out = {reason: count for reason in reasons if (count := loaded.counts[reason])}
-    return Benchmark(spec.name, spec.source, number_repeats(problems), left_out)
 
 
 def _fetch(entry: Spec) -> list[SourceRow]:

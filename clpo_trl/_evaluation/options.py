@@ -28,6 +28,7 @@ class SourceOptions:
     problem_column: str | None = option(None, "if it is not recognised")
     solution_column: str | None = option(None, "if it is not recognised")
     solution_form: str | None = option(None, "how to read a number beside options, or a list", choices=FORMS)
+    dataset_as_is: bool | None = option(None, "ask each row's own `prompt` (default: as the model was trained)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +66,11 @@ class PromptOptions:
     chat: bool | None = option(None, "use the chat template")
     chat_template_kwargs: dict[str, JsonValue] | None = option(None, """such as '{"enable_thinking": false}'""")
     lenient: bool | None = option(None, "grade a reply that declares no answer on its last number, or option")
+    reward_funcs: list[str] | None = option(None, "grade your own data with these: math_reward, or module.function")
+    accuracy_reward_func: list[str] | None = option(None, "those of them that tell right from wrong, by name")
+    accuracy_threshold: Annotated[float, Field(allow_inf_nan=False)] | None = option(
+        None, "the least reward that is right (if not recorded: any above 0)"
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +78,7 @@ class EvalOptions(PromptOptions, SourceOptions, EngineOptions):
     """What to score, and how to sample"""
 
     model: str = option("", "a Hub model, a checkpoint or a LoRA adapter", aliases=["--model_name_or_path"])
+    checkpoints: bool = option(False, "also score each checkpoint in that run's folder, into a folder of its name")
     revision: str | None = option(None, "a Hub model's branch, tag or commit")
     benchmarks: list[str] = option([], "paper, a name below, NAME=FILE for a copy, or your data")
     limit: _Count | None = option(None, "only this many problems of each benchmark, the same in every run")
@@ -86,19 +93,22 @@ class EvalOptions(PromptOptions, SourceOptions, EngineOptions):
 
 OPTIONS = {part.name: part for part in fields(EvalOptions) if part.metadata}
 KINDS = {name: kind for name, kind in kinds_of(EvalOptions).items() if name in OPTIONS}
+_OF_REGRADING = ("samples", "output_dir", "lenient", "reward_funcs", "accuracy_reward_func", "accuracy_threshold")
 
 
 def checked_options(options: dict[str, Any]) -> EvalOptions:
     """None stands for an option that was not given."""
     given = typed_options(options, KINDS, f"The options are: {', '.join(OPTIONS)}.")
     if "samples" in given:
-        if unused := [f"--{name}" for name in given if name not in ("samples", "output_dir", "lenient")]:
+        if unused := [f"--{name}" for name in given if name not in _OF_REGRADING]:
             raise InputError(
                 f"--samples FILE regrades saved samples, so it takes no {', '.join(unused)}. "
                 "The number of samples to draw is --num_samples."
             )
     elif missing := [f"--{name}" for name in ("model", "benchmarks", "output_dir") if not given.get(name)]:
         raise InputError(f"Give {' and '.join(missing)}, or --samples FILE to regrade. See clpo eval --help.")
+    if "accuracy_reward_func" in given and "reward_funcs" not in given:
+        raise InputError("--accuracy_reward_func chooses among --reward_funcs. Give those too.")
     if given.get("temperature") == 0 and given.setdefault("num_samples", 1) > 1:
         raise InputError("At --temperature 0 all samples of a problem are the same. Raise it, or use --num_samples 1.")
     check_engine_kwargs(given.get("vllm_engine_kwargs", {}), training=False)

@@ -4,7 +4,7 @@ import random
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from string import ascii_uppercase
 from typing import Any, Literal
 
@@ -14,6 +14,7 @@ from clpo_trl._data.cleaning import require_whole_characters
 from clpo_trl._data.columns import recognise
 from clpo_trl._errors import InputError
 from clpo_trl._grading import last_boxed
+from clpo_trl._prompts import Prompt
 from clpo_trl._text import problem_id, tidy
 
 RuleKind = Literal["math", "choice", "minerva", "olympiad", "integers", "floats"]
@@ -38,6 +39,20 @@ class BenchmarkProblem:
     """What the model is asked: the question, its options, and the form that the answer must take."""
     gold: str
     rule: Rule = Rule()
+    prompt: Prompt | None = None
+    """The whole prompt, where the user's row has more to say in it than `text`."""
+    row: dict[str, Any] = field(default_factory=dict, compare=False)
+    """The columns of the user's row, for reward functions."""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    name: str
+    source: str
+    problems: list[BenchmarkProblem]
+    left_out: dict[str, int]
+    as_is: bool = False
+    """Whether each problem brought its own prompt."""
 
 
 def number_repeats(problems: Iterable[BenchmarkProblem]) -> list[BenchmarkProblem]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from enum import Enum
 from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from clpo_trl._files import replacing
 from clpo_trl._statistics import interval, ks_up_to, pass_at_k
@@ -14,6 +14,7 @@ from clpo_trl._statistics import interval, ks_up_to, pass_at_k
 FILE_NAME = "results.json"
 FORMAT = "clpo-eval"
 VERSION = 1
+BY_VERIFIER = "the built-in verifier"
 UNSCREENED = (
     "The training data was not checked for overlap with this benchmark, so the model may have seen its problems."
 )
@@ -24,6 +25,7 @@ _REASONS = {
     "conflicting": "with conflicting answers",
     "without_gold": "with no usable gold",
     "overlong": "of over a million characters",
+    "unscored": "that no reward function scored",
     "unfinished": "that lack samples",
 }
 
@@ -33,7 +35,13 @@ class Verdict(Enum):
     WRONG = "wrong"
     CUT_OFF = "cut_off"
     UNANSWERED = "unanswered"
-    UNGRADED = "ungraded"  # The verifier ran out of time or failed.
+    UNGRADED = "ungraded"  # The verifier ran out of time or failed, or no reward function scored it.
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    answer: str | None = None
+    reward: float | None = None
 
 
 def reported_ks(samples: int) -> list[int]:
@@ -70,18 +78,14 @@ def format_table(results: Mapping[str, Any]) -> str:
     keys = [f"pass@{k}" for k in sorted({k for entry in benchmarks.values() for k in ks_up_to(entry["samples"])})]
     rows = [["benchmark", "problems", "n", *keys, "cut off", "unanswered"]]
     notes = ["Percentages, with 95% intervals over problems."]
+    for grader in dict.fromkeys(entry["grader"] for entry in benchmarks.values()):
+        notes.append(f"Graded by {grader}: {', '.join(n for n, its in benchmarks.items() if its['grader'] == grader)}.")
     for name, entry in benchmarks.items():
         shares = [_percent(entry[key]) for key in ("cut_off", "unanswered")]
         scores = [_cell(entry, key) for key in keys]
-        rows.append(
-            [
-                name + "*" * entry.get("unscreened", False),
-                f"{entry['problems']:,}",
-                str(entry["samples"]),
-                *scores,
-                *shares,
-            ]
-        )
+        marked = name + "*" * entry.get("unscreened", False)
+        rows.append([marked, f"{entry['problems']:,}", str(entry["samples"]), *scores, *shares])
+        notes += [f"{name}: the mean reward is {entry['reward']:.4g}."] if "reward" in entry else []
         if left_out := {reason: count for reason, count in entry["left_out"].items() if reason != "limit"}:
             reasons = (f"{count:,} {_REASONS.get(reason, reason)}" for reason, count in left_out.items())
             notes.append(f"{name} leaves out {', '.join(reasons)}.")
@@ -90,9 +94,7 @@ def format_table(results: Mapping[str, Any]) -> str:
                 f"{name}: {entry['forced']:,} answers were forced, and {entry['forced_right']:,} of those right."
             )
         if entry["ungraded"]:
-            notes.append(
-                f"{name}: the verifier gave up on {_percent(entry['ungraded'])}% of samples. They count as wrong."
-            )
+            notes.append(f"{name}: {_percent(entry['ungraded'])}% of samples could not be graded, and count as wrong.")
     if any(entry.get("unscreened") for entry in benchmarks.values()):
         notes.append(f"* {UNSCREENED}")
     if limited := [name for name, entry in benchmarks.items() if "limit" in entry["left_out"]]:

@@ -3,10 +3,9 @@
 import re
 from decimal import Decimal
 from fractions import Fraction
-from typing import NamedTuple
 
 from clpo_trl._evaluation.problems import Rule
-from clpo_trl._evaluation.results import Verdict
+from clpo_trl._evaluation.results import Judgement, Verdict
 from clpo_trl._grading import extract_answer, strip_thinking, worker
 from clpo_trl._grading.choices import MENTIONED_OPTION, without_option_text
 from clpo_trl._grading.comparison import compare, real_value
@@ -24,11 +23,6 @@ _ROUNDED = re.compile(r"-?\d+(?:\.\d+(?:e[-+]?\d+)?|e[-+]?\d+)")
 _MENTIONED_TRUTH = re.compile(r"\A\W*+(yes|no)(?=[,.!]|\s*\Z)|\b(true|false)\b", re.IGNORECASE)
 # Slips in OlympiadBench's golds that no answer could match.
 _OLYMPIAD_MISPRINTS = {"t(0,4]": "(0,4]"}
-
-
-class Judgement(NamedTuple):
-    verdict: Verdict
-    answer: str | None = None
 
 
 def judge(

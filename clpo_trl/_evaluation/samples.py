@@ -6,14 +6,17 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import product
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
+from typing import Any, BinaryIO
+
+from pydantic import TypeAdapter
 
 from clpo_trl._errors import InputError
-from clpo_trl._evaluation.benchmarks import Benchmark
-from clpo_trl._evaluation.problems import Rule, RuleKind
+from clpo_trl._evaluation.problems import Benchmark, Rule
 from clpo_trl._files import locked, reading, replacing, require_known_version
+from clpo_trl._prompts import Prompt
 from clpo_trl._runs import SAMPLES_FILE
 from clpo_trl._runs.migrations import FORMER_SAMPLING
+from clpo_trl._runs.reward_names import VERIFIER
 
 FILE_NAME = SAMPLES_FILE
 GRADES_FILE_NAME = "grades.jsonl"
@@ -23,6 +26,21 @@ ONLY_IF_SET = ("vllm_engine_kwargs", "interrupt_at", "interrupt_text")
 """These settings are otherwise left out, so that an evaluation from before them looks the same."""
 
 SampleKey = tuple[str, str, int]
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Grader:
+    """The reward functions that tell right from wrong, in place of the verifier. The first to score a problem does."""
+
+    reward_funcs: list[str]
+    settled: bool
+    """Whether each of them is known to be a judge. If not, one that only scores beside the first is a bonus."""
+    accuracy_threshold: float | None
+
+    def __str__(self) -> str:
+        least = "" if self.accuracy_threshold is None else f", right from {self.accuracy_threshold:g}"
+        return " + ".join(name.replace(":", ".") for name in self.reward_funcs) + least
 
 
 @dataclass(frozen=True)
@@ -35,6 +53,22 @@ class BenchmarkPlan:
     left_out: dict[str, int] = field(default_factory=dict)
     unscreened: bool = False
     """Whether the model was trained without leaving this benchmark's problems out."""
+    as_is: bool = False
+    grader: Grader | None = None
+    rows: dict[str, Row] = field(default_factory=dict)
+    """With a grader, each problem's columns by its id, so that regrading needs no data set."""
+
+    @classmethod
+    def of(cls, benchmark: Benchmark, samples: int, unscreened: bool, grader: Grader | None) -> "BenchmarkPlan":
+        rows = {problem.id: problem.row for problem in benchmark.problems}
+        left_out, as_is = benchmark.left_out, benchmark.as_is
+        return cls(benchmark.source, samples, list(rows), left_out, unscreened, as_is, grader, rows if grader else {})
+
+    def keys(self, benchmark: str) -> Iterator[SampleKey]:
+        return product([benchmark], self.problem_ids, range(self.samples))
+
+
+Plans = dict[str, BenchmarkPlan]
 
 
 @dataclass(frozen=True)
@@ -43,11 +77,7 @@ class Header:
     settings: dict[str, Any]
     """Whatever shapes a completion. Samples made under different settings never share a file."""
     lenient: bool
-    benchmarks: dict[str, BenchmarkPlan]
-
-    def planned(self, name: str) -> Iterator[SampleKey]:
-        plan = self.benchmarks[name]
-        return product([name], plan.problem_ids, range(plan.samples))
+    benchmarks: Plans
 
 
 @dataclass(frozen=True)
@@ -62,6 +92,10 @@ class SavedSample:
     truncated: bool
     tokens: int | None = None
     forced: bool = False
+    prompt: Prompt | None = None
+    """None if the settings make it from the `problem`."""
+    shown: dict[str, Any] = field(default_factory=dict)
+    """For reward functions: the `prompt`, and the completion as TRL's `message` and as `token_ids`."""
 
     @property
     def key(self) -> SampleKey:
@@ -76,26 +110,19 @@ def read_header(path: Path) -> Header | None:
         return None
     require_known_version(stored, VERSION, path)
     try:
-        plans = {
-            name: BenchmarkPlan(**plan | {"samples": int(plan["samples"])})
-            for name, plan in stored["benchmarks"].items()
-        }
-        return Header(stored["model"], dict(stored["settings"]), stored["lenient"], plans)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"{path}, line 1: the header is damaged ({error!r}). Restore the file.") from None
+        return TypeAdapter(Header).validate_python(stored)
+    except ValueError as error:
+        raise InputError(f"{path}, line 1: the header is damaged ({error}). Restore the file.") from None
 
 
 def read_samples(path: Path) -> Iterator[SavedSample]:
+    adapter = TypeAdapter(SavedSample)
     for number, line in enumerate(_sample_lines(path), start=2):
         if line.isspace():
             continue
         try:
-            stored = json.loads(line)
-            sample = SavedSample(**{**stored, "rule": Rule(**stored["rule"])})
-            texts = (sample.benchmark, sample.problem_id, sample.problem, sample.gold, sample.completion)
-            if sample.rule.kind not in get_args(RuleKind) or not all(isinstance(text, str) for text in texts):
-                raise ValueError("a field has the wrong type")
-        except (KeyError, TypeError, ValueError) as error:
+            sample = adapter.validate_python(json.loads(line))
+        except ValueError as error:
             raise InputError(
                 f"{path}, line {number}: not a sample ({error}). Delete the line; the evaluation will sample it again."
             ) from None
@@ -112,7 +139,7 @@ def open_for_samples(path: Path, header: Header) -> BinaryIO:
 
 
 def append(file: BinaryIO, record: Mapping[str, Any]) -> None:
-    file.write(json.dumps(record).encode() + b"\n")
+    file.write(json.dumps(record, default=str).encode() + b"\n")
     file.flush()
 
 
@@ -140,7 +167,7 @@ def claim(output_dir: str) -> Iterator[Path]:
         yield folder
 
 
-def earlier_work(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[Header | None, set[SampleKey]]:
+def earlier_work(path: Path, benchmarks: Sequence[Benchmark], plans: Plans) -> tuple[Header | None, set[SampleKey]]:
     """The header and the samples that `path` already has. A file with no samples binds nothing."""
     if not path.exists():
         return None, set()
@@ -151,12 +178,25 @@ def earlier_work(path: Path, benchmarks: Sequence[Benchmark]) -> tuple[Header | 
     done = set()
     for sample in read_samples(path):
         now = problems.get((sample.benchmark, sample.problem_id))
-        if now and (now.text, now.gold, now.rule) != (sample.problem, sample.gold, sample.rule):
+        if now and (now.text, now.gold, now.rule, now.prompt) != (
+            sample.problem,
+            sample.gold,
+            sample.rule,
+            sample.prompt,
+        ):
             raise InputError(
-                f"{path} has samples of {sample.benchmark}'s problem {now.id} with another wording, order of options "
-                "or gold. Use the same data and --seed as before, or change --output_dir."
+                f"{path} has samples of {sample.benchmark}'s problem {now.id} with another wording, prompt, order of "
+                "options or gold. Use the same data and --seed as before, or change --output_dir."
             )
         done.add(sample.key)
+    for name in sorted({name for name, _, _ in done} & plans.keys() & header.benchmarks.keys()):
+        graders = header.benchmarks[name].grader, plans[name].grader
+        before, after = (" ".join(its.reward_funcs).replace(":", ".") if its else VERIFIER for its in graders)
+        if before != after:
+            raise InputError(
+                f"{path} has samples of {name} that {before} graded, and the grader is now {after}. Change "
+                "--output_dir, or go back with --reward_funcs."
+            )
     return (header if done else None), done
 
 

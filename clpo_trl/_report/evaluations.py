@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clpo_trl._evaluation.results import FORMAT, VERSION
+from clpo_trl._evaluation.results import BY_VERIFIER, FORMAT, VERSION
 from clpo_trl._report.runs import Run
 from clpo_trl._report.sources import Source, written_by
 from clpo_trl._runs.log import RunLog
@@ -25,6 +25,7 @@ class BenchmarkScore(NamedTuple):
     """Whether `--limit`, or a run that was not finished, left problems out."""
     right_by_problem: dict[str, int]
     unscreened: bool
+    grader: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,16 @@ def read_evaluation(source: Source) -> Evaluation:
         return Evaluation(source, str(results.get("model") or ""), dict(results.get("settings") or {}), benchmarks)
 
 
+def apart_by_grader(evaluations: Sequence[Evaluation]) -> list[Evaluation]:
+    """A benchmark that was graded in several ways becomes one for each, so that no column or mean mixes them."""
+
+    def title(name: str, score: BenchmarkScore) -> str:
+        is_mixed = any(one.benchmarks.get(name, score).grader != score.grader for one in evaluations)
+        return f"{name} ({score.grader})" if is_mixed else name
+
+    return [replace(one, benchmarks={title(*its): its[1] for its in one.benchmarks.items()}) for one in evaluations]
+
+
 def _fraction(value: Any) -> float:
     if not 0 <= float(value) <= 1:
         raise ValueError(f"{value} is not a fraction between 0 and 1")
@@ -71,6 +82,7 @@ def _scores(entry: dict[str, Any]) -> BenchmarkScore:
         partial=not {"limit", "unfinished"}.isdisjoint(entry.get("left_out") or ()),
         right_by_problem={problem: int(right) for problem, right in entry["right_by_problem"].items()},
         unscreened=bool(entry.get("unscreened")),
+        grader=str(entry.get("grader") or BY_VERIFIER),
     )
 
 

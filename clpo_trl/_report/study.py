@@ -10,7 +10,7 @@ from typing import NamedTuple
 from clpo_trl._errors import InputError
 from clpo_trl._report.charts import Key, key_for
 from clpo_trl._report.entries import UNFINISHED, Entries, Heirs, entries_of, joined, repeats
-from clpo_trl._report.evaluations import Evaluation, owners, read_evaluation
+from clpo_trl._report.evaluations import Evaluation, apart_by_grader, owners, read_evaluation
 from clpo_trl._report.probes import Probe, read_probe
 from clpo_trl._report.runs import Run, Take, whole_runs
 from clpo_trl._report.seeds import Setups, counted_attempts, learning, seed_of, setups_of
@@ -68,7 +68,7 @@ def read_study(sources: Inputs, take: Take, baseline: str | None) -> Study:
 
 def _read(sources: Inputs, take: Take) -> tuple[list[Run], list[Evaluation]]:
     """The runs to show, and the evaluations. The run of one of those is read even if it is not to be shown."""
-    found = [read_evaluation(source) for source in sources.results]
+    found = apart_by_grader([read_evaluation(source) for source in sources.results])
     given = [source.file for source in sources.logs]
     owned = {one: owner for one in found if (owner := next(owners(one, [file.parent for file in given]), None))}
     logs = [(folder / LOG_NAME, one.source.group) for one, (folder, _) in owned.items()]

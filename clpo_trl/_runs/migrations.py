@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from clpo_trl._runs.reward_names import name_of, short_name
+
 FORMER_VERDICTS = ("relations_changed",)
 FORMER_SAMPLING = {"adapter": "merged", "prompt_ending": ""}
 """How an evaluation sampled before it recorded these."""
@@ -65,3 +67,12 @@ def unlogged_resume(start: int, logged: Collection[int], settings: Mapping[str, 
     if not start or start in logged:
         return None
     return {"rollout": start, "checkpoint": str(settings.get("resume_from_checkpoint") or ""), "changes": None}
+
+
+def grading_in_log(header: Mapping[str, Any]) -> dict[str, Any]:
+    """Fields of `ModelSettings` that the first two releases kept only in the run's log."""
+    settings = settings_in_log(header)
+    names = [name_of(str(name)) for name in settings.get("reward_funcs") or settings.get("inputs.reward_funcs") or ()]
+    named, short = settings.get("accuracy_reward_func") or [], list(map(short_name, names))
+    judges = [short.index(name) for name in ([named] if isinstance(named, str) else named) if name in short]
+    return {"reward_funcs": names, "judges": judges, "accuracy_threshold": settings.get("accuracy_threshold")}

@@ -1,9 +1,11 @@
 """`clpo_settings.json`, saved beside the weights: how the model was prompted and graded in training."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from clpo_trl._errors import InputError
 from clpo_trl._files import require_known_version
@@ -32,6 +34,16 @@ class ModelSettings:
     """The benchmarks whose problems were left out of training."""
     unscreened: list[str] = field(default_factory=list)
     """Those that should have been, and could not be read."""
+    reward_funcs: list[str] = field(default_factory=list)
+    """As `reward_names` writes them. Empty if an earlier release saved the model."""
+    judges: list[int] = field(default_factory=list)
+    """The places of those that told right from wrong, in the order in which they were asked."""
+    accuracy_threshold: float | None = None
+    dataset_as_is: bool | None = None
+    """Whether each row brought its own prompt, as a script's rows do."""
+    problem_column: str | None = None
+    solution_column: str | None = None
+    solution_form: str | None = None
     run_id: str = ""
     """Only in a copy that was pushed, where it tells whose model a repository holds."""
 
@@ -43,7 +55,12 @@ class ModelSettings:
     def load(cls, path: str | Path) -> "ModelSettings":
         try:
             stored = json.loads(Path(path).read_bytes())
+            require_known_version(stored, VERSION, path)
+            settings = TypeAdapter(cls).validate_python(stored)
+            if not all(0 <= place < len(settings.reward_funcs) for place in settings.judges):
+                raise ValueError("one of its judges is none of its reward_funcs")
+        except InputError:
+            raise
         except ValueError as error:
-            raise InputError(f"{path} is damaged ({error!r}). Restore it, or delete it to use the defaults.") from None
-        require_known_version(stored, VERSION, path)
-        return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
+            raise InputError(f"{path} is damaged ({error}). Restore it, or delete it to use the defaults.") from None
+        return settings

@@ -46,10 +46,11 @@ class ModelFiles:
         return digest.hexdigest()[:16]
 
 
-def find_model(name: str, revision: str | None = None) -> ModelFiles:
-    folder = _folder(name, revision)
+def find_model(name: str, revision: str | None = None, whole: bool = True) -> ModelFiles:
+    """Unless it is wanted `whole`, its weights are not downloaded or looked for."""
+    folder, checked = _folder(name, revision, whole), _with_weights if whole else Path
     if (folder / "config.json").exists() and not (folder / "adapter_config.json").exists():
-        return ModelFiles(_with_weights(folder))
+        return ModelFiles(checked(folder))
     try:
         config = json.loads((folder / "adapter_config.json").read_bytes())
         base = config["base_model_name_or_path"] or ""
@@ -60,32 +61,32 @@ def find_model(name: str, revision: str | None = None) -> ModelFiles:
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder / 'adapter_config.json'} is damaged ({error!r}). Restore it.") from None
     try:
-        weights = _with_weights(_folder(base, config.get("revision")))
+        weights = checked(_folder(base, config.get("revision"), whole))
     except InputError as error:
         raise InputError(
             f"{name} is an adapter, and its base model is missing. {error} "
             "If the base has moved, correct base_model_name_or_path in adapter_config.json."
         ) from None
-    return ModelFiles(weights, _with_weights(folder))
+    return ModelFiles(weights, checked(folder))
 
 
-def _folder(name: str, revision: str | None) -> Path:
+def _folder(name: str, revision: str | None, whole: bool) -> Path:
     path = Path(name).expanduser()
     if name and path.is_dir():
         return path.absolute()
     if path.exists() or not is_hub_id(name) or ("/" in name and path.parent.is_dir()):
         raise InputError(f"'{name}' is not a folder or a Hub id. Give the folder that holds the model's config.json.")
-    return _download(name, revision)
+    return _download(name, revision, whole)
 
 
-def _download(name: str, revision: str | None) -> Path:
+def _download(name: str, revision: str | None, whole: bool) -> Path:
     from huggingface_hub import snapshot_download
 
     small = ["*.json", "*.jinja", "*.txt", "*.model", "*.py"]
     with offline_if_unreachable() as offline:
         try:
             # A repository may hold the weights in several formats, and old checkpoints in subfolders.
-            for weights in (_WEIGHTS[:1], _WEIGHTS[1:]):
+            for weights in (_WEIGHTS[:1], _WEIGHTS[1:]) if whole else [()]:
                 patterns = {"allow_patterns": [*small, *weights], "ignore_patterns": ["*/*"]}
                 folder = Path(snapshot_download(name, revision=revision, **patterns))
                 if _matching(folder, _WEIGHTS):

@@ -80,17 +80,9 @@ class RewardScorer:
         return groups
 
     def _reply(self, problem: Problem, sample: Sample) -> Any:
-        """The completion as TRL gives it to a reward function. Our verifier also finds the reader's text on it."""
-        tokenizer, ids = self._upstream.tokenizer, _whole(sample)
-        message = {"role": "assistant", "content": tokenizer.decode(np.array(ids, np.int32), skip_special_tokens=True)}
-        is_chat = not isinstance(problem["prompt"], str)
-        if is_chat and (getattr(tokenizer, "response_template", None) or getattr(tokenizer, "response_schema", None)):
-            prompt_ids = sample.prompt_ids[: len(sample.prompt_ids) - len(sample.prefix_ids)]
-            message = parse_response(tokenizer, ids, prefix=np.asarray(prompt_ids).tolist())
-        if isinstance(content := message.get("content"), str) and content != sample.text:
-            message["content"] = Shown(content)
-            message["content"].read = sample.text
-        return [message] if is_chat else message["content"]
+        prompt_ids = sample.prompt_ids[: len(sample.prompt_ids) - len(sample.prefix_ids)]
+        message = as_message(self._upstream.tokenizer, problem["prompt"], prompt_ids, _whole(sample))
+        return as_completion(message, problem["prompt"], sample.text)
 
     def _call(self, rows: list[dict[str, Any]], replies: list[Any], token_ids: list[list[int]]) -> torch.Tensor:
         self._failures.clear()
@@ -122,6 +114,22 @@ class RewardScorer:
             table["extra"][name].extend(everyones(columns.get(name, [None] * len(prompts))))
 
 
+def as_message(tokenizer: Any, prompt: Any, prompt_ids: Sequence[int], token_ids: list[int]) -> dict[str, Any]:
+    """A completion as TRL decodes it."""
+    can_parse = getattr(tokenizer, "response_template", None) or getattr(tokenizer, "response_schema", None)
+    if can_parse and not isinstance(prompt, str):
+        return dict(parse_response(tokenizer, token_ids, prefix=np.asarray(prompt_ids).tolist()))
+    return {"role": "assistant", "content": tokenizer.decode(np.array(token_ids, np.int32), skip_special_tokens=True)}
+
+
+def as_completion(message: dict[str, Any], prompt: Any, text: str) -> Any:
+    """What TRL gives a reward function. Our verifier also finds the reader's `text` on it."""
+    if isinstance(content := message.get("content"), str) and content != text:
+        message["content"] = Shown(content)
+        message["content"].read = text
+    return message["content"] if isinstance(prompt, str) else [message]
+
+
 def _whole(sample: Sample) -> list[int]:
     return [*sample.prefix_ids, *np.asarray(sample.token_ids).tolist()]
 
@@ -138,7 +146,7 @@ def _guarded(function: Any, name: str, failures: list[Exception], limit: float |
         count, work = len(kwargs["prompts"]), partial(function, *args, **kwargs)
         try:
             if not failures:
-                return _as_rewards((call_async if is_async else call)(what, work, limit), count, name)
+                return as_rewards((call_async if is_async else call)(what, work, limit), count, name)
         except Exception as error:
             failures.append(error)
         return [0.0] * count  # never used
@@ -151,7 +159,7 @@ def _guarded(function: Any, name: str, failures: list[Exception], limit: float |
     return update_wrapper(awaited if is_async else plain, function)
 
 
-def _as_rewards(returned: Any, count: int, name: str) -> list[float | None]:
+def as_rewards(returned: Any, count: int, name: str) -> list[float | None]:
     """TRL would find these faults on one process, while the others wait for it."""
     with suppress(TypeError, ValueError):
         rewards = [None if reward is None else float(reward + 0) for reward in returned]

@@ -25,6 +25,7 @@ from clpo_trl._runs.model_card import model_card
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.public_files import pack, public_name
 from clpo_trl._runs.repository import OUTBOX, with_retries
+from clpo_trl._runs.reward_names import note_as_own
 from clpo_trl._runs.waiting_file import FILE_NAME as WAITING
 from clpo_trl._sampling.verdicts import Verdicts
 from clpo_trl._training.best import final_step
@@ -90,7 +91,9 @@ class Publisher:
             with swapped(args, **args._named_method):  # the Trainer pickles its arguments
                 write(str(draft))
             torch.save(self._checkpoint_args or self._storable_args(), draft / transformers.trainer.TRAINING_ARGS_NAME)
-            self.settings.save(draft)
+            names, bonuses = self._trainer.reward_func_names, self._verdicts.bonuses
+            replace(self.settings, judges=[n for n in self.settings.judges if names[n] not in bonuses]).save(draft)
+            note_as_own(folder, self.settings.reward_funcs)
 
         with writing(folder):
             self._files = write_model(folder, fill, None if self._checkpoint_args else args.save_dtype)

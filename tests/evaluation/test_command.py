@@ -363,9 +363,9 @@ def test_other_tools_problems_get_the_ids_of_ours(write_rows, tmp_path):
     assert results(tmp_path)["benchmarks"]["theirs"]["right_by_problem"] == {problem_id("Halve 8."): 1}
 
 
-def test_help_refusals_and_regrading_do_not_import_torch(write_rows, tmp_path):
+def test_help_refusals_and_regrading_do_not_import_torch(tiny, write_rows, tmp_path):
     theirs = write_rows("theirs.jsonl", [{"problem": "Q", "gold": "x+1", "completion": "Answer: 1+x"}])
-    bad_data = ["--model", "m", "--output_dir", str(tmp_path), "--benchmarks", write_rows("bad.jsonl", [{"a": 1}])]
+    bad_data = ["--model", tiny, "--output_dir", str(tmp_path), "--benchmarks", write_rows("bad.jsonl", [{"a": 1}])]
     code = f"""
 import sys
 from clpo_trl._commands.main import main

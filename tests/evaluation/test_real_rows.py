@@ -13,7 +13,7 @@ from clpo_trl._evaluation.benchmarks import load_benchmark, parse_specs
 from clpo_trl._evaluation.overlap import find_overlap
 from clpo_trl._evaluation.results import Verdict
 from clpo_trl._evaluation.rules import judge
-from clpo_trl._evaluation.scoring import regrade
+from clpo_trl._evaluation.run import evaluate
 from tests.shared_data import shared_file
 
 # The file, how many problems it has without a picture, and the gold as the file itself gives it.
@@ -99,7 +99,7 @@ def test_regrading_matches_the_labels_of_a_published_file():
     with path.open(encoding="utf-8") as file:
         for row in map(json.loads, file):
             labels[row["problem_id"]].append(row["correct"])
-    (entry,) = regrade(str(path), None, None)["benchmarks"].values()
+    (entry,) = evaluate(samples=path)["benchmarks"].values()
     assert (entry["problems"], entry["samples"]) == (100, 8)
     assert entry["pass@1"] == pytest.approx(sum(map(sum, labels.values())) / 800, abs=0.02)
     assert entry["pass@8"] == pytest.approx(sum(map(any, labels.values())) / 100, abs=0.02)

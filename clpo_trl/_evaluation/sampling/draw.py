@@ -3,7 +3,7 @@
 import json
 import logging
 import shutil
-from collections.abc import Generator, Iterator
+from collections.abc import Container, Generator, Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,12 +16,13 @@ from clpo_trl._evaluation.options import CompletionSettings
 from clpo_trl._evaluation.samples import SavedSample
 from clpo_trl._evaluation.sampling.engines import with_transformers, with_vllm
 from clpo_trl._evaluation.sampling.workers import Job, generate_in_workers, sample_seed
-from clpo_trl._prompts import for_model, make_prompt, token_ids
+from clpo_trl._prompts import Prompt, for_model, make_prompt, token_ids
 from clpo_trl._runs.models import ModelFiles
 from clpo_trl._runs.source import Source
 from clpo_trl._sampling.engine import Numbered, Output, Request, model_max_length
 from clpo_trl._sampling.interruption import Interruption
 from clpo_trl._sampling.reader import Reader
+from clpo_trl._sampling.scorer import as_message
 
 logger = logging.getLogger(__name__)
 
@@ -49,8 +50,11 @@ class Codec:
             self.reader, settings.interrupt_at, settings.interrupt_text, settings.max_completion_length
         )
 
-    def encode(self, problem: str) -> list[int]:
-        prompt = for_model(self.tokenizer, make_prompt(problem, self._settings), self._settings.chat)
+    def prompt(self, sample: SavedSample) -> Prompt:
+        prompt = sample.prompt or make_prompt(sample.problem, self._settings)
+        return prompt if isinstance(prompt, str) else for_model(self.tokenizer, prompt, self._settings.chat)
+
+    def encode(self, prompt: Prompt) -> list[int]:
         try:
             return token_ids(self.tokenizer, [prompt], self._settings.chat_template_kwargs)[0]
         except (TemplateError, TypeError) as error:
@@ -60,14 +64,19 @@ class Codec:
 
 
 def draw(
-    wanted: list[SavedSample], codec: Codec, job: Job, devices: list[str | None], scratch: Path
+    wanted: list[SavedSample], codec: Codec, job: Job, devices: list[str | None], scratch: Path, shown: Container[str]
 ) -> Generator[SavedSample, None, None]:
-    """Each with its completion, in the order in which they end. `scratch` is a folder that may be made and removed."""
+    """Each with its completion, in the order in which they end. `scratch` is a folder that may be made and removed.
+
+    The samples of the benchmarks in `shown` also keep what a reward function is shown.
+    """
     settings, reader, limit = job.settings, codec.reader, job.settings.max_completion_length
-    prompts = {text: codec.encode(text) for text in {sample.problem for sample in wanted}}
+    problems = {(sample.benchmark, sample.problem_id): sample for sample in wanted}
+    prompts = {key: codec.encode(codec.prompt(sample)) for key, sample in problems.items()}
     asked = []
     for sample in wanted:
-        tokens, seed = prompts[sample.problem], sample_seed(settings.seed, sample.problem_id, sample.sample)
+        tokens = prompts[sample.benchmark, sample.problem_id]
+        seed = sample_seed(settings.seed, sample.problem_id, sample.sample)
         room = int(min(limit, codec.context - len(tokens)))
         asked.append(
             (sample, Request(tokens, room, settings.temperature, seed, reader.end_tokens, reader.stop_strings))
@@ -76,10 +85,12 @@ def draw(
         logger.warning("The model's context of %s tokens shortens the limit of %d samples.", codec.context, cramped)
 
     def read(sample: SavedSample, request: Request, output: Output) -> SavedSample:
-        text, cut_off = (
-            reader.text(request.prompt_ids, output.token_ids),
-            reader.is_cut_off(output, request.stop_strings),
-        )
+        if sample.benchmark in shown:
+            prompt, ids = codec.prompt(sample), list(map(int, output.token_ids))
+            message = as_message(codec.tokenizer, prompt, request.prompt_ids, ids)
+            sample = replace(sample, shown={"prompt": prompt, "message": message, "token_ids": ids})
+        text = reader.text(request.prompt_ids, output.token_ids)
+        cut_off = reader.is_cut_off(output, request.stop_strings)
         tokens = len(output.token_ids) - len(output.inserted)
         return replace(sample, completion=text, truncated=cut_off, tokens=tokens, forced=bool(output.inserted))
 
