@@ -5,8 +5,9 @@ import math
 import os
 import random
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import contextmanager
 from multiprocessing.pool import ThreadPool
 from typing import Any, TypeVar
 
@@ -78,12 +79,9 @@ def on_main(function: Callable[[], R]) -> R:
     return map_shares(lambda _: [function()], [None])[0]
 
 
-@contextmanager
-def held_on_main(context: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
-    """Enter a context on the first process alone. If that fails, all raise."""
-    with ExitStack() as stack:
-        on_main(lambda: stack.enter_context(context()))
-        yield
+def warn_on_main(message: str) -> None:
+    if PartialState().is_main_process:
+        warnings.warn(message, stacklevel=2)
 
 
 def slowly_on_main(function: Callable[[], R]) -> R:

@@ -11,6 +11,7 @@ from typing import Any
 
 from clpo_trl._errors import InputError
 from clpo_trl._files import require_known_version
+from clpo_trl._processes.ranks import on_main
 from clpo_trl.methods import Method
 from clpo_trl.methods._choice import built_in
 
@@ -52,15 +53,10 @@ def save(method: Method, checkpoint: Path) -> dict[str, Any]:
     return {}
 
 
-def stored(method: Method, checkpoint: Path, manifest: dict[str, Any]) -> bytes | dict[str, Any] | None:
-    """For `take_up`, on any process."""
+def load(method: Method, checkpoint: Path, manifest: dict[str, Any]) -> None:
+    """On every process."""
     if type(method) in built_in().values():
-        return {key: manifest.get(key, fresh) for key, fresh in method.state_dict().items()}
-    return path.read_bytes() if (path := checkpoint / FILE_NAME).exists() else None
-
-
-def take_up(method: Method, state: bytes | dict[str, Any] | None) -> None:
-    if isinstance(state, bytes):
-        restore(method, state)
-    elif state:
-        method.load_state_dict(state)
+        if state := {key: manifest.get(key, fresh) for key, fresh in method.state_dict().items()}:
+            method.load_state_dict(state)
+    elif pickled := on_main(lambda: (path := checkpoint / FILE_NAME).exists() and path.read_bytes()):
+        restore(method, pickled)

@@ -34,9 +34,8 @@ class ModelFiles:
     def fingerprint(self, described: bool = True) -> str:
         """Of the content, because training overwrites a folder. A large file is sampled at even steps."""
         digest = hashlib.sha256()
-        for path in (
-            path for folder in self.folders for path in _matching(folder, _WEIGHTS + _DESCRIPTIONS * described)
-        ):
+        patterns = _WEIGHTS + _DESCRIPTIONS * described
+        for path in (path for folder in self.folders for path in _matching(folder, patterns)):
             size = path.stat().st_size
             digest.update(f"{path.name} {size}".encode())
             with path.open("rb") as file:

@@ -34,9 +34,7 @@ def pack(source: Path, names: Iterable[str], target: Path, run_id: str) -> Path:
     replace(ModelSettings.load(source / SETTINGS), run_id=run_id).save(target)
     if MANIFEST in names:  # for the files as they now are, so that the checkpoint resumes once it is downloaded
         manifest = read_manifest(source)
-        more = {
-            key: value for key, value in manifest.items() if key not in ("version", "files", "checksums", "trackers")
-        }
+        more = {key: value for key, value in manifest.items() if not among(key, "version files checksums trackers")}
         more |= {key: public_settings(manifest[key]) for key in ("settings", "screening")}
         write_manifest(target, **more)
     return target

@@ -7,9 +7,16 @@ import random
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from clpo_trl.methods._records import Lot, Row
+import torch
 
+from clpo_trl._files import require_known_version
+from clpo_trl.methods._records import Difficulty, Lot, Objective, Row, Sample
+
+FILE_NAME = "replay.pt"
+VERSION = 1
 ROLLOUTS = 32
 """For how many a completion is kept, which also bounds how often it is trained on."""
 
@@ -30,3 +37,32 @@ class Replay:
         for row in random.Random(seed).sample(kept, min(free, len(kept))):
             min(filled, key=len).append(row)
         return filled
+
+
+def save_replay(replay: Replay, checkpoint: Path) -> None:
+    rollouts = [list(map(_stored, rows)) for rows in replay.rollouts]
+    torch.save({"version": VERSION, "rollouts": rollouts}, checkpoint / FILE_NAME)
+
+
+def load_replay(checkpoint: Path, limit: float) -> Replay:
+    """Empty if the run has not used `replay` so far. It leaves out completions of more than `limit` tokens."""
+    if not (path := checkpoint / FILE_NAME).exists():
+        return Replay()
+    stored = torch.load(path, weights_only=True)
+    require_known_version(stored, VERSION, path)
+    return Replay([_row(row) for row in rows if len(row["token_ids"]) <= limit] for rows in stored["rollouts"])
+
+
+def _stored(row: Row) -> dict[str, Any]:
+    return {
+        "prompt_ids": torch.tensor(row.sample.prompt_ids),
+        "token_ids": torch.tensor(row.sample.token_ids),
+        "kl_scale": row.kl_scale,
+        "difficulty": row.difficulty and row.difficulty.value,
+    }
+
+
+def _row(stored: dict[str, Any]) -> Row:
+    sample = Sample(stored["prompt_ids"].numpy(), stored["token_ids"].numpy(), "", truncated=False)
+    difficulty = stored["difficulty"] and Difficulty(stored["difficulty"])
+    return Row(sample, 1.0, stored["kl_scale"], Objective.CROSS_ENTROPY, difficulty)

@@ -103,16 +103,12 @@ def _look_up(name: str, **options: Any) -> Any:
 def run_ids(args: CLPOConfig, checkpoint: Path | None = None) -> list[str]:
     """The id of the run in `output_dir`, and then those of the runs that it goes on from. The folder keeps them."""
     path, stored = Path(args.output_dir, _IDS), _stored_ids(Path(args.output_dir))
-    ids = list(dict.fromkeys([*(stored or [uuid.uuid4().hex]), *(_ids_of(checkpoint) if checkpoint else ())]))
+    ids = list(dict.fromkeys([*(stored or [uuid.uuid4().hex]), *ids_of(checkpoint)]))
     if ids != stored:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             file.write(json.dumps({"version": _IDS_VERSION, "ids": ids}).encode())
     return ids
-
-
-def has_ids(checkpoint: Path | None) -> bool:
-    return checkpoint is not None and bool(_ids_of(checkpoint))
 
 
 def _stored_ids(folder: Path) -> list[str]:
@@ -122,8 +118,8 @@ def _stored_ids(folder: Path) -> list[str]:
     return []
 
 
-def _ids_of(checkpoint: Path) -> list[str]:
-    if not (manifest := read_manifest(checkpoint)):
+def ids_of(checkpoint: Path | None) -> list[str]:
+    if checkpoint is None or not (manifest := read_manifest(checkpoint)):
         return []
     if "run_ids" in manifest:
         return list(manifest["run_ids"])

@@ -154,9 +154,5 @@ def of_validation(sets: Mapping[str, Iterable[Mapping[str, Any]]]) -> dict[str, 
     return {"validation_problems": digests}
 
 
-def of_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    return {f"inputs.{key}": value for key, value in inputs.items()}
-
-
 def as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
     return dict(json.loads(json.dumps(settings, default=str)))

@@ -1,6 +1,5 @@
 """Check the trainer's arguments before any model loads."""
 
-import warnings
 from collections.abc import Sequence
 from itertools import islice
 from typing import Any
@@ -14,6 +13,7 @@ from clpo_trl._config import CLPOConfig
 from clpo_trl._data.copies import find_copies, is_copy_of, is_meant, wording_of
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward, self_check
+from clpo_trl._processes.ranks import warn_on_main
 from clpo_trl.methods import Needs
 
 
@@ -91,8 +91,7 @@ def without_validation_copies(train: Any, validation: Any, args: CLPOConfig) -> 
         raise InputError(
             f"{found}, which leaves too few for a rollout. Validate on others, or set drop_validation_copies=False."
         )
-    if not args.process_index:
-        warnings.warn(f"{found}, and are left out of training.", stacklevel=3)
+    warn_on_main(f"{found}, and are left out of training.")
     return train.select([index for index in range(len(train)) if index not in copies])
 
 

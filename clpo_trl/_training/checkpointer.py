@@ -4,8 +4,6 @@ import math
 import shutil
 import sys
 import uuid
-import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stderr
 from functools import cached_property
@@ -26,20 +24,17 @@ from clpo_trl._config import CLPOConfig
 from clpo_trl._data.copies import marks_of
 from clpo_trl._files import GB, free_bytes, locked, writing
 from clpo_trl._processes.calls import GivenUp, exit_despite_stragglers
-from clpo_trl._processes.ranks import held_on_main, is_on_every_process, on_main, raise_together
+from clpo_trl._processes.ranks import is_on_every_process, on_main, raise_together, warn_on_main
 from clpo_trl._processes.signals import StopRequest, exit_for
-from clpo_trl._runs import folder, method_state
+from clpo_trl._runs import folder
 from clpo_trl._runs.checkpoints import MANIFEST, REFERENCE, all_checkpoints, read_manifest, write_manifest
-from clpo_trl._runs.replay_file import load_replay, save_replay
 from clpo_trl._runs.settings import On, changes_between
-from clpo_trl._runs.waiting_file import load_waiting, save_waiting
 from clpo_trl._training import best
 from clpo_trl._training.held_errors import HoldingHandler, say
 from clpo_trl._training.metrics import Watchdog
-from clpo_trl._training.moment import Moment
 from clpo_trl._training.publisher import Publisher
 from clpo_trl._training.recorder import MOST_READ, Recorder
-from clpo_trl._training.run_state import RunState
+from clpo_trl._training.run_state import Moment, RunState
 
 
 class Checkpointer(TrainerCallback):
@@ -67,7 +62,7 @@ class Checkpointer(TrainerCallback):
         """Hold the folder and listen for signals. Gives the checkpoint to start from, once it is found whole."""
         args, by_command = self._trainer.args, self._recipe is not None
         if args.sync_ref_model and self._sharded:
-            self._warn(
+            warn_on_main(
                 "Under FSDP or DeepSpeed a checkpoint does not hold the reference model, so with sync_ref_model this "
                 "run cannot be resumed."
             )
@@ -86,7 +81,7 @@ class Checkpointer(TrainerCallback):
 
         with ExitStack() as held:
             held.enter_context(self.stop_request.listening())
-            held.enter_context(held_on_main(lambda: locked(args.output_dir)))
+            on_main(lambda: held.enter_context(locked(args.output_dir)))
             board = shared_store(on_main(lambda: uuid.uuid4().hex)) if args.world_size > 1 else None
             held.enter_context(self.stop_request.shared_on(torch.distributed.HashStore() if board is None else board))
             held.enter_context(self._handler.during_run(board))
@@ -130,7 +125,7 @@ class Checkpointer(TrainerCallback):
             if not number:
                 self._upstream.finish_pushing()
                 raise
-            self._warn(str(failure))
+            warn_on_main(str(failure))
             exit_for(number)
 
     def stop_if_failed(self) -> None:
@@ -178,7 +173,7 @@ class Checkpointer(TrainerCallback):
         if self._recorder.resumed_from:
             checkpoint, before = self._recorder.resumed_from
             if doubt := best.take_up(state, checkpoint, before, self._recorder.compared):
-                self._warn(doubt)
+                warn_on_main(doubt)
             if self._recorder.validates_again and self._trainer.eval_dataset is not None:
                 with self.saving_on_failure():
                     self._upstream.validate_at(checkpoint)
@@ -189,7 +184,7 @@ class Checkpointer(TrainerCallback):
         held = sum(file.stat().st_size for path in all_checkpoints(place) for file in path.rglob("*"))
         needed, free = _room_needed(args, state, model, self._sharded) - held, free_bytes(place)
         if needed > free:
-            self._warn(
+            warn_on_main(
                 f"The checkpoints and the model need about {needed / GB:.1f} GB, but the disk of {place} has "
                 f"{free / GB:.1f} GB free. Make room, or lower save_total_limit."
             )
@@ -204,17 +199,13 @@ class Checkpointer(TrainerCallback):
         if trainer.args.should_save:
             if self._saves_reference:
                 torch.save(trainer.ref_model.state_dict(), checkpoint / REFERENCE)
-            if trainer.args.replay:
-                save_replay(self._run.replay, checkpoint)
-            is_inside = trainer.state.global_step % trainer.args._steps_per_rollout
-            if waiting := self._run.taken_up if is_inside else self._run.waiting:
-                save_waiting(waiting, self._run.method, checkpoint)
-            more = method_state.save(self._run.method, checkpoint) | {"scored_beside": self._run.verdicts.beside}
-            more |= {"screening": self._recipe.screening if self._recipe else {}}
-            more |= {"trained": " ".join(sorted(self._trained_before | self._trained))}
-            more |= {"in_vain": self._recorder.watchdog.in_vain, "trackers": self._recorder.trackers.runs}
-            more |= {"waiting": len(waiting)} if waiting else {}
-            more |= {"validation_due": True} if self._validation_due else {}
+            more = self._run.save(trainer.args, trainer.state, checkpoint) | {
+                "screening": self._recipe.screening if self._recipe else {},
+                "trained": " ".join(sorted(self._trained_before | self._trained)),
+                "in_vain": self._recorder.watchdog.in_vain,
+                "trackers": self._recorder.trackers.runs,
+                **({"validation_due": True} if self._validation_due else {}),
+            }
             write_manifest(checkpoint, self._run.generated, self._recorder.compared, **more)
 
     @cached_property
@@ -229,32 +220,20 @@ class Checkpointer(TrainerCallback):
         """Load what the Trainer does not know of."""
         self._last = checkpoint
         manifest, before = on_main(lambda: (read_manifest(checkpoint), folder.settings_of(checkpoint)))
-        self._run.generated = int(manifest.get("generated_tokens", 0))
-        method = self._run.method
-        method_state.take_up(method, on_main(lambda: method_state.stored(method, checkpoint, manifest)))
+        is_same_task = not changes_between(before, self._recorder.compared, On.VERDICTS)
+        self._run.load(self._trainer.args, checkpoint, manifest, is_same_task)
         self._trained_before = set(manifest.get("trained", "").split())
         self._recorder.resumed_from = checkpoint, before
         self._recorder.watchdog = Watchdog(manifest.get("in_vain"))
         self._recorder.trackers.go_on_in(manifest.get("trackers", {}))
         self._recorder.validates_again = manifest.get("validation_due", False)
-        if not changes_between(before, self._recorder.compared, On.VERDICTS):
-            limit = self._trainer.args.max_completion_length or math.inf
-            self._run.replay = on_main(lambda: load_replay(checkpoint, limit))
-            self._run.waiting = on_main(lambda: load_waiting(method, checkpoint))
-            self._run.verdicts.beside = Counter(manifest.get("scored_beside", {}))
-        if (count := manifest.get("waiting")) and not self._run.waiting:
-            self._warn(f"{count} waiting rewrites are dropped: {checkpoint} lacks them, or the run's task has changed.")
         if self._saves_reference and (checkpoint / REFERENCE).exists():
             self._trainer.ref_model.load_state_dict(torch.load(checkpoint / REFERENCE, map_location="cpu"))
         if not (checkpoint / SCHEDULER_NAME).exists():
-            self._warn(
+            warn_on_main(
                 f"{checkpoint} holds only the model, as with save_only_model, so the optimizer and the learning-rate "
                 "schedule start afresh."
             )
-
-    def _warn(self, message: str) -> None:
-        if self._trainer.is_world_process_zero():
-            warnings.warn(message, stacklevel=2)
 
 
 def _thin_out(place: Path, limit: int, keep: set[str]) -> None:

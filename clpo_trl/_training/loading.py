@@ -1,10 +1,11 @@
-"""How the models are loaded: onto which device, in which dtype and with which kernels."""
+"""How the models are loaded: onto which device, in which dtype, and with which kernels and heads."""
 
 import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import partial, wraps
+from types import MethodType
 from typing import Any
 
 import transformers
@@ -15,7 +16,7 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME, cached_file
 from transformers.utils.hub import get_checkpoint_shard_files
 from trl import GRPOTrainer
-from trl.trainer.utils import create_model_from_path
+from trl.trainer.utils import add_fused_lm_head, create_model_from_path
 
 from clpo_trl._compat.loading import keep_starting_adapter, loading_with
 from clpo_trl._config import CLPOConfig
@@ -83,11 +84,8 @@ def loading_models(trainer: GRPOTrainer, model: Any, source: Source, args: CLPOC
 def expect_unused_parts(policy: Any, args: CLPOConfig) -> None:
     """Text gives no gradient to the parts around a text model. Reentrant checkpointing fails if DDP looks for such."""
     reentrant = (args.activation_checkpointing_kwargs or {}).get("use_reentrant")
-    if (
-        args.ddp_find_unused_parameters is None
-        and policy.config.get_text_config() is not policy.config
-        and not reentrant
-    ):
+    is_wrapper = policy.config.get_text_config() is not policy.config
+    if args.ddp_find_unused_parameters is None and is_wrapper and not reentrant:
         args.ddp_find_unused_parameters = True
 
 
@@ -97,6 +95,20 @@ def before_reference_loads(policy: Any, args: CLPOConfig, accelerator: Accelerat
     widen(policy, args, accelerator, kwargs.get("dtype"))
     if not accelerator.state.deepspeed_plugin:  # which casts both models itself
         kwargs.pop("dtype", None)  # TRL then gives the reference the policy's
+
+
+def add_rewriter_head(policy: Any, temperature: float, in_fp32: bool) -> None:
+    """A second head on the same weights, for `rewriting=True`, since TRL's has the run's temperature built in."""
+    model = policy.get_base_model() if is_peft_model(policy) else policy
+    solving_forward = model.forward
+    add_fused_lm_head(model, temperature, in_fp32)
+    rewriting_forward = model.forward
+
+    @wraps(type(model).forward)  # `generate` reads the signature
+    def forward(self: Any, *inputs: Any, rewriting: bool = False, **options: Any) -> Any:
+        return (rewriting_forward if rewriting else solving_forward).__func__(self, *inputs, **options)
+
+    model.forward = MethodType(forward, model)
 
 
 def launched_with_fsdp2(args: CLPOConfig) -> bool:

@@ -212,9 +212,8 @@ def _collate(rows: Sequence[Row], width: int, size: UpdateSize, layout: Layout, 
         array = np.full((max(len(rows), 1), places, *depth), fill, dtype=dtype)
         for line, sample, its in zip(array, samples, values, strict=False):
             if its is not None:
-                line[len(sample.prompt_ids) + len(sample.token_ids) - len(its) :][tuple(map(slice, np.shape(its)))] = (
-                    its
-                )
+                start = len(sample.prompt_ids) + len(sample.token_ids) - len(its)
+                line[start:][tuple(map(slice, np.shape(its)))] = its
         # Not `Trainer._prepare_input`: under DeepSpeed it would round log-probabilities to bf16.
         return torch.from_numpy(array).to(device)
 

@@ -1,6 +1,5 @@
 """Trained weights have a master copy in fp32, unless the user names a `dtype` of 16 bits."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -12,6 +11,7 @@ from accelerate.utils import is_peft_model
 from trl import GRPOConfig, GRPOTrainer
 
 from clpo_trl._config import CLPOConfig
+from clpo_trl._processes.ranks import warn_on_main
 from clpo_trl._training.kernels import models_in
 
 _NARROW = (torch.bfloat16, torch.float16)
@@ -60,9 +60,8 @@ def widen(model: torch.nn.Module, args: GRPOConfig, accelerator: Accelerator, dt
 def keeping_precision(trainer: GRPOTrainer, given: Any, dtype: Any) -> Iterator[None]:
     """Around the loading, in which `widen` runs. Brings all that depends on the `given` policy in line with it."""
     was = {name: its.dtype for model in models_in(given) for name, its in _tensors(model) if its.dtype in _NARROW}
-    adapter = (
-        {weight: weight.data for weight in given.parameters() if weight.requires_grad} if _is_quantised(given) else {}
-    )
+    of_quantised = given.parameters() if _is_quantised(given) else ()
+    adapter = {weight: weight.data for weight in of_quantised if weight.requires_grad}
     yield
     asked = asks_for_16_bits(trainer.args, dtype)
     for weight, data in adapter.items():  # TRL has rounded it
@@ -76,11 +75,10 @@ def keeping_precision(trainer: GRPOTrainer, given: Any, dtype: Any) -> Iterator[
     if was and trainer.optimizer is not None and trainer.optimizer.state:
         trainer.optimizer.load_state_dict(trainer.optimizer.state_dict())  # which gives it the dtype of the weights
     has_copy = (trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled) and trainer.accelerator.mixed_precision != "no"
-    if _narrow_and_trained(trainer.model) and not has_copy and trainer.is_world_process_zero():
-        warnings.warn(
+    if _narrow_and_trained(trainer.model) and not has_copy:
+        warn_on_main(
             "The trained weights are in 16 bits with no copy in fp32, so most small updates are rounded away. Use "
-            "dtype=float32, or FSDP2 or DeepSpeed in mixed precision.",
-            stacklevel=1,
+            "dtype=float32, or FSDP2 or DeepSpeed in mixed precision."
         )
 
 

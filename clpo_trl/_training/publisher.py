@@ -61,14 +61,10 @@ class Publisher:
 
     def claim(self, checkpoint: Path | None) -> None:
         """On the first process, before a run trains."""
-        trainer = self._trainer
-        ids = (
-            repository.run_ids(trainer.args, checkpoint)
-            if trainer.args.push_to_hub or repository.has_ids(checkpoint)
-            else []
-        )
-        if trainer.args.push_to_hub and trainer.hub_model_id:
-            repository.require_ours(trainer.args, trainer.hub_model_id, ids)
+        args, name = self._trainer.args, self._trainer.hub_model_id
+        ids = repository.run_ids(args, checkpoint) if args.push_to_hub or repository.ids_of(checkpoint) else []
+        if args.push_to_hub and name:
+            repository.require_ours(args, name, ids)
 
     @contextmanager
     def checkpointing(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Send what each rollout did to TRL's logging, the run log and the user."""
 
-import warnings
 import zlib
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -18,17 +17,9 @@ from trl.trainer.utils import get_callable_name, get_config_model_id
 from clpo_trl._compat.members import Upstream
 from clpo_trl._config import CLPOConfig
 from clpo_trl._errors import InputError
-from clpo_trl._processes.ranks import on_main
+from clpo_trl._processes.ranks import on_main, warn_on_main
 from clpo_trl._runs.log import HOLDOUT, RunLog
-from clpo_trl._runs.settings import (
-    as_json,
-    changes_between,
-    logged_settings,
-    of_inputs,
-    of_model,
-    of_validation,
-    settings_at,
-)
+from clpo_trl._runs.settings import as_json, changes_between, logged_settings, of_model, of_validation, settings_at
 from clpo_trl._sampling.driver import Rollout
 from clpo_trl._training import best
 from clpo_trl._training.held_errors import HeldErrors
@@ -98,7 +89,8 @@ class Recorder(TrainerCallback):
         if adapter := getattr(trainer.model, "active_peft_config", None):
             values = {name: getattr(adapter, name, None) for name in _OF_AN_ADAPTER}
             model |= {f"lora_config.{k}": sorted(v) if isinstance(v, set) else v for k, v in values.items()}
-        return as_json(self._given | of_inputs(inputs) | model | of_validation(self.validation_sets))
+        inputs = {f"inputs.{key}": value for key, value in inputs.items()}
+        return as_json(self._given | inputs | model | of_validation(self.validation_sets))
 
     @property
     def validation_sets(self) -> dict[str, Any]:
@@ -108,7 +100,7 @@ class Recorder(TrainerCallback):
     def rolled_out(self, number: int, rollout: Rollout, metrics: dict[str, float]) -> None:
         self._open = _OpenRollout(number, metrics, {"rewrites": [], **rollout.records})
         for message in self.watchdog.warnings(rollout, metrics):
-            self._warn(f"Rollout {number}: {message}")
+            warn_on_main(f"Rollout {number}: {message}")
 
     def spent(self, seconds: float) -> None:
         assert self._open is not None
@@ -122,7 +114,7 @@ class Recorder(TrainerCallback):
             if name.partition("/")[0] in ("entropy", "kl", "sampler_gap"):
                 self._open.statistics[name] += parts
         if outcome == "non_finite" and not self._in_fp16:  # fp16 overflows until it has found its scale
-            self._warn(
+            warn_on_main(
                 f"Rollout {self._open.number}: a gradient was not finite, so that update was skipped. If this "
                 "repeats, lower learning_rate and check that the rewards are finite."
             )
@@ -215,10 +207,6 @@ class Recorder(TrainerCallback):
                 with self.errors.holding(type(callback).__name__):
                     callback.on_record({"type": kind, **record})
 
-    def _warn(self, message: str) -> None:
-        if self._trainer.accelerator.is_main_process:
-            warnings.warn(message, stacklevel=2)
-
     def _described(self) -> dict[str, Any]:
         """What a script gave the trainer beside its config, so that a report can tell its seeds from its variants."""
         trainer = self._trainer
@@ -232,7 +220,5 @@ class Recorder(TrainerCallback):
             "checksum": sum(zlib.crc32(ascii(prompt).encode()) for prompt in prompts),
             "reward_funcs": trainer.reward_func_names,
             "rewrite_funcs": [get_callable_name(function) for function in self._rewriting if function],
-            "adapter_parameters": sum(p.numel() for p in trainer.model.parameters() if p.requires_grad)
-            if adapters
-            else 0,
+            "adapter_parameters": sum(p.numel() for p in trainer.model.parameters() if adapters and p.requires_grad),
         }

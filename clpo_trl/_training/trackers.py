@@ -22,10 +22,18 @@ from transformers.utils import flatten_dict
 from clpo_trl._compat.members import swapped
 from clpo_trl._config import CLPOConfig
 
+# TRL has imported those that are installed, and transformers refuses the callback of one that is not.
+if stock.is_mlflow_available():
+    import mlflow
+if stock.is_trackio_available():
+    import trackio
+if stock.is_wandb_available():
+    import wandb
+
 _REFUSED_BY_MLFLOW = re.compile(r"[^\w.\- :]|^\.\.|^\.?$")
 """In one part of a name, which its file store takes for a path."""
 _LONGEST_NAME = 200
-"""MLflow takes 250 characters, and TRL puts some of its own in front of a reward's name."""
+"""MLflow takes 250 characters, and TRL puts some of its own in front of a reward's."""
 
 
 class Trackers:
@@ -76,7 +84,7 @@ class _Tracker(TrainerCallback):
         if not state.is_world_process_zero:
             return
         args = copy(args)
-        vars(args).update(args._without_tokens)  # a tracker stores all the options
+        args.__dict__.update(args._without_tokens)  # a tracker stores all the options
         try:
             self.run = self._open(args, state, model)
         except Exception as error:  # such as for a run that was deleted, which must not block the resume
@@ -87,9 +95,12 @@ class _Tracker(TrainerCallback):
             self.run = self._open(args, state, model)
 
     def on_log(self, args: CLPOConfig, state: Any, control: Any, logs: Any, **kwargs: Any) -> None:
-        """TRL gives None for a mean of nothing, which no chart can show."""
-        known = {name: value for name, value in logs.items() if value is not None}
-        super().on_log(args, state, control, logs=known, **kwargs)
+        if not state.is_world_process_zero:
+            return
+        if self.run is None:
+            self.setup(args, state, kwargs["model"])
+        # TRL gives None for a mean of nothing, which no chart can show.
+        self._send(args, state, {name: value for name, value in logs.items() if value is not None}, kwargs["model"])
 
     def on_record(self, record: Mapping[str, Any]) -> None:
         if self._logs_tables and (rewrites := record.get("rewrites")):
@@ -101,6 +112,9 @@ class _Tracker(TrainerCallback):
     @abstractmethod
     def _open(self, args: CLPOConfig, state: Any, model: Any) -> Any:
         """The user's own run if there is one, or else `run`, or else a new one. Returns what finds it again."""
+
+    def _send(self, args: CLPOConfig, state: Any, logs: dict[str, Any], model: Any) -> None:
+        super().on_log(args, state, None, logs=logs, model=model)
 
     def _send_table(self, table: pd.DataFrame, rollout: int) -> None:
         """If the tracker shows tables."""
@@ -121,8 +135,6 @@ class _Wandb(_Tracker, stock.WandbCallback):
     """The last run that we opened in this process. It stays open after training, for what a script logs next."""
 
     def _open(self, args: CLPOConfig, state: Any, model: Any) -> str:
-        import wandb
-
         mode = os.environ.get("WANDB_RESUME")
         decided = mode == "never" or os.environ.keys() & {"WANDB_RESUME_FROM", "WANDB_FORK_FROM"}
         wanted = os.environ.get("WANDB_RUN_ID") or (None if decided else self.run)
@@ -136,8 +148,6 @@ class _Wandb(_Tracker, stock.WandbCallback):
         return str(wandb.run.id)
 
     def _send_table(self, table: pd.DataFrame, rollout: int) -> None:
-        import wandb
-
         wandb.log({"rewrites": wandb.Table(dataframe=table, allow_mixed_types=True)})
 
 
@@ -145,8 +155,6 @@ class _Trackio(_Tracker, stock.TrackioCallback):
     _opened: ClassVar[Any] = None
 
     def _open(self, args: CLPOConfig, state: Any, model: Any) -> dict[str, str]:
-        import trackio
-
         is_users = trackio.context_vars.current_run.get() not in (None, _Trackio._opened)
         if args.run_name and not (self.run or state.global_step or is_users):
             # transformers goes on in the latest run that has this name, so that must be a new one.
@@ -161,8 +169,6 @@ class _Trackio(_Tracker, stock.TrackioCallback):
         return {"name": run.name, "id": getattr(run, "id", run.name)}
 
     def _send_table(self, table: pd.DataFrame, rollout: int) -> None:
-        import trackio
-
         trackio.log({"rewrites": trackio.Table(dataframe=table)})
 
 
@@ -172,10 +178,8 @@ class _MLflow(_Tracker, stock.MLflowCallback):
     _given: str | None = None
 
     def _open(self, args: CLPOConfig, state: Any, model: Any) -> str:
-        import mlflow
-
+        self._given = os.environ.pop("MLFLOW_RUN_ID", self._given)  # as MLflow does, so that it opens only one run
         self._end()
-        self._given = os.environ.get("MLFLOW_RUN_ID", self._given)  # MLflow deletes the variable as it reads it
         is_users = mlflow.active_run() and not parse_flag_from_env("MLFLOW_NESTED_RUN")
         wanted = None if is_users else self._given or self.run
         with patch_environment(MLFLOW_RUN_ID=wanted or "", MLFLOW_MAX_LOG_PARAMS=0):
@@ -193,13 +197,7 @@ class _MLflow(_Tracker, stock.MLflowCallback):
                 mlflow.set_tag(tag, value)
         return str(run.info.run_id)
 
-    def on_log(self, args: CLPOConfig, state: Any, control: Any, logs: Any, model: Any = None, **kwargs: Any) -> None:
-        import mlflow
-
-        if not state.is_world_process_zero:
-            return
-        if self.run is None:
-            self.setup(args, state, model)
+    def _send(self, args: CLPOConfig, state: Any, logs: dict[str, Any], model: Any) -> None:
         numbers = self._names.applied({name: float(its) for name, its in logs.items() if _is_number(its)})
         run = None if mlflow.active_run() else self.run  # for an evaluate() after training
         mlflow.log_metrics(numbers, step=state.global_step, synchronous=False, run_id=run)
@@ -211,26 +209,20 @@ class _MLflow(_Tracker, stock.MLflowCallback):
         """transformers would end the active run, which by now may be another trainer's."""
 
     def _end(self) -> None:
-        import mlflow
-
         if (active := mlflow.active_run()) and active.info.run_id == _MLflow._opened:
             mlflow.flush_async_logging()
             mlflow.end_run()
 
     def _send_table(self, table: pd.DataFrame, rollout: int) -> None:
-        import mlflow
-
         mlflow.log_table(table, f"rewrites/{rollout}.json")
 
 
 def _params(args: CLPOConfig, model: Any) -> dict[str, str]:
     """Those that transformers would log."""
-    from mlflow.utils.validation import MAX_PARAM_VAL_LENGTH
-
     params = model.config.to_dict() | args.to_dict()
     params = flatten_dict(params) if parse_flag_from_env("MLFLOW_FLATTEN_PARAMS") else params
     most = int(os.environ.get("MLFLOW_MAX_LOG_PARAMS") or len(params))
-    return {name: str(params[name])[:MAX_PARAM_VAL_LENGTH] for name in list(params)[:most]}
+    return {name: str(params[name])[: mlflow.utils.validation.MAX_PARAM_VAL_LENGTH] for name in list(params)[:most]}
 
 
 def _is_number(value: Any) -> bool:

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import fields, replace
+from itertools import chain
 from typing import Any
 
 import torch
@@ -20,9 +21,9 @@ from clpo_trl._processes.ranks import together, unsharded
 from clpo_trl._processes.sharding import without_gradient
 from clpo_trl._runs.replay import Replay
 from clpo_trl._training.kernels import share_kernels
+from clpo_trl._training.loading import add_rewriter_head
 from clpo_trl._training.loss import LossOptions, pass_loss
 from clpo_trl._training.passes import Layout, Pass, Update, build_update, deal_updates, weighed
-from clpo_trl._training.rewriter_head import add_rewriter_head
 from clpo_trl._training.tally import Parts, Tally, combined
 from clpo_trl._training.tree import sharing_span
 from clpo_trl.methods._advantages import scaled_together
@@ -79,13 +80,12 @@ class Updater:
         distinct = remaining[: len(updates)]
         # The first update starts from the sampling policy, so its training pass gives those log-probabilities.
         stale = distinct if args.num_iterations > 1 else distinct[1:]
-        in_need = [
-            row
-            for row in (row for share in shares for row in share)
-            if row.objective is not Objective.CROSS_ENTROPY or (args.beta and args.use_bias_correction_kl)
-            if args.old_log_probs == "trainer" or row.sample.log_probs is None
-        ]
-        self._add_log_probs(distinct, stale, has_ratio=bool(in_need))
+        has_ratio = any(
+            (row.objective is not Objective.CROSS_ENTROPY or (args.beta and args.use_bias_correction_kl))
+            and (args.old_log_probs == "trainer" or row.sample.log_probs is None)
+            for row in chain(*shares)
+        )
+        self._add_log_probs(distinct, stale, has_ratio)
         self._is_fresh = not steps_done
         self.waiting.extend(remaining)
         return updates

@@ -7,8 +7,7 @@ import pytest
 import torch
 
 from clpo_trl import InputError
-from clpo_trl._runs.replay import ROLLOUTS, Replay
-from clpo_trl._runs.replay_file import FILE_NAME, load_replay, save_replay
+from clpo_trl._runs.replay import FILE_NAME, ROLLOUTS, Replay, load_replay, save_replay
 from clpo_trl.methods._records import Difficulty, Group, Lot, Objective, Row, Sample
 
 

@@ -181,13 +181,16 @@ def test_a_script_finds_its_own_run_among_those_of_one_name(tiny_model, tmp_path
         options = {"report_to": ALL, "run_name": "same", "per_device_eval_batch_size": 4} | SAVING | options
         return scripted_trainer(tiny_model, tmp_path / folder, {"a/RRRW": None}, **options)
 
-    trainer("run").train()
+    first = trainer("run")
+    first.evaluate(dataset(["a/RRRW"]))  # which opens the run
+    first.train()
     trainer("other").train()
     resumed = trainer("run", max_steps=2)
     resumed.train(resume_from_checkpoint=True)
     resumed.evaluate(dataset(["a/RWWW"]))
     trackio.finish()
-    assert in_mlflow(mlflow_runs()[0], "eval_pass_1") == [(2, 0.25)] and trackio_runs()[0]["eval/pass@1"] == [0.25]
+    assert in_mlflow(mlflow_runs()[0], "eval_pass_1") == [(0, 0.75), (2, 0.25)]
+    assert trackio_runs()[0]["eval/pass@1"] == tensorboard_runs(tmp_path / "run")[0]["eval/pass@1"] == [0.75, 0.25]
     trainer("run", max_steps=3, run_name="fork").train(resume_from_checkpoint=True)
     wandb.finish()
     expected = {name: [[1, 2], [1], [3]] for name in ALL} | {"tensorboard": [[1, 2], [3]], "wandb": [2, 1, 1]}
