@@ -30,7 +30,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(if $(HAS_GPU),,$(call install_cpu_torch,$(BIN)))
-	$(BIN)/pip install $(QUICK) --editable ".[dev,examples,trackers$(if $(HAS_GPU),$(shell echo ,)vllm)]"
+	$(BIN)/pip install $(QUICK) --editable ".[dev,examples,trackers$(if $(HAS_GPU),$(shell echo ,vllm,qlora))]"
 	$(BIN)/python -c "import clpo_trl._commands.train, math_verify"
 	touch $@
 

@@ -16,7 +16,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from transformers import AutoModelForCausalLM, Qwen3Config
+from transformers import AutoModelForCausalLM
 
 from benchmarks import markdown
 from benchmarks.passes import timed
@@ -26,14 +26,9 @@ from clpo_trl._commands.preflight import preflight
 from clpo_trl._commands.train import build_trainer, recipe_of
 from clpo_trl._sampling import transformers_engine
 from clpo_trl._sampling.engine import Output, Request
-from tests.tiny import tiny_tokenizer
+from tests.tiny import qwen3_config, tiny_tokenizer
 
 GROUP, ROWS, STEPS, CONTEXT = 4, 16, 16, 1024
-SHAPES = {  # hidden size, feed-forward size, layers, heads, and whether the embedding is the head
-    "0.6B": (1024, 3072, 28, 16, True),
-    "1.7B": (2048, 6144, 28, 16, True),
-    "8B": (4096, 12288, 36, 32, False),
-}
 _LORA = {"config": "qwen3-8b/lora"}
 CASES: dict[str, tuple[str, int, dict[str, Any]]] = {
     "0.6B in fp16": ("0.6B", 2048, {"bf16": False, "fp16": True}),
@@ -61,11 +56,8 @@ def tokens(count: int) -> list[int]:
 
 
 def save_model(folder: Path) -> None:
-    hidden, wide, layers, heads, tied = SHAPES[folder.name]
-    sizes = {"hidden_size": hidden, "intermediate_size": wide, "num_hidden_layers": layers}
-    config = Qwen3Config(**sizes, num_attention_heads=heads, num_key_value_heads=8, tie_word_embeddings=tied)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+        AutoModelForCausalLM.from_config(qwen3_config(folder.name), dtype=torch.bfloat16).save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     torch.cuda.empty_cache()
 
@@ -109,11 +101,11 @@ def measure(name: str, folder: Path) -> dict[str, float]:
     with patch.object(transformers_engine, "_without_cudnn_attention", nullcontext):
         found["step_with_cudnn"] = step_seconds(trainer)
 
-    (estimate,) = memory._estimates(options, checked.model, row).values()
+    (estimate,) = memory.Footprint(options, checked.model, schedule.PROMPT, length, card=80).phases().values()
     forwards = schedule.training_forwards(options.config, options.model.use_peft)
     engines = schedule.engines_of(options.config, checked.model)
     return found | {
-        "gb_modelled": (estimate.resident + estimate.working) / 2**30,
+        "gb_modelled": estimate.resident + estimate.training,
         "pass_modelled": forwards * schedule.forward_seconds(checked.model, row),
         "step_modelled": (engines.weights + ROWS * CONTEXT * engines.token) / schedule.BANDWIDTH + engines.overhead,
     }

@@ -40,6 +40,14 @@ _STOPS = ("stop", "stop_strings", "stop_token_ids", "eos_token_id")
 """Keys of `generation_kwargs`, as vLLM and transformers name them. Each works on every engine."""
 
 
+class BatchError(InputError):
+    """The sizes do not fit one another on this number of processes."""
+
+    def __init__(self, message: str, processes: int = 1) -> None:
+        super().__init__(message)
+        self.processes = processes
+
+
 @dataclass
 class CLPOConfig(_WithMethodKeys):
     """Options of `CLPOTrainer`. Takes every argument of `trl.GRPOConfig`, and every option of a built-in method."""
@@ -128,6 +136,8 @@ class CLPOConfig(_WithMethodKeys):
         if isinstance(judges := self.accuracy_reward_func, list | tuple):
             self.accuracy_reward_func = list(judges) if judges[1:] else next(iter(judges), None)
         self._asked_for_privacy = bool(self.hub_private_repo)  # type: ignore[has-type]
+        if self.trackio_static_space_id is True:  # type: ignore[has-type]
+            raise InputError("trackio_static_space_id must be false, or the name of a Space that everyone may read.")
         if not self.trackio_static_space_id:  # type: ignore[has-type]
             # A push would otherwise publish all the options in a static Space, which cannot be private.
             self.trackio_static_space_id = False
@@ -318,10 +328,10 @@ def _check(config: CLPOConfig, needs: Needs) -> None:
     check_engine_kwargs(config.vllm_engine_kwargs or {}, training=True)
     if needs.teacher:
         config._require_teacher(needs.teacher)
-    for message in chain(
-        _bad_values(config), _unmet(config, needs), _bad_teacher(config), _bad_arithmetic(config), _unsupported(config)
-    ):
+    for message in chain(_bad_values(config), _unmet(config, needs), _bad_teacher(config), _unsupported(config)):
         raise InputError(message)
+    for message in _bad_arithmetic(config):
+        raise BatchError(message, config.world_size)
     if config.use_transformers_continuous_batching:
         warnings.warn("use_transformers_continuous_batching does nothing here. For speed, use use_vllm.", stacklevel=4)
     if config.beta == 0 and config.hard_kl_scale != config.non_hard_kl_scale:

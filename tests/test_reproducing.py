@@ -16,7 +16,7 @@ from tests.cli import clpo
 from tests.report.browser import chromium  # noqa: F401
 from tests.report.logs import series
 from tests.rig import ROOT
-from tests.tiny import save_shape_of_qwen3_8b
+from tests.tiny import save_shape_of_qwen3
 
 PAGE = (ROOT / "docs" / "reproducing.md").read_text()
 TABLE_1, BEFORE, COMMANDS, PASS_AT_K, ABLATIONS, DEMO = re.findall(r"```bash\n(.*?)```", PAGE, re.S)
@@ -74,7 +74,7 @@ def test_the_papers_size_passes_the_check_and_costs_what_the_page_says(
     (tmp_path / "data.csv").write_text(
         "problem,answer\n" + "".join(f"What is {n} + 1000?,{n + 1000}\n" for n in range(320))
     )
-    local = ["--model_name_or_path", save_shape_of_qwen3_8b(tmp_path / "shape"), "--dataset_name", "data.csv"]
+    local = ["--model_name_or_path", save_shape_of_qwen3(tmp_path / "shape"), "--dataset_name", "data.csv"]
     local += ["--benchmarks", ROOT / "examples" / "held_out.jsonl", "--validation_size", 250]
     stated = {
         recipe: int(hours)

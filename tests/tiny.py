@@ -100,9 +100,21 @@ def save_tiny_judge(folder, max_length=64):
     return str(folder)
 
 
-def save_shape_of_qwen3_8b(folder):
+QWEN3 = {  # hidden size, feed-forward size, layers, heads, and whether the embedding is the head
+    "0.6B": (1024, 3072, 28, 16, True),
+    "1.7B": (2048, 6144, 28, 16, True),
+    "8B": (4096, 12288, 36, 32, False),
+}
+
+
+def qwen3_config(size):
+    names = ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "tie_word_embeddings")
+    sizes = dict(zip(names, QWEN3[size], strict=True))
+    return Qwen3Config(**sizes, num_key_value_heads=8, max_position_embeddings=40960, dtype="bfloat16")
+
+
+def save_shape_of_qwen3(folder, size="8B"):
     """With no weights, which `clpo check` does not read."""
-    sizes = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "vocab_size": 151936}
-    Qwen3Config(**sizes, num_key_value_heads=8, max_position_embeddings=40960, dtype="bfloat16").save_pretrained(folder)
+    qwen3_config(size).save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return folder

@@ -46,7 +46,7 @@ def main(argv: list[str]) -> None:
     options = parse_options("probe", __doc__, read_flags(argv), fixed=WITHOUT_TRAINING)
     checked = preflight(options)
     trainer = build_trainer(options, checked.problems, checked.engine_length, recipe_of(options, checked.problems))
-    rows = random.Random(options.config.seed).sample(list(trainer.train_dataset), options.limit)
+    rows = random.Random(options.config.seed).sample(list(trainer.train_dataset), options.asked["limit"])
     folder = Path(options.config.output_dir)
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / "rewrites.jsonl").open("w") as file:

@@ -4,7 +4,8 @@ import warnings
 from textwrap import shorten
 from typing import Any
 
-from clpo_trl._commands.memory import memory_cautions, memory_report
+from clpo_trl._commands.fit import memory_cautions, memory_report, on_its_device
+from clpo_trl._commands.memory import Footprint
 from clpo_trl._commands.options import Options, parse_options
 from clpo_trl._commands.plan import Plan, hours_report
 from clpo_trl._commands.preflight import Preflight, machine_faults, preflight, teacher_faults
@@ -14,8 +15,11 @@ from clpo_trl._nvidia import driver_fault
 from clpo_trl._prompts import render, request_kwargs
 from clpo_trl._training.precision import asks_for_16_bits
 
+_ON_THE_CPU = "The run is on the CPU, whose time is not estimated. To plan for a card, pass --gpu_memory GB."
 
-def run_check(flags: dict[str, Any]) -> str:
+
+def run_check(flags: dict[str, Any], back_end: str | None) -> str:
+    """`back_end` is the name of a bundled accelerate config, or any other word for one of the user's own."""
     description = "Show what `clpo train` would do with the same options, and find its faults. Loads no weights."
     options = parse_options("check", description, flags, dry_run=True)
     with offline_if_unreachable():
@@ -24,16 +28,16 @@ def run_check(flags: dict[str, Any]) -> str:
     options.model.use_peft |= checked.model.is_adapter  # for the estimates
     config, problems = options.config, checked.problems
     completion_length = config.max_completion_length or checked.engine_length - problems.longest_prompt
-    plan, row_length = (
-        Plan(config, problems, options.needs),
-        problems.longest_prompt + (options.needs.longest_row or completion_length),
-    )
+    plan, asked = Plan(config, problems, options.needs), options.asked
+    run = Footprint(options, checked.model, problems.longest_prompt, options.needs.longest_row or completion_length)
+    run = on_its_device(run, asked.get("gpu_memory"), asked.get("use_cpu", False))
+    back_end = "own" if asked.get("deepspeed") or asked.get("fsdp") else back_end
     sections = [
         problems.summary,
         *_examples(options, checked),
         f"{plan.summary()}\n{plan.details(completion_length)}",
-        memory_report(options, checked.model, row_length),
-        hours_report(options, checked.model, plan, completion_length),
+        memory_report(run),
+        hours_report(options, checked.model, plan, completion_length) if run.card else _ON_THE_CPU,
     ]
     if checkpoint:
         sections.append(f"The run would resume from {checkpoint}.")
@@ -42,8 +46,8 @@ def run_check(flags: dict[str, Any]) -> str:
         *machine_faults(options),
         *teacher_faults(options, patient=False),
         *_cautions(options),
+        *memory_cautions(run, back_end, config.vllm_max_model_length or checked.engine_length),
     ]
-    notes += memory_cautions(options, checked.model, row_length, checked.engine_length)
     for note in notes:
         warnings.warn(note, stacklevel=1)
     sections.append(f"The recipe passes, with {len(notes)} warning(s)." if notes else "The recipe passes.")

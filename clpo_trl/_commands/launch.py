@@ -24,7 +24,8 @@ from clpo_trl._errors import InputError
 from clpo_trl._processes.signals import BEGUN, OUTCOME, StopRequest
 from clpo_trl._runs.probe_file import FILE_NAME
 
-_BACK_ENDS = ("multi_gpu", "cpu", "tpu", "use_fsdp", "use_deepspeed", "use_megatron_lm")
+_SHARDING = ("use_fsdp", "use_deepspeed", "use_megatron_lm")
+_BACK_ENDS = ("multi_gpu", "cpu", "tpu", *_SHARDING)
 
 
 def train(config: str | os.PathLike[str] | None = None, **options: Any) -> None:
@@ -45,7 +46,11 @@ def check(config: str | os.PathLike[str] | None = None, **options: Any) -> str:
     from clpo_trl._commands.check import run_check
 
     flags, given = split_options({"config": config, **options})
-    return run_check(given | {"num_processes": processes(flags)})
+    asked = _parse(flags, [])
+    back_end = asked.config_file or next((name for name in _SHARDING if getattr(asked, name)), None)
+    if back_end and Path(back_end).parent == CONFIGS:
+        back_end = Path(back_end).stem
+    return run_check(given | {"num_processes": processes(flags)}, back_end)
 
 
 def probe(

@@ -1,173 +1,183 @@
-"""An estimate of the memory that a run needs, from the model's shape alone."""
+"""An estimate of a run's peak memory, from the model's shape alone. `benchmarks/memory.py` holds it to real runs."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from transformers.training_args import OptimizerNames
 
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.preflight import ModelFacts
 from clpo_trl._config import CLPOConfig
 from clpo_trl._training.precision import asks_for_16_bits, is_16_bits, may_load_in_bf16
 
-GPU_GB = 80
-RESERVE_GB = 6
-"""For CUDA, NCCL and fragmentation."""
-_NEAR_GB = 0.9 * GPU_GB - RESERVE_GB
+GB = 2**30
 _ENGINE_GB = 2
 """Of vLLM's share, what is neither weights nor cache."""
-_GB = 2**30
+_TILE = 4096, 32768
+"""The most tokens, and entries of the vocabulary, that TRL's head scores at once."""
+_MOMENTS = {"sgd|adafactor|galore|apollo": 0, "lion|rmsprop|adagrad|muon": 1, "ademamix": 3}
+"""The numbers that an optimizer keeps for each weight, where they are not two."""
 
 
 @dataclass(frozen=True)
-class _Estimate:
+class Phases:
+    """In GB on one device."""
+
     resident: float
-    """Weights, optimizer and reference, in bytes: there in every phase."""
-    working: float
-    """Gradients, gathered weights and activations: there only in training."""
+    """Weights, optimizer and reference: there in every phase."""
+    training: float
+    sampling: float
+    at_once: bool
+    """Whether the engine keeps its memory during training."""
+
+    @property
+    def peak(self) -> float:
+        return self.resident + (self.training + self.sampling if self.at_once else max(self.training, self.sampling))
 
 
-def memory_report(options: Options, model: ModelFacts, row_length: int) -> str:
-    config, engine = options.config, _engine_gb(options)
-    lines = [
-        f"Memory per GPU in GB, an estimate ({model.parameters:,} parameters, {model.trainable:,} trained)",
-        f"  {'':<10}{'resident':>10}{'training':>10}{'vLLM':>8}{'peak':>8}",
-    ]
-    for backend, estimate in _estimates(options, model, row_length).items():
-        resident, working, peak = estimate.resident / _GB, estimate.working / _GB, _peak_gb(options, estimate)
-        verdict = f"  does not fit in {GPU_GB} GB" if peak > GPU_GB else "  near the limit" if peak > _NEAR_GB else ""
-        lines.append(f"  {backend:<10}{resident:>10.1f}{working:>10.1f}{engine:>8.1f}{peak:>8.1f}{verdict}")
-    checkpointing = "with" if config.activation_checkpointing else "without"
-    sharing = "and asleep during training" if config.vllm_enable_sleep_mode else "at all times"
-    lines += [
-        f"  Assumes AdamW, {_dtype(options, model)} weights, and passes of {config.per_device_train_batch_size} x "
-        f"{row_length:,} tokens {checkpointing} activation checkpointing.",
-        f"  vLLM takes {config.vllm_gpu_memory_utilization:.0%} of an {GPU_GB} GB card, {sharing}."
-        if engine
-        else "  Generation is not counted.",
-        f"  Leave some {RESERVE_GB} GB more for CUDA and fragmentation.",
-    ]
-    for name in options.needs.models:
-        lines.append(f"  {name}, which the method loads on each GPU, is not counted.")
-    if config.world_size > 1:
-        copies = 2 if config.beta and not options.model.use_peft else 1
-        # The reference has left the host by the time that the policy is upcast.
-        upcast = 0 if options.model.use_peft or config.mixed_precision == "no" else 4
-        loaded = model.parameters * max(copies * _fsdp_width(options, model), upcast) / _GB
-        lines.append(
-            f"  Under FSDP2, each process also takes {loaded:.0f} GB of the host's memory as it starts: "
-            f"{loaded * config.world_size:,.0f} GB for all {config.world_size}."
+@dataclass(frozen=True)
+class Footprint:
+    options: Options
+    model: ModelFacts
+    prompt: int
+    """The tokens of the longest."""
+    completion: int
+    """The most tokens that follow it."""
+    card: float | None = None
+    """A GPU's memory in GB. None on the CPU."""
+
+    @property
+    def config(self) -> CLPOConfig:
+        return self.options.config
+
+    @property
+    def colocated(self) -> bool:
+        return bool(self.config.use_vllm and self.config.vllm_mode == "colocate")
+
+    @property
+    def dtype(self) -> str:
+        """Of the trained weights, or of LoRA's base."""
+        dtype, lora = self.options.asked_dtype, self.options.model.use_peft
+        if lora and dtype == "auto":
+            dtype = self.model.stored_dtype
+        narrow = is_16_bits(dtype) if lora else asks_for_16_bits(self.config, dtype)
+        return str(dtype).removeprefix("torch.") if narrow else "float32"
+
+    @property
+    def bits(self) -> int | None:
+        """Of a quantised weight, whether the options ask for that or the model is stored so."""
+        stated = vars(self.options.model) | (getattr(self.model.config, "quantization_config", None) or {})
+        return 4 if stated.get("load_in_4bit") else 8 if stated.get("load_in_8bit") else stated.get("bits")
+
+    @property
+    def host_gb(self) -> float:
+        """Of one process as FSDP2 starts. The reference has left the host by the time that the policy is upcast."""
+        lora = self.options.model.use_peft
+        copies, upcast = 2 if self.config.beta and not lora else 1, not lora and self.config.mixed_precision != "no"
+        return self.model.parameters * max(copies * self._fsdp_width, 4 * upcast) / GB
+
+    def phases(self) -> dict[str, Phases]:
+        """For each back end that the number of processes allows."""
+        config, model, ranks, lora = self.config, self.model, self.config.world_size, self.options.model.use_peft
+        trained, width = model.trainable, 4 if lora else self._width
+        frozen = model.parameters if lora or config.beta else 0  # LoRA's base, or the reference
+        at_once = self.colocated and not config.vllm_enable_sleep_mode
+
+        def in_gb(resident: float, training: float, sampling: float) -> Phases:
+            return Phases(resident / GB, training / GB, sampling / GB, at_once)
+
+        whole = in_gb(
+            self._frozen(frozen) + trained * width + self._moments(width),
+            trained * width + self._beside_gradients(width),
+            self._sampling(self._width, copies=self._pass_width < self._width),
         )
-    return "\n".join(lines)
+        if ranks == 1:
+            return {"one GPU" if self.card else "the CPU": whole}
+        # The embedding and the head are gathered whole, with their gradients.
+        working = 4 * trained / ranks + 2 * model.table * (2 + 4) + self._activations()
+        # TRL shards the reference as one unit, so FSDP2 gathers all of it, in 16 bits and through a buffer of that
+        # size. That is before the update, when there are no gradients or activations yet.
+        reference, state = 0 if lora else 2 * 2 * frozen, 4 * trained + self._moments(4)
+        sampling = self._sampling(self._pass_width, copies=True)
+        return {
+            "DDP": whole,
+            "FSDP2": in_gb((self._frozen(frozen, self._fsdp_width) + state) / ranks, max(reference, working), sampling),
+            "ZeRO-3": in_gb((self._frozen(frozen, 2) + 4 * trained + state) / ranks, working, sampling),
+        }
 
+    @property
+    def _width(self) -> int:
+        return 4 if self.dtype == "float32" else 2
 
-def memory_cautions(options: Options, model: ModelFacts, row_length: int, engine_length: int) -> list[str]:
-    config, notes = options.config, []
-    peaks = {name: _peak_gb(options, estimate) for name, estimate in _estimates(options, model, row_length).items()}
-    # That DDP does not hold a model is no news while another back end does.
-    tight = [name for name, peak in peaks.items() if _NEAR_GB < peak <= GPU_GB]
-    if min(peaks.values()) > GPU_GB:
-        tight = [min(peaks, key=peaks.__getitem__)]
-    if tight:
-        needs = " and ".join(f"{peaks[name] + RESERVE_GB:.0f} GB with {name}" for name in tight)
-        lower = "vllm_gpu_memory_utilization or " if _engine_gb(options) else ""
-        notes.append(
-            f"With CUDA's own share, the peak is about {needs}, so a card of {GPU_GB} GB may run out of memory. Use "
-            f"more GPUs, or lower {lower}the tokens in a pass."
-        )
-    if _engine_gb(options):
-        share, width = config.vllm_gpu_memory_utilization, config.vllm_tensor_parallel_size
-        room = cache_tokens(model, kv_bytes(model, config), share, width)
-        if room < (needed := config.vllm_max_model_length or engine_length):
-            notes.append(
-                f"On a card of {GPU_GB} GB, vLLM's share leaves room for about {room:,} tokens beside the weights, and "
-                f"it does not start with fewer than {needed:,}. Raise vllm_gpu_memory_utilization."
-            )
-    return notes
+    @property
+    def _pass_width(self) -> int:
+        return self._width if self.config.mixed_precision == "no" else 2
+
+    @property
+    def _fsdp_width(self) -> int:
+        stored = self.model.stored_dtype == torch.bfloat16
+        return 2 if stored and may_load_in_bf16(self.config, self.options.model.use_peft) else self._width
+
+    def _frozen(self, count: int, width: int = 0) -> float:
+        """The embedding and the head are never quantised. In 4 bits, each 64 weights have a scale in fp32."""
+        width, plain = width or self._width, min(count, self.model.tables)
+        return plain * width + (count - plain) * (self.bits / 8 + (self.bits == 4) * 4 / 64 if self.bits else width)
+
+    def _moments(self, width: int) -> float:
+        name, trained = OptimizerNames(self.config.optim).value, self.model.trainable
+        moments = next((count for names, count in _MOMENTS.items() if re.search(names, name)), 2)
+        bits = re.search(r"(\d+)bit", name)
+        # The Trainer has bitsandbytes keep the embedding's state in fp32.
+        wide = self.model.table if bits and "torch" not in name and not self.options.model.use_peft else 0
+        return moments * (4 * wide + (trained - wide) * (int(bits[1]) / 8 if bits else width))
+
+    def _beside_gradients(self, width: int) -> float:
+        """The more of a pass, whose gradients add to those of earlier ones, and of the optimizer's step."""
+        config, model, lora = self.config, self.model, self.options.model.use_peft
+        rows, columns = min(self._tokens, _TILE[0]), min(model.size("vocab_size"), _TILE[1])
+        # Without Triton, the head's steps each have a tile of their own in fp32.
+        head = rows * (_TILE[1] * self._pass_width + (0 if self.card else 29 * columns))
+        head += 0 if lora else 4 * model.table
+        casts = (model.trainable if lora else model.parameters - model.table) * 2 * (self._pass_width < width)
+        in_pass = self._activations() + (max(head, casts) if config.activation_checkpointing else head + casts)
+        name, largest = OptimizerNames(config.optim).value, 0 if lora else model.table * 4
+        step = {"adafactor": 3 * largest, "adamw_torch": model.trainable * width if self.card else 2 * largest}
+        return max(in_pass, step.get(name, 0))
+
+    @property
+    def _tokens(self) -> int:
+        return int(self.config.per_device_train_batch_size * (self.prompt + self.completion))
+
+    def _activations(self) -> float:
+        hidden, layers = self.model.size("hidden_size"), self.model.size("num_hidden_layers")
+        layer = self._pass_width * (12 * hidden + 4 * (self.model.size("intermediate_size") or 4 * hidden))
+        kept = layers * hidden * self._width + 2 * layer if self.config.activation_checkpointing else layers * layer
+        return self._tokens * kept
+
+    def _sampling(self, width: int, copies: bool) -> float:
+        """vLLM takes its share. Transformers takes a cache for rows that may all reach the limit, and their scores.
+
+        It also `copies` the weights in 16 bits, if they are wider or sharded.
+        """
+        config = self.config
+        if config.use_vllm:
+            return config.vllm_gpu_memory_utilization * (self.card or 0) * GB * self.colocated
+        cache = (self.prompt + self.completion) * kv_bytes(self.model, config) * width / 2
+        return config._rows_at_once * (cache + 24 * self.model.size("vocab_size")) + 2 * self.model.parameters * copies
 
 
 def kv_bytes(model: ModelFacts, config: CLPOConfig) -> int:
-    """The keys and values of one token."""
+    """The keys and values of one token, in 16 bits or in vLLM's 8."""
     engine: Any = config.vllm_engine_kwargs or {}
-    is_narrow = "fp8" in str(engine.get("kv_cache_dtype"))
-    shape = model.config.get_text_config()
-    heads = getattr(shape, "num_attention_heads", 1)
-    head_size = getattr(shape, "head_dim", None) or getattr(shape, "hidden_size", 0) // heads
-    kv_heads = getattr(shape, "num_key_value_heads", None) or heads
-    return max(1, (2 if is_narrow else 4) * getattr(shape, "num_hidden_layers", 0) * kv_heads * head_size)
-
-
-def cache_tokens(model: ModelFacts, token: int, share: float, gpus: int) -> int:
-    """How many tokens a vLLM engine can cache, with this share of each of its GPUs."""
-    return max(0, int((gpus * (share * GPU_GB - _ENGINE_GB) * _GB - 2 * model.parameters) / token))
-
-
-def _engine_gb(options: Options) -> float:
-    config = options.config
-    return config.vllm_gpu_memory_utilization * GPU_GB if config.use_vllm and config.vllm_mode == "colocate" else 0
-
-
-def _peak_gb(options: Options, estimate: _Estimate) -> float:
-    phases = estimate.working / _GB, _engine_gb(options)
-    return estimate.resident / _GB + (max(phases) if options.config.vllm_enable_sleep_mode else sum(phases))
-
-
-def _fsdp_width(options: Options, model: ModelFacts) -> int:
-    narrow = model.stored_dtype == torch.bfloat16 and may_load_in_bf16(options.config, options.model.use_peft)
-    return 2 if narrow else _width(options, model)
-
-
-def _dtype(options: Options, model: ModelFacts) -> str:
-    """Of the trained weights, or of LoRA's base."""
-    dtype, lora = options.asked_dtype, options.model.use_peft
-    if lora and dtype == "auto":
-        dtype = model.stored_dtype
-    narrow = is_16_bits(dtype) if lora else asks_for_16_bits(options.config, dtype)
-    return str(dtype).removeprefix("torch.") if narrow else "float32"
-
-
-def _width(options: Options, model: ModelFacts) -> int:
-    return 4 if _dtype(options, model) == "float32" else 2
-
-
-def _frozen_bytes(options: Options, model: ModelFacts, frozen: int) -> float:
-    """bitsandbytes leaves the embedding and the head as they are. In 4 bits, each 64 weights have a scale in fp32."""
-    shape, width = model.config.get_text_config(), _width(options, model)
-    tables = 1 if getattr(shape, "tie_word_embeddings", False) else 2
-    plain = min(frozen, tables * getattr(shape, "vocab_size", 0) * getattr(shape, "hidden_size", 0))
-    quantised = 0.5 + 4 / 64 if options.model.load_in_4bit else 1 if options.model.load_in_8bit else width
-    return plain * width + (frozen - plain) * quantised
-
-
-def _estimates(options: Options, model: ModelFacts, row_length: int) -> dict[str, _Estimate]:
-    config, shape, ranks = options.config, model.config.get_text_config(), options.config.world_size
-    lora = options.model.use_peft
-    width = _width(options, model)
-    frozen = model.parameters if lora or config.beta else 0  # LoRA's base, or the reference
-    trained = model.trainable
-    trained_width = 4 if lora else width
-
-    hidden = getattr(shape, "hidden_size", 0)
-    layers = getattr(shape, "num_hidden_layers", 0)
-    one_layer = 2 * (12 * hidden + 3 * (getattr(shape, "intermediate_size", None) or 4 * hidden))
-    per_token = layers * hidden * width + 2 * one_layer if config.activation_checkpointing else layers * one_layer
-    activations = config.per_device_train_batch_size * row_length * per_token
-
-    whole = _Estimate(
-        _frozen_bytes(options, model, frozen) + 3 * trained * trained_width, trained * trained_width + activations
+    heads = model.size("num_attention_heads") or 1
+    width = (model.size("num_key_value_heads") or heads) * (
+        model.size("head_dim") or model.size("hidden_size") // heads
     )
-    if ranks == 1:
-        return {"one GPU": whole}
-    # The embedding and the head are gathered whole, with their gradients.
-    head = 2 * getattr(shape, "vocab_size", 0) * hidden * (2 + 4)
-    # TRL shards the reference as one unit, so FSDP2 gathers all of it, in 16 bits and through a buffer of that size.
-    # That is before the update, when there are no gradients or activations yet.
-    reference = 0 if lora else 2 * 2 * frozen
-    return {
-        "DDP": whole,
-        "FSDP2": _Estimate(
-            (frozen * _fsdp_width(options, model) + 12 * trained) / ranks,
-            max(reference, 4 * trained / ranks + head + activations),
-        ),
-        "ZeRO-3": _Estimate((2 * frozen + 16 * trained) / ranks, 4 * trained / ranks + head + activations),
-    }
+    return max(1, (2 if "fp8" in str(engine.get("kv_cache_dtype")) else 4) * model.size("num_hidden_layers") * width)
+
+
+def cache_tokens(model: ModelFacts, config: CLPOConfig, gb: float, gpus: int) -> int:
+    """How many tokens a vLLM engine can cache, with so much of each of its GPUs."""
+    return max(0, int((gpus * (gb - _ENGINE_GB) * GB - 2 * model.parameters) / kv_bytes(model, config)))

@@ -6,23 +6,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from transformers import HfArgumentParser
 from trl import ModelConfig
 
 from clpo_trl._commands.earlier import Earlier, earlier_run
 from clpo_trl._commands.functions import trainer_functions
+from clpo_trl._commands.help import OF_ONE_COMMAND, PARTS, exit_with_help
 from clpo_trl._commands.launch_flags import LAUNCH_KEYS
 from clpo_trl._commands.recipes import DEFAULT, Layer, merged, read_layers
 from clpo_trl._commands.run_options import RunOptions
 from clpo_trl._commands.validation_sets import metric_of_a_set, set_names
-from clpo_trl._config import CLPOConfig
+from clpo_trl._config import BatchError, CLPOConfig
 from clpo_trl._data import DataOptions
 from clpo_trl._errors import InputError
 from clpo_trl._options import built, kinds_of, typed_options
 from clpo_trl.methods import Method, Needs
 from clpo_trl.methods._choice import flat_keys, kind_of, options_of
 
-_PARTS = (RunOptions, DataOptions, ModelConfig, CLPOConfig)
 _MAPPINGS = (
     *("model_init_kwargs", "generation_kwargs", "chat_template_kwargs", "lr_scheduler_kwargs"),
     *("teacher_generation_kwargs", "vllm_engine_kwargs", "method_options"),
@@ -31,13 +30,14 @@ _MAPPINGS = (
 _CORRECTED = {
     "scale_rewards": bool | str,
     "resume_from_checkpoint": bool | str,
+    "trackio_static_space_id": bool | str,
     "fsdp": bool | list[str] | str,
     "include_num_input_tokens_seen": bool | Literal["all", "non_padding"],
 }
 """What TRL takes, where its annotations say otherwise."""
-KINDS = {name: dict if name in _MAPPINGS else _CORRECTED.get(name, kind) for name, kind in kinds_of(*_PARTS).items()}
+KINDS = {name: dict if name in _MAPPINGS else _CORRECTED.get(name, kind) for name, kind in kinds_of(*PARTS).items()}
 _LISTED = "clpo train --help lists the options."
-_PROBED = 200
+_OF_THE_BATCH = {"generation_batch_size", "per_device_train_batch_size", "gradient_accumulation_steps", "save_steps"}
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,8 @@ class Options:
     config: CLPOConfig
     earlier: Earlier
     """With only the defaults that it has changed."""
-    limit: int
-    """How many problems a probe takes."""
+    asked: Layer
+    """As the user gave them, with those that only this command takes."""
 
     @cached_property
     def functions(self) -> dict[str, Any]:
@@ -76,52 +76,54 @@ def parse_options(
     The `fixed` options hold, whatever the recipe and the `given` ones say.
     """
     if "help" in given:
-        _exit_with_help(command, description)
-    kinds = KINDS | {"env": dict} | ({"limit": int} if command == "probe" else {})
+        exit_with_help(command, description, given["help"])
+    own = OF_ONE_COMMAND.get(command, {})
+    kinds = KINDS | {"env": dict, "written_for": int} | {name: kind for name, (kind, _, _) in own.items()}
     given = typed_options(given, kinds | {"config": str, "num_processes": int}, _LISTED)
     recipes = read_layers(given["config"]) if "config" in given else {}
     layers = [_typed_recipe(recipe, kinds, path) for path, recipe in recipes.items()]
     if command == "probe":  # beside the folder in which the recipe would train
         layers.append({"output_dir": f"{merged(layers).get('output_dir', 'runs/clpo').rstrip('/')}-probe"})
-    asked = merged([*layers, given])
+    asked = merged([{name: default for name, (_, default, _) in own.items() if default}, *layers, given])
     os.environ.update({str(key): str(value) for key, value in asked.get("env", {}).items()})
     if not asked.get("model_name_or_path"):
         raise InputError("No model is named. Give a recipe, as in --config demo/clpo, or --model_name_or_path.")
     for name in ("limit", "num_processes"):
         if asked.get(name, 1) < 1:
             raise InputError(f"--{name} must be at least 1, not {asked[name]}.")
+    if not 0 < asked.get("gpu_memory", 1) < 1000:
+        raise InputError(f"--gpu_memory is one card's memory in GB, such as 24, and not {asked['gpu_memory']:g}.")
 
     earlier = earlier_run(*map(asked.get, ("output_dir", "resume_from_checkpoint", "overwrite_output_dir")))
     earlier = earlier._replace(defaults={key: old for key, old in earlier.defaults.items() if key not in asked})
     values = merged([earlier.defaults, asked, _validation(asked), fixed or {}])
     if isinstance(method := values.get("method", CLPOConfig.method), str):
         # The config takes a key at its default for unset, and a class that extends a built-in one may have another.
-        given = {key: values.pop(key) for key in options_of(kind_of(method)) if key in flat_keys() and key in values}
-        values["method_options"] = given | values.get("method_options", {}) or None
+        its = {key: values.pop(key) for key in options_of(kind_of(method)) if key in flat_keys() and key in values}
+        values["method_options"] = its | values.get("method_options", {}) or None
     try:
         config = _planned_config(values) if dry_run else built(CLPOConfig, values)
         data, model = built(DataOptions, values), built(ModelConfig, values)
-        return Options(RunOptions.of(values), data, model, config, earlier, values.get("limit", _PROBED))
+        return Options(RunOptions.of(values), data, model, config, earlier, asked)
+    except BatchError as error:
+        raise InputError(_misfit(error, [*layers, given])) from None
     except ZeroDivisionError:
         raise InputError("The batch sizes, num_generations and eval_steps must be at least 1.") from None
     except (ValueError, TypeError, ImportError, OSError) as error:
         raise InputError(str(error)) from None
 
 
-def _exit_with_help(command: str, description: str) -> None:
-    parser = HfArgumentParser(
-        _PARTS,
-        prog=f"clpo {command}",
-        usage="%(prog)s --config RECIPE [--any_option VALUE ...]",
-        description=description,
-        epilog="For several GPUs, add --num_processes N and --accelerate_config ddp|fsdp2|zero3|FILE. The other flags "
-        "of `accelerate launch`, such as --num_machines, pass through.",
+def _misfit(error: BatchError, layers: list[Layer]) -> str:
+    """A recipe's own sizes fit one another, so there the cause is the number of processes."""
+    sizes = next((layer for layer in reversed(layers) if _OF_THE_BATCH & layer.keys()), {})
+    if (planned := sizes.get("written_for", error.processes)) == error.processes:
+        return str(error)
+    return (
+        f"The recipe is written for {planned} GPUs, and this run has {error.processes}. Pass --num_processes "
+        f"{planned}. For one GPU, take qwen3-0.6b/clpo, qwen3-1.7b/clpo or qwen3-8b/qlora. On another number, keep "
+        f"GPUs x gradient_accumulation_steps at {planned * sizes.get('gradient_accumulation_steps', 1)}, and ask "
+        "clpo check whether the run fits."
     )
-    parser.add_argument("--config", metavar="RECIPE", help="A YAML file, or a bundled recipe such as demo/clpo.")
-    parser.add_argument("--num_processes", "--num-processes", type=int, default=1, help="GPUs, on all machines.")
-    if command == "probe":
-        parser.add_argument("--limit", type=int, default=_PROBED, help="How many problems, drawn at random.")
-    parser.parse_args(["--help"])
 
 
 def _typed_recipe(recipe: Layer, kinds: dict[str, Any], path: Path) -> Layer:

@@ -165,12 +165,12 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
         f"{' Replay fills the rest of each update.' * config.replay}"
         f"{' The wait for the teacher is not counted.' * bool(needs.teacher)}",
         f"  Assumes decoding at {schedule.BANDWIDTH / 1e12} TB/s and passes at {schedule.PASS_FLOPS / 1e12:.0f} "
-        "TFLOP/s. The estimate has not been compared with a GPU.",
+        "TFLOP/s. The estimate has not been compared with a GPU, and a smaller card is several times slower.",
     ]
     if lengths.median == THINKING_MEDIAN and lengths.cut_off > 0.25 and not config.interrupt_at:
         lines.append(
             f"\nIf it thinks as long as Qwen3-8B on DAPO, {completion_length:,} tokens cut off {lengths.cut_off:.0%} "
-            'of the completions. They count as wrong,\nso "hard" means "long". See interrupt_at.'
+            'of the completions. math_reward counts them wrong,\nso "hard" means "long". See interrupt_at.'
         )
     return "\n".join(lines)
 

@@ -47,6 +47,19 @@ class ModelFacts:
     """As config.json names it."""
     is_adapter: bool
 
+    def size(self, name: str) -> int:
+        """Of the text model's config. 0 if it has none by that name."""
+        return int(getattr(self.config.get_text_config(), name, None) or 0)
+
+    @property
+    def table(self) -> int:
+        """The weights of the embedding, and as many of the head."""
+        return self.size("vocab_size") * self.size("hidden_size")
+
+    @property
+    def tables(self) -> int:
+        return self.table * (1 if self.size("tie_word_embeddings") else 2)
+
 
 @dataclass(frozen=True)
 class Preflight:

@@ -55,7 +55,7 @@ def run_probe(flags: dict[str, Any]) -> None:
             options, checked.problems, checked.engine_length, recipe := recipe_of(options, checked.problems)
         )
     rows = trainer.train_dataset
-    chosen = random.Random(config.seed).sample(range(len(rows)), min(options.limit, len(rows)))
+    chosen = random.Random(config.seed).sample(range(len(rows)), min(options.asked["limit"], len(rows)))
     interruption = Interruption(Reader(checked.model.tokenizer, []), at, text, config._completion_limit)
     interruption = replace(interruption, at=at or interruption.latest)
     results = _measure(trainer.roll_out, cast(Probe, trainer.method), config, [rows[i] for i in chosen], interruption)

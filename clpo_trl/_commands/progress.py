@@ -83,8 +83,12 @@ def _total(metrics: dict[str, float], prefix: str) -> float:
 
 
 def _rollout_line(metrics: dict[str, float], seconds_left: float) -> str:
+    def shown(**layouts: str) -> str:
+        return " ".join(layout.format(metrics[name]) for name, layout in layouts.items() if name in metrics)
+
     parts = [
-        f"solved {metrics['accuracy']:.0%}" if "accuracy" in metrics else "nothing scored",
+        shown(reward="reward {:.3g}", accuracy="accuracy {:.0%}") or "nothing scored",
+        shown(truncated="cut off {:.0%}", kl="KL {:.2g}", entropy="entropy {:.2f}"),
         " ".join(f"{level} {metrics[f'share/{level}']:.0%}" for level in ("hard", "medium", "easy")),
     ]
     if asked := metrics["rewrites/asked"]:
@@ -104,7 +108,9 @@ def _rollout_line(metrics: dict[str, float], seconds_left: float) -> str:
     if seconds_left:
         hours, minutes = divmod(round(seconds_left / 60), 60)
         parts.append(f"{hours} h {minutes} min left" if hours else f"{minutes or 'under 1'} min left")
-    return " | ".join([*parts, f"{_total(metrics, 'tokens/'):,} tokens {_total(metrics, 'seconds/'):.0f} s"])
+    return " | ".join(
+        [*filter(None, parts), f"{_total(metrics, 'tokens/'):,} tokens {_total(metrics, 'seconds/'):.0f} s"]
+    )
 
 
 def closing_summary(log: Path) -> str:
@@ -142,12 +148,12 @@ def closing_summary(log: Path) -> str:
 def _example(rewrite: dict[str, Any]) -> str:
     verdict = f"rejected: {rewrite['verdict']}"
     if rewrite["verdict"] == ACCEPTED:
-        after = "not scored" if rewrite["rewrite_accuracy"] is None else f"solved {rewrite['rewrite_accuracy']:.0%}"
+        after = "not scored" if rewrite["rewrite_accuracy"] is None else f"accuracy {rewrite['rewrite_accuracy']:.0%}"
         verdict = f"accepted, {after}, {'trained on' if rewrite['trained'] else 'not trained on'}"
     if rewrite.get("carried_back") and not rewrite["trained"]:
-        verdict = f"accepted, solved {rewrite['rewrite_accuracy']:.0%}, carried back"
+        verdict = f"accepted, accuracy {rewrite['rewrite_accuracy']:.0%}, carried back"
     before = (
-        "not sampled" if rewrite["accuracy"] is None else f"{rewrite['difficulty']}, solved {rewrite['accuracy']:.0%}"
+        "not sampled" if rewrite["accuracy"] is None else f"{rewrite['difficulty']}, accuracy {rewrite['accuracy']:.0%}"
     )
     return (
         f"\n  Original ({before})\n{_quoted(rewrite['question'])}\n  Rewrite ({verdict})\n{_quoted(rewrite['rewrite'])}"

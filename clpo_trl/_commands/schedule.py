@@ -15,7 +15,7 @@ FLOPS, PASS_FLOPS = 600e12, 200e12  # of an engine, and of a training pass with 
 STEP, TENSOR_PARALLEL_STEP, TRANSFORMERS_LAYER = 1e-3, 0.7e-3, 0.8e-3  # seconds of a decoding step beyond its reading
 PROMPT = 150
 _STRIDE = 64  # decoding steps that are taken as one
-_VLLM_SLOTS = 1024  # its default on an H100
+_H100_GB, _VLLM_SLOTS = 80, 1024  # the second is vLLM's default on that card
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Engines:
 def engines_of(config: CLPOConfig, model: ModelFacts) -> Engines:
     ranks, weights, token = config.world_size, 2 * _multiplied(model), kv_bytes(model, config)
     if not config.use_vllm:  # Each step waits for Python, and copies the cache to make it one token longer.
-        launches = TRANSFORMERS_LAYER * getattr(model.config.get_text_config(), "num_hidden_layers", 0)
+        launches = TRANSFORMERS_LAYER * model.size("num_hidden_layers")
         overhead = max(0.0, launches - weights / BANDWIDTH)
         return Engines(ranks, 1, config._rows_at_once, math.inf, weights, 3 * token, overhead)
     if config.vllm_mode == "server":
@@ -68,7 +68,8 @@ def engines_of(config: CLPOConfig, model: ModelFacts) -> Engines:
         width, share = config.vllm_tensor_parallel_size, config.vllm_gpu_memory_utilization
         count = max(1, ranks // width)
     overhead = STEP + (TENSOR_PARALLEL_STEP if width > 1 else 0)
-    return Engines(count, width, _VLLM_SLOTS, cache_tokens(model, token, share, width), weights, token, overhead)
+    cache = cache_tokens(model, config, share * _H100_GB, width)
+    return Engines(count, width, _VLLM_SLOTS, cache, weights, token, overhead)
 
 
 def row_seconds(config: CLPOConfig, model: ModelFacts, lora: bool, length: int) -> float:
@@ -80,8 +81,7 @@ def row_seconds(config: CLPOConfig, model: ModelFacts, lora: bool, length: int) 
 
 
 def forward_seconds(model: ModelFacts, tokens: int) -> float:
-    shape = model.config.get_text_config()
-    attention = 2 * getattr(shape, "num_hidden_layers", 0) * getattr(shape, "hidden_size", 0)
+    attention = 2 * model.size("num_hidden_layers") * model.size("hidden_size")
     return tokens * (2 * _multiplied(model) + attention * tokens) / PASS_FLOPS
 
 
@@ -97,6 +97,4 @@ def other_seconds(model: ModelFacts) -> float:
 
 def _multiplied(model: ModelFacts) -> int:
     """The parameters that each token meets. The input embedding is only looked up."""
-    shape = model.config.get_text_config()
-    tied = getattr(shape, "tie_word_embeddings", False)
-    return model.parameters - (0 if tied else getattr(shape, "vocab_size", 0) * getattr(shape, "hidden_size", 0))
+    return model.parameters - (model.tables - model.table)

@@ -17,7 +17,7 @@ _IN_VAIN = 1024
 _FEW = 0.02
 _OF_THE_RUN = (
     *("rollout", "generated_tokens", "problems", "refills", "accuracy", "length", "truncated", "kl", "entropy"),
-    *("share", "batch", "updates", "tokens", "seconds", "teacher", "sampler_gap", "failed", "forced"),
+    *("share", "batch", "updates", "tokens", "seconds", "teacher", "sampler_gap", "failed", "forced", "reward"),
 )
 """A method's own metric may not have one of these names, or begin with it and a slash."""
 
@@ -46,6 +46,8 @@ def rollout_metrics(rollout: Rollout, needs: Needs, settings: Settings) -> dict[
         metrics["rewrites/credited"] = sum(len(lot.rows) for lot in rollout.lots if not lot.group)
     if scored := [group.accuracy for group in originals if group.accuracy is not None]:
         metrics["accuracy"] = fmean(scored)
+    if rewards := [c.reward for group in originals for c in group.completions if c.reward is not None]:
+        metrics["reward"] = fmean(rewards)
     if originals:
         metrics["length"] = fmean(c.sample.length for group in originals for c in group.completions)
         metrics["truncated"] = _truncated(originals)

@@ -24,6 +24,7 @@ epsilon: 0.2
 
 # A rollout is 64 problems x 4 completions, trained in 256 / (8 GPUs x 1 x 4) = 8 updates. Steps count updates.
 # On another number of GPUs, keep GPUs x gradient_accumulation_steps = 32.
+written_for: 8  # GPUs
 num_generations: 4
 generation_batch_size: 256
 per_device_train_batch_size: 1

@@ -7,38 +7,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.cli import clpo
 from tests.rig import ROOT
 from tests.rig.chat_server import chat_server, completion
 from tests.shared_data import shared_file
-from tests.tiny import save_shape_of_qwen3_8b
 
 DEMO = ROOT / "recipes" / "demo" / "problems.jsonl"
-
-
-@pytest.fixture(scope="module")
-def shape_of_qwen3_8b(tmp_path_factory):
-    return save_shape_of_qwen3_8b(tmp_path_factory.mktemp("shape"))
-
-
-@pytest.fixture
-def check(capsys, shape_of_qwen3_8b, tmp_path, monkeypatch):
-    monkeypatch.setattr("clpo_trl._commands.preflight.is_in_reach", lambda: True)
-    monkeypatch.setattr("clpo_trl._commands.preflight.get_token", lambda: None)
-    monkeypatch.setattr("clpo_trl._commands.preflight.find_spec", lambda name: None)
-    data, benchmark = tmp_path / "data.jsonl", tmp_path / "benchmark.jsonl"
-    rows = [
-        json.dumps({"problem": f"What is the sum of the numbers {n} and 1000?", "answer": n + 1000}) for n in range(100)
-    ]
-    data.write_text("\n".join(rows))
-    benchmark.write_text("\n".join(rows[10:13]))
-
-    def run(*flags, command="check", recipe="qwen3-8b/clpo"):
-        sources = ["--model_name_or_path", shape_of_qwen3_8b, "--dataset_name", data, "--benchmarks", benchmark]
-        layout = ["--num_processes", 8] if command == "check" else []
-        return clpo(capsys, command, "--config", recipe, *sources, "--output_dir", tmp_path / "out", *layout, *flags)
-
-    return run
 
 
 def test_what_it_prints_for_the_papers_run(check, tmp_path):
@@ -66,40 +39,6 @@ def test_the_token_bound_counts_refills_and_the_budget(check):
     each = 10 * 256 * 8192
     assert f"at most {each:,} a rollout, {200 * each:,} in all" in check(recipe="qwen3-8b/dapo")[1]
     assert f"{each + 1000:,} in all" in check("--max_generated_tokens", 1000, recipe="qwen3-8b/dapo")[1]
-
-
-def test_the_lora_recipe_fits_one_gpu(check):
-    code, out, err = check("--num_processes", 1, recipe="qwen3-8b/lora")
-    assert "out of memory" not in err
-    assert code == 0 and "one GPU" in out and "does not fit" not in out and "87,293,952 trained" in out
-
-
-@pytest.mark.parametrize(("flag", "bytes_each"), [("--load_in_4bit", 0.5625), ("--load_in_8bit", 1)])
-def test_a_quantised_base_is_counted_at_its_size(check, monkeypatch, flag, bytes_each):
-    monkeypatch.setattr("clpo_trl._commands.preflight.find_spec", lambda name: name == "bitsandbytes" or None)
-    plain, quantised = (
-        float(re.search(r"^  one GPU +(\S+)", check("--num_processes", 1, *more, recipe="qwen3-8b/lora")[1], re.M)[1])
-        for more in ([], [flag, "--use_vllm", "false"])
-    )
-    assert plain - quantised == pytest.approx(6.946e9 * (2 - bytes_each) / 2**30, abs=0.1)  # the layers' weights
-
-
-def test_the_host_holds_fp32_copies_where_bf16_would_change_the_result(check):
-    assert "takes 61 GB of the host's memory" in check("--sync_ref_model")[1]
-
-
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [
-        (["--num_processes", 4, "--gradient_accumulation_steps", 8], "about 81 GB with FSDP2, so a card of 80 GB"),
-        (["--num_processes", 2, "--gradient_accumulation_steps", 16], "about 107 GB with FSDP2, so a card of 80 GB"),
-        (["--vllm_gpu_memory_utilization", 0.65], "about 75 GB with ZeRO-3"),
-        (["--vllm_gpu_memory_utilization", 0.22], "does not start with fewer than 10,240"),
-    ],
-)
-def test_it_warns_when_memory_is_short(check, flags, message):
-    code, _, err = check(*flags)
-    assert code == 0 and message in err
 
 
 @pytest.fixture
@@ -140,7 +79,7 @@ def test_the_hours_follow_the_method_the_engine_and_the_budget(timed):
 def test_each_recipe_takes_between_a_few_hours_and_two_days(timed, path):
     with chat_server(lambda text: completion("Hello")) as (teacher, _):
         flags = [word for name, value in teacher.items() for word in (f"--{name}", value)]
-        assert 6 < timed("--num_processes", 1 if path.stem == "lora" else 8, *flags, recipe=path).hours < 48
+        assert 2 < timed("--num_processes", 1 if "lora" in path.stem else 8, *flags, recipe=path).hours < 48
 
 
 @pytest.mark.parametrize(

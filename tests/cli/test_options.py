@@ -6,13 +6,14 @@ import sys
 
 import pytest
 import yaml
+from trl import GRPOConfig, ModelConfig
 
 from clpo_trl import math_reward
 from clpo_trl._commands.command_line import read_flags
 from clpo_trl._commands.options import KINDS, parse_options
 from clpo_trl._commands.recipes import BUNDLED
 from clpo_trl._errors import InputError
-from clpo_trl._options import typed, typed_options
+from clpo_trl._options import kinds_of, typed, typed_options
 from tests.cli import TEACHER, clpo
 from tests.released import describe
 
@@ -37,15 +38,52 @@ def test_help_is_short_and_imports_nothing_heavy():
     assert lines[-1] == "False" and len(lines) < 25
 
 
-def test_each_commands_help_prints(capsys):
-    code, out, _ = clpo(capsys, "train", "--help")
-    assert code == 0 and "--hard_threshold" in out and "--dataset_name" in out
+@pytest.mark.parametrize("command", ["train", "check", "probe"])
+def test_help_names_all_of_our_options_on_two_screens(capsys, command):
+    code, out, _ = clpo(capsys, command, "--help")
+    ours = KINDS.keys() - kinds_of(GRPOConfig, ModelConfig).keys()
+    assert code == 0 and len(out.splitlines()) <= 60 and max(map(len, out.splitlines())) <= 100
+    assert ours <= {word.removeprefix("--") for word in out.split()} and "docs/trl/grpo_trainer" in out
+    assert ("--gpu_memory" in out, "--limit" in out) == (command == "check", command == "probe")
+
+
+def test_help_explains_the_options_that_hold_a_word(capsys):
+    code, out, _ = clpo(capsys, "train", "--help", "threshold")
+    assert code == 0 and "A problem is hard" in out and "--off_policy_mask_threshold" in out and "--beta" not in out
+    assert "--beta" in clpo(capsys, "train", "--help", "all")[1]
+    assert clpo(capsys, "train", "--help", "nonsense")[0] == 2
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_the_papers_recipe_on_too_few_gpus_blames_their_number(processes):
+    with pytest.raises(InputError, match=f"written for 8 GPUs, and this run has {processes}") as error:
+        parse("--config", "qwen3-8b/grpo", processes=processes)
+    assert "qwen3-8b/qlora" in str(error.value) and "save_steps" not in str(error.value)
+    with pytest.raises(InputError, match="save_steps=70"):
+        parse("--config", "qwen3-8b/grpo", "--save_steps", 70, processes=processes)
+
+
+def test_no_static_space_is_false_and_not_a_space_of_that_name(tmp_path):
+    (recipe := tmp_path / "recipe.yaml").write_text("extends: demo/clpo\ntrackio_static_space_id: false")
+    for words in ([recipe], ["demo/clpo", "--trackio_static_space_id", "false"]):
+        assert parse("--config", *words).config.trackio_static_space_id is False
+    assert parse("--config", recipe, "--trackio_static_space_id", "me/x").config.trackio_static_space_id == "me/x"
+    with pytest.raises(InputError, match="must be false, or the name"):
+        parse("--config", recipe, "--trackio_static_space_id")
+
+
+@pytest.mark.parametrize("folder", ["qwen3-0.6b", "qwen3-1.7b"])
+def test_a_small_models_baselines_differ_only_in_the_method(folder):
+    clpo, grpo, recommended = (parse("--config", f"{folder}/{name}") for name in ("clpo", "grpo", "recommended"))
+    of_the_method = {"restructure", "filter_groups", "hard_kl_scale", "output_dir"}
+    assert differences(clpo, grpo).keys() - {"rewrite_judge"} == of_the_method and not grpo.needs.models
+    assert differences(grpo, recommended).keys() == {"output_dir"}
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_every_recipe_parses_on_its_number_of_gpus(recipe):
-    options = parse("--config", recipe, *TEACHER, processes=1 if "lora" in recipe or "demo" in recipe else 8)
-    if recipe.startswith("qwen3-8b"):
+    options = parse("--config", recipe, *TEACHER, processes=8 if "8b" in recipe and "lora" not in recipe else 1)
+    if recipe.startswith("qwen3-8b") and "qlora" not in recipe:
         assert options.config.max_steps / options.config._steps_per_rollout == 200
         assert options.config.warmup_steps / options.config._steps_per_rollout == 10
         assert options.model.dtype == "float32" or options.model.use_peft
@@ -145,7 +183,7 @@ def test_an_instance_is_passed_on_as_it_is_and_a_class_by_its_name():
 def test_a_probe_takes_its_limit_from_a_recipe_and_leaves_the_held_out_problems_alone(tmp_path):
     (tmp_path / "mine.yaml").write_text("extends: demo/clpo\nlimit: 7\nvalidation_size: 4")
     options = parse_options("probe", "", {"config": tmp_path / "mine.yaml"}, fixed={"eval_strategy": "no"})
-    assert (options.limit, options.run.validation_size, options.config.output_dir) == (7, 4, "runs/demo-probe")
+    assert (options.asked["limit"], options.run.validation_size, options.config.output_dir) == (7, 4, "runs/demo-probe")
     assert options.config.eval_strategy == "no"
 
 

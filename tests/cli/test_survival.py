@@ -113,7 +113,7 @@ def test_a_live_run_keeps_its_folder_and_a_dead_one_does_not(train, tiny_model, 
 
     monkeypatch.setattr("tests.rewards.coin", coin)
     code, out, _ = train()
-    assert code == 0 and "solved 100%" in out
+    assert code == 0 and "accuracy 100%" in out
 
 
 @pytest.fixture

@@ -38,6 +38,7 @@ class Stop(TrainerCallback):
         asked.update(
             backend=trainer.accelerator.distributed_type.value,
             precision=trainer.accelerator.mixed_precision,
+            quantised=getattr(trainer.model, "is_loaded_in_4bit", False),
             padding=trainer.pad_to_multiple_of,
             trained=sorted({str(parameter.dtype).removeprefix("torch.") for parameter in trained}),
             sharded=[is_sharded(model) for model in (trainer.model, trainer.ref_model) if model is not None],
@@ -60,6 +61,7 @@ def from_python(case):
 
 def start(case):
     os.environ["CUDA_VISIBLE_DEVICES"] = "0,1,2,3,4,5,6,7" if case["launcher"] else "0"
+    forced_cuda.become("T4" if case.get("t4") else "H100")
     if case["launcher"]:
         os.environ.update(forced_cuda.launcher_environment(case["launcher"], case["processes"]))
     with forced_cuda.OnTheCpu(), suppress(Started):

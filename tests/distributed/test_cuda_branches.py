@@ -25,12 +25,18 @@ RECIPES = {
     if path.parent.name != "accelerate_configs"
 }
 BACKENDS = {"": "NO", "ddp": "MULTI_GPU", "fsdp2": "FSDP", "zero3": "DEEPSPEED"}
+ONE_GPU = ("qwen3-0.6b/", "qwen3-1.7b/", "qwen3-8b/qlora")
+CASES = [(by, name) for by in BACKENDS for name in RECIPES if by in ("", "ddp") or not name.startswith(ONE_GPU)]
 PYTHON = {
     "a folder": {},
     "an object": {"as_object": True},
     "the user's own map": {"model_init_kwargs": {"device_map": "auto"}},
     "one launched process": {"processes": 1},
 }
+
+
+def rig_marks(launcher, name):
+    return [requires_deepspeed] * (launcher == "zero3") + [pytest.mark.rig("bitsandbytes")] * ("qlora" in name)
 
 
 @pytest.fixture(scope="module")
@@ -58,15 +64,17 @@ def command_case(name, launcher, model, folder, teacher):
         options["optim"] = "adamw_torch"
     if "interrupt_at" in recipe:  # the tiny model has a token for each byte
         options["interrupt_text"] = "</think>:"
+    if "validation_size" in recipe and recipe["validation_size"] >= 1:
+        options["validation_size"] = 4
     if "entailment_model" in recipe:
         options["entailment_model"] = folder / "entailment"
     words = [str(word) for key, value in (options | teacher).items() for word in (f"--{key}", value)]
-    return {"launcher": launcher, "processes": processes, "words": words}
+    return {"launcher": launcher, "processes": processes, "words": words, "t4": recipe.get("fp16", False)}
 
 
 @pytest.fixture(scope="module")
 def started(bf16_model, tmp_path_factory):
-    """What each case asked of the device. One process starts all that need no DeepSpeed, and another the rest."""
+    """What each case asked of the device. One process starts all that need the rig, and another the rest."""
     folder, results = tmp_path_factory.mktemp("cuda"), {}
     rows = [json.dumps({"problem": f"What is {n} plus 1000?", "answer": n + 1000, "trace": "Add."}) for n in range(70)]
     (folder / "data.jsonl").write_text("\n".join(rows))
@@ -78,9 +86,9 @@ def started(bf16_model, tmp_path_factory):
 
     def result(launcher, name):
         if f"{launcher} {name}" not in results:
-            launchers = ["zero3"] if launcher == "zero3" else ["", "ddp", "fsdp2"]
-            cases = {f"{by} {r}": command_case(r, by, bf16_model, folder, teacher) for by in launchers for r in RECIPES}
-            cases |= {f"fsdp2 {key}": python | case for key, case in PYTHON.items() if launcher != "zero3"}
+            alike = [(by, r) for by, r in CASES if bool(rig_marks(by, r)) == bool(rig_marks(launcher, name))]
+            cases = {f"{by} {r}": command_case(r, by, bf16_model, folder, teacher) for by, r in alike}
+            cases |= {f"fsdp2 {key}": python | case for key, case in PYTHON.items() if not rig_marks(launcher, name)}
             results.update({key: {"error": "the process failed: see the first test"} for key in cases})
             (folder / "cases.json").write_text(json.dumps(cases))
             script = ["-m", "tests.distributed.launched_cuda", folder / "cases.json", folder / "asked.json"]
@@ -95,12 +103,11 @@ def started(bf16_model, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", RECIPES)
-@pytest.mark.parametrize("launcher", ["", "ddp", "fsdp2", pytest.param("zero3", marks=requires_deepspeed)])
+@pytest.mark.parametrize(("launcher", "name"), [pytest.param(*case, marks=rig_marks(*case)) for case in CASES])
 def test_what_each_recipe_asks_of_its_gpu(started, launcher, name):
     recipe, asked = RECIPES[name], started(launcher, name)
     gpu = "cuda:1" if launcher else "cuda:0"
-    assert (asked["backend"], asked["precision"]) == (BACKENDS[launcher], "bf16")
+    assert (asked["backend"], asked["precision"]) == (BACKENDS[launcher], "fp16" if recipe.get("fp16") else "bf16")
     assert set(asked["set_device"]) == {gpu}
     assert set(asked.get("devices", [])) <= {gpu, "cuda"}
     if launcher:
@@ -112,10 +119,11 @@ def test_what_each_recipe_asks_of_its_gpu(started, launcher, name):
     models = 1 if lora or recipe.get("beta") == 0 else 2
     is_narrow = launcher == "fsdp2" and not lora and not recipe.get("cast_lm_head_to_fp32")
     dtype = "bfloat16" if is_narrow else recipe.get("dtype", "float32")
-    judges = [[None, "float16"]] * ("entailment_model" in recipe)
+    judges = [[None, "float16"]] * (recipe.get("rewrite_judge") == "entailment")
     assert asked["loads"] == judges + [[None if launcher else "auto", dtype]] * models
     assert asked["sharded"] == [launcher in ("fsdp2", "zero3")] * models
     assert asked["trained"] == ["bfloat16" if launcher == "zero3" else "float32"]  # DeepSpeed has its own fp32 copy
+    assert asked["quantised"] == recipe.get("load_in_4bit", False)
     assert asked["padding"] in (128, None), "TRL's 'auto' must have been resolved"
 
     mode = recipe.get("use_vllm") and recipe["vllm_mode"]

@@ -215,7 +215,7 @@ def test_peak_memory_is_near_the_estimate_of_clpo_check(machine, record_property
     benchmark.write_text('{"problem": "What is 1 + 1?", "answer": 2}')
     more = ["--num_processes", machine.processes, "--output_dir", machine.folder / "unused", "--benchmarks", benchmark]
     output = machine.run("check", [sys.executable, "-m", "clpo_trl", "check", *machine.flags, *more])
-    resident, training = map(float, re.search(r"^  (?:FSDP2|one GPU) +(\S+) +(\S+)", output, re.M).groups())
+    resident, training = map(float, re.search(r"^  (?:FSDP2|one GPU|the CPU) +(\S+) +(\S+)", output, re.M).groups())
     peak, estimate = max(figures["peak_gb"]), resident + training
     if not ON_GPU:
         pytest.skip(f"A CPU has no peak to compare with the estimate of {estimate:.1f} GB")

@@ -1,4 +1,4 @@
-"""Make this process believe that it has H100s, and note what the libraries then ask of them.
+"""Make this process believe that it has H100s or a T4, and note what the libraries then ask of them.
 
 Only the bottom is replaced: torch's CUDA queries, the process group, DDP and vLLM's entry points. Tensors stay on
 the CPU. The branches in accelerate, transformers, TRL and PEFT are the real ones. There is no way back, so this is for
@@ -50,18 +50,25 @@ def launcher_environment(launcher, processes):
     return environment
 
 
-def apply():
-    torch.version.cuda = "13.0"
-    answers = {"is_available": True, "is_bf16_supported": True, "init": None, "empty_cache": None}
-    answers |= {"get_device_capability": (9, 0), "get_device_name": "NVIDIA H100", "current_device": GPU}
+def become(card):
+    capability = {"H100": (9, 0), "T4": (7, 5)}[card]
+    answers = {"is_available": True, "is_bf16_supported": capability >= (8, 0), "init": None, "empty_cache": None}
+    answers |= {"get_device_capability": capability, "get_device_name": f"NVIDIA {card}", "current_device": GPU}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer)
+    for function in vars(transformers.utils.import_utils).values():
+        getattr(function, "cache_clear", lambda: None)()
+
+
+def apply():
+    if importlib.util.find_spec("bitsandbytes"):  # before it could take this for a machine with CUDA's libraries
+        importlib.import_module("bitsandbytes")
+    torch.version.cuda = "13.0"
     torch.cuda.device_count = lambda: len(os.environ["CUDA_VISIBLE_DEVICES"].split(","))
     torch.cuda.set_device = lambda device: asked["set_device"].append(str(device))
     torch.accelerator.is_available = lambda: True
     torch.accelerator.current_accelerator = lambda **kwargs: torch.device("cuda")
-    for function in vars(transformers.utils.import_utils).values():
-        getattr(function, "cache_clear", lambda: None)()
+    become("H100")
 
     init_process_group, from_pretrained = torch.distributed.init_process_group, PreTrainedModel.from_pretrained.__func__
 

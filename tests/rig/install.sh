@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# install.sh PYTHON: add the makers' vLLM wheel, without its CUDA dependencies, and DeepSpeed to a CPU environment.
+# install.sh PYTHON: add the makers' vLLM wheel, without its CUDA dependencies, DeepSpeed and bitsandbytes to a CPU environment.
 # The versions are exact, because the shims patch internals.
 set -euo pipefail
 python=$1
@@ -16,4 +16,5 @@ print("\n".join(r for r in requires("vllm") if "extra ==" not in r and not re.ma
 print(f"torch=={version('torch')}")
 PY
 "$python" -m pip install --quiet --no-compile --no-warn-conflicts -r "$requirements" setuptools wheel ninja
+"$python" -m pip install --quiet --no-compile --no-deps bitsandbytes
 DS_ACCELERATOR=cpu "$python" -m pip install --quiet --no-compile --no-warn-conflicts --no-build-isolation deepspeed==0.20.3

@@ -113,5 +113,5 @@ def test_the_adapter_of_a_quantised_base_stays_in_fp32(given, kwargs, bf16_model
 def test_the_command_trains_and_estimates_auto_in_fp32(bf16_model, tmp_path, capsys):
     words = small_run(bf16_model, tmp_path, dtype="auto", max_steps=1)
     code, out, _ = clpo(capsys, "check", *words)
-    assert code == 0 and "AdamW, float32 weights" in out
+    assert code == 0 and "adafactor, float32 weights" in out
     assert clpo(capsys, "train", *words)[0] == 0 and load(tmp_path).dtype == torch.float32

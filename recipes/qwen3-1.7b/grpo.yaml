@@ -1,0 +1,6 @@
+# The baseline: the same run without the method.
+extends: clpo.yaml
+restructure: none
+filter_groups: false
+hard_kl_scale: 1.0
+output_dir: runs/Qwen3-1.7B-GRPO
