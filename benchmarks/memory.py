@@ -24,7 +24,7 @@ from clpo_trl._commands.preflight import preflight
 from clpo_trl._commands.train import build_trainer, recipe_of
 
 _LORA = {"use_peft": True, "lora_target_modules": ["all-linear"], "optim": "adamw_torch_fused"}
-_LONG = {"max_completion_length": 128, "per_device_train_batch_size": 2}
+_LONG = {"max_completion_length": 256}
 CASES: dict[str, dict[str, Any]] = {
     "AdamW": {"optim": "adamw_torch_fused"},
     "Adafactor": {},
@@ -68,15 +68,20 @@ def alternating(completions: list[Any], **_: Any) -> list[float]:
 
 
 def measure(own: dict[str, Any]) -> tuple[float, float]:
-    """The GB that live and that are counted. The count is of the worst case, so the run is one: in its two rollouts,
-    every prompt is the longest and every completion reaches the limit."""
+    """The GB that live in two rollouts, and that are counted.
+
+    The count is of the worst case, so the run is one: all rows reach the limit, and none shares its prompt in a pass.
+    """
     with tempfile.TemporaryDirectory() as folder, redirect_stdout(StringIO()):
         (data := Path(folder, "sums.csv")).write_text("problem,answer\nWhat is 2 + 3?,5\nWhat is 4 + 5?,9\n")
         flags = {"config": "demo/grpo", "dataset_name": data, "output_dir": Path(folder, "run"), "use_cpu": True}
         flags |= {"max_steps": 2, "num_generations": 2, "generation_batch_size": 4, "per_device_train_batch_size": 1}
-        flags |= {"gradient_accumulation_steps": 4 // own.get("per_device_train_batch_size", 1)}
+        flags |= {
+            "gradient_accumulation_steps": 4,
+            "max_completion_length": (length := own.get("max_completion_length", 40)),
+        }
         flags |= {"reward_funcs": ["benchmarks.memory.alternating"], "drop_benchmark_overlap": False, "bf16": False}
-        flags |= {"system_prompt": "Add.", "instruction": "", "generation_kwargs": {"min_new_tokens": 128}}
+        flags |= {"system_prompt": "Add.", "instruction": "", "generation_kwargs": {"min_new_tokens": length}}
         options = parse_options("train", "", flags | own)
         checked = preflight(options)
         lengths = checked.problems.longest_prompt, options.config.max_completion_length

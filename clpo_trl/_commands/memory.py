@@ -96,7 +96,7 @@ class Footprint:
         if ranks == 1:
             return {"one GPU" if self.card else "the CPU": whole}
         # The embedding and the head are gathered whole, with their gradients.
-        working = 4 * trained / ranks + 2 * model.table * (2 + 4) + self._activations()
+        working = 4 * trained / ranks + 2 * model.table * (2 + 4) + sum(self._activations())
         # TRL shards the reference as one unit, so FSDP2 gathers all of it, in 16 bits and through a buffer of that
         # size. That is before the update, when there are no gradients or activations yet.
         reference, state = 0 if lora else 2 * 2 * frozen, 4 * trained + self._moments(4)
@@ -141,7 +141,8 @@ class Footprint:
         head = rows * (_TILE[1] * self._pass_width + (0 if self.card else 29 * columns))
         head += 0 if lora else 4 * model.table
         casts = (model.trainable if lora else model.parameters - model.table) * 2 * (self._pass_width < width)
-        in_pass = self._activations() + (max(head, casts) if config.activation_checkpointing else head + casts)
+        kept, again = self._activations()
+        in_pass = kept + (max(head, casts, again) if config.activation_checkpointing else head + casts)
         name, largest = OptimizerNames(config.optim).value, 0 if lora else model.table * 4
         step = {"adafactor": 3 * largest, "adamw_torch": model.trainable * width if self.card else 2 * largest}
         return max(in_pass, step.get(name, 0))
@@ -150,11 +151,13 @@ class Footprint:
     def _tokens(self) -> int:
         return int(self.config.per_device_train_batch_size * (self.prompt + self.completion))
 
-    def _activations(self) -> float:
+    def _activations(self) -> tuple[float, float]:
+        """What a forward pass keeps, and under checkpointing what the backward pass computes again, with gradients."""
         hidden, layers = self.model.size("hidden_size"), self.model.size("num_hidden_layers")
         layer = self._pass_width * (12 * hidden + 4 * (self.model.size("intermediate_size") or 4 * hidden))
-        kept = layers * hidden * self._width + 2 * layer if self.config.activation_checkpointing else layers * layer
-        return self._tokens * kept
+        if self.config.activation_checkpointing:
+            return self._tokens * layers * hidden * self._width, self._tokens * 2 * layer
+        return self._tokens * layers * layer, 0
 
     def _sampling(self, width: int, copies: bool) -> float:
         """vLLM takes its share. Transformers takes a cache for rows that may all reach the limit, and their scores.

@@ -114,7 +114,7 @@ def test_the_card_is_the_flags_or_the_machines_or_of_80(check, monkeypatch):
                 "--gradient_accumulation_steps",
                 1,
             ],
-            "--per_device_train_batch_size 4 --gradient_accumulation_steps 8",
+            "--per_device_train_batch_size 8 --gradient_accumulation_steps 4",
         ),
     ],
     ids=str,

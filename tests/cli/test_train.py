@@ -21,7 +21,7 @@ def test_it_prints_a_line_for_each_rollout_and_ends_with_rewrites(train, tiny_mo
     assert code == 0 and "64 problems kept" in out and "{'loss'" not in out
     line = r"^rollout \d/2  reward (\S+) accuracy (\d+)% \| cut off \d+% KL \S+ entropy [\d.]+ \| hard .* tokens \d+ s$"
     assert len(shown := re.findall(line, out, re.M)) == 2
-    assert all(100 * float(reward) == pytest.approx(int(accuracy), abs=0.6) for reward, accuracy in shown)
+    assert all(50 * (float(reward) + 1) == pytest.approx(int(accuracy), abs=0.6) for reward, accuracy in shown)
     assert out.count("| under 1 min left |") == 1
     assert "Rewrite (rejected: mentions_cups)\n    Please tell me." in out
     before, after = load_file(f"{tiny_model}/model.safetensors"), load_file(tmp_path / "run" / "model.safetensors")

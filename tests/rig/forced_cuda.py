@@ -78,7 +78,8 @@ def apply():
 
     def load(cls, source, *args, device_map=None, **kwargs):
         asked["loads"].append([device_map, str(kwargs.get("dtype")).removeprefix("torch.")])
-        return from_pretrained(cls, source, *args, **kwargs)
+        on_host = {"device_map": "cpu"} if kwargs.get("quantization_config") else {}  # or bitsandbytes picks the GPU
+        return from_pretrained(cls, source, *args, **kwargs, **on_host)
 
     class Ddp(torch.nn.parallel.DistributedDataParallel):
         def __init__(self, module, device_ids, **kwargs):
