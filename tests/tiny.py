@@ -28,14 +28,14 @@ def tiny_tokenizer():
     return tokenizer
 
 
-def save_tiny_model(folder, *, chat=True, max_length=16384, seed=0, terse=False, kv_heads=1):
+def save_tiny_model(folder, *, chat=True, max_length=16384, seed=0, terse=False, kv_heads=1, hidden_size=32):
     """A `terse` model ends its turn after a few tokens, so that its rewrites are not all cut off."""
     tokenizer = tiny_tokenizer()
     if not chat:
         tokenizer.chat_template = None
     config = Qwen3Config(
         vocab_size=len(tokenizer),
-        hidden_size=32,
+        hidden_size=hidden_size,
         intermediate_size=64,
         num_hidden_layers=2,
         num_attention_heads=2,

@@ -74,6 +74,10 @@ def loading_models(trainer: GRPOTrainer, model: Any, source: Source, args: CLPOC
         yield
     for function in () if kernels else trainer.reward_funcs:  # which may have been given as objects
         switch_kernels(function, False)
+    for layer in trainer.model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            # Or at the first sample, bitsandbytes would repack its 4 bits for a kernel that passes no gradient on.
+            layer.support_avx512bf16_for_cpu = False
     if is_peft_model(trainer.model):
         if args.beta:
             keep_starting_adapter(trainer.model)

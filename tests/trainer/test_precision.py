@@ -5,10 +5,10 @@ import warnings
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from tests.cli import clpo, small_run
-from tests.scripted import scripted_trainer, weights
+from tests.scripted import relative_error, scripted_trainer, weights
 from tests.tiny import save_tiny_model
 
 SMALL_STEP = {"optim": "adamw_torch", "learning_rate": 1e-6}
@@ -115,3 +115,22 @@ def test_the_command_trains_and_estimates_auto_in_fp32(bf16_model, tmp_path, cap
     code, out, _ = clpo(capsys, "check", *words)
     assert code == 0 and "adafactor, float32 weights" in out
     assert clpo(capsys, "train", *words)[0] == 0 and load(tmp_path).dtype == torch.float32
+
+
+@pytest.mark.slow
+@pytest.mark.rig("bitsandbytes")
+def test_after_sampling_a_base_in_4_bits_gives_the_update_of_the_same_weights_in_fp32(tmp_path, monkeypatch):
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
+    folder = save_tiny_model(tmp_path / "model", hidden_size=64)
+    four_bits = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    quantised, plain = (load(folder, quantization_config=four_bits, device_map="cpu") for _ in range(2))
+    adapters = []
+    for name, model in {"quantised": quantised, "plain": plain.dequantize()}.items():
+        config = LoraConfig(target_modules="all-linear", task_type="CAUSAL_LM")
+        trainer = scripted_trainer(model, tmp_path / name, trainer={"peft_config": config})
+        start = {name: weight for name, weight in weights(trainer.model).items() if "lora_" in name}
+        with torch.no_grad():
+            trainer.model.eval()(torch.tensor([[1, 2]]))
+        trainer.train()
+        adapters.append({name: weights(trainer.model)[name] for name in start})
+    assert relative_error(start, *adapters) < 1e-3
