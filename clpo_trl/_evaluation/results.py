@@ -81,7 +81,7 @@ def format_table(results: Mapping[str, Any]) -> str:
     for grader in dict.fromkeys(entry["grader"] for entry in benchmarks.values()):
         notes.append(f"Graded by {grader}: {', '.join(n for n, its in benchmarks.items() if its['grader'] == grader)}.")
     for name, entry in benchmarks.items():
-        shares = [_percent(entry[key]) for key in ("cut_off", "unanswered")]
+        shares = [_percent(entry["cut_off"]), _percent(entry["unanswered"]) if entry["grader"] == BY_VERIFIER else ""]
         scores = [_cell(entry, key) for key in keys]
         marked = name + "*" * entry.get("unscreened", False)
         rows.append([marked, f"{entry['problems']:,}", str(entry["samples"]), *scores, *shares])

@@ -11,7 +11,10 @@ from datasets import Dataset
 
 import clpo_trl
 from clpo_trl import InputError, evaluate, math_reward
+from clpo_trl._commands.functions import reward_names
+from clpo_trl._commands.run_options import RunOptions
 from clpo_trl._runs.model_settings import ModelSettings
+from clpo_trl._runs.reward_names import of_script
 from tests import released
 from tests.cli import SAVING, clpo
 from tests.evaluation import rewards
@@ -71,7 +74,7 @@ def run(tiny, tmp_path_factory):
     return folder / "run"
 
 
-def of_script(tiny, folder, functions, **options):
+def saved_by_script(tiny, folder, functions, **options):
     scripted_trainer(tiny, folder, trainer={"reward_funcs": functions}, **options).save_model()
     return folder
 
@@ -82,6 +85,7 @@ def test_the_command_grades_by_a_named_reward_without_a_gold(tiny, write_rows, t
     code, out, _ = clpo(capsys, "eval", *flags, "--backend", "transformers", "--reward_funcs", f"{OURS}.says_word")
     entry = results(tmp_path / "out")["benchmarks"]["mine"]
     assert code == 0 and f"Graded by {OURS}.says_word: mine." in out and entry["grader"] == f"{OURS}.says_word"
+    assert re.search(r"\] +0.0\n\n", out), "only the verifier knows what is unanswered"
     assert list(entry["right_by_problem"].values()) == [8, 0], "red was only thought"
     grades = map(json.loads, (tmp_path / "out" / "grades.jsonl").read_text().splitlines())
     assert [(its["reward"], its["verdict"]) for its in grades] == [(1, "right")] * 8 + [(0, "wrong")] * 8
@@ -161,7 +165,7 @@ def test_nothing_is_imported_on_a_downloads_word(place, run, scored, tmp_path, m
 
 
 def test_a_download_in_the_place_of_ones_own_run_cannot_name_another_function(tiny, scored, tmp_path):
-    file = of_script(tiny, tmp_path / "run", [rewards.says_word]) / "clpo_settings.json"
+    file = saved_by_script(tiny, tmp_path / "run", [rewards.says_word]) / "clpo_settings.json"
     assert scored(model=file.parent)["pass@1"] == 0.5
     file.write_text(file.read_text().replace("says_word", "always"))
     with pytest.raises(InputError, match="nothing is imported"):
@@ -176,7 +180,7 @@ def test_a_reward_that_cannot_be_imported_is_asked_for(tiny, scored, tmp_path, m
         return rewards.share_of_letters(**kwargs)
 
     reward, rows = partial(accuracy_reward, key=f"{tmp_path}/secret"), [row | SUMS[0] for row in WORDS[:1]]
-    folder = of_script(tiny, tmp_path / "run", [reward], accuracy_threshold=0.4)
+    folder = saved_by_script(tiny, tmp_path / "run", [reward], accuracy_threshold=0.4)
     assert "secret" not in (folder / "clpo_settings.json").read_text()
     with pytest.raises(InputError, match=r"<accuracy_reward>, to which no import path leads.*--reward_funcs"):
         scored(rows, folder)
@@ -184,27 +188,33 @@ def test_a_reward_that_cannot_be_imported_is_asked_for(tiny, scored, tmp_path, m
     entry = scored(rows, folder, reward_funcs=reward)
     assert (entry["grader"], entry["pass@1"]) == ("<accuracy_reward>, right from 0.4", 0)
 
-    folder = of_script(tiny, tmp_path / "gone", [rewards.says_word])
+    folder = saved_by_script(tiny, tmp_path / "gone", [rewards.says_word])
     monkeypatch.delattr(rewards, "says_word")
     with pytest.raises(InputError, match=r"(?s)Name the reward with --reward_funcs.*cannot import"):
         scored(rows, folder, "gone")
+
+
+def test_a_reward_model_is_stored_without_its_path(tmp_path):
+    run = RunOptions(["clpo_trl:math_reward", "mine:f"], overlong_buffer=1, reward_model_name_or_path=str(tmp_path))
+    assert reward_names(run) == ["<reward model>", "math_reward", "mine:f", "<overlong penalty>"]
+    assert of_script([str(tmp_path), lambda: 0]) == {"reward_funcs": ["<reward model>", "<lambda>"]}
 
 
 def test_a_scripts_verifier_and_trls_rewards_need_no_naming(tiny, scored, tmp_path, engine):
     from trl.rewards import accuracy_reward, think_format_reward
 
     engine.reply = "It is 7 in all<|im_end|>"
-    folder = of_script(tiny, tmp_path / "run", [think_format_reward, partial(math_reward, lenient=True)])
+    folder = saved_by_script(tiny, tmp_path / "run", [think_format_reward, partial(math_reward, lenient=True)])
     entry = scored(SUMS, shutil.copytree(folder, tmp_path / "a"))
     assert (entry["grader"], entry["pass@1"]) == ("the built-in verifier", 0.5)
     engine.reply = "\\boxed{8}<|im_end|>"
-    entry = scored(SUMS, shutil.copytree(of_script(tiny, folder, [accuracy_reward]), tmp_path / "b"), "trl")
+    entry = scored(SUMS, shutil.copytree(saved_by_script(tiny, folder, [accuracy_reward]), tmp_path / "b"), "trl")
     assert (entry["grader"], list(entry["right_by_problem"].values())) == ("accuracy_reward", [0, 2])
 
 
 def test_rows_are_asked_with_their_own_prompts_if_the_runs_were(tiny, scored, tmp_path, engine):
     chat = [{"role": "system", "content": "Sys."}, {"role": "user", "content": "Add 3 and 4."}]
-    rows, folder = [{"prompt": chat, "solution": 7}], of_script(tiny, tmp_path / "run", [math_reward])
+    rows, folder = [{"prompt": chat, "solution": 7}], saved_by_script(tiny, tmp_path / "run", [math_reward])
     own = (
         "<|im_start|>system\nSys.<|im_end|>\n<|im_start|>user\nAdd 3 and 4.{}<|im_end|>\n<|im_start|>assistant\n".format
     )
@@ -237,7 +247,7 @@ def test_partial_credit_goes_by_the_threshold(tiny, scored, tmp_path, engine):
         scored(reward_funcs=rewards.share_of_letters)
     entry = scored(reward_funcs=rewards.share_of_letters, accuracy_threshold=0.3)
     assert (entry["pass@1"], entry["reward"], len(engine.prompts)) == (0.5, pytest.approx(0.25), 4)
-    folder = of_script(tiny, tmp_path / "run", [rewards.share_of_letters], accuracy_threshold=0.3)
+    folder = saved_by_script(tiny, tmp_path / "run", [rewards.share_of_letters], accuracy_threshold=0.3)
     assert scored(model=folder, folder="run's")["pass@1"] == 0.5
     assert evaluate(samples=tmp_path / "run's", accuracy_threshold=0.2)["benchmarks"]["mine"]["pass@1"] == 1
 

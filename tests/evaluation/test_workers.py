@@ -102,6 +102,7 @@ for reply in generate_in_workers(stall_with_a_child, None, [None, None], [None])
 def test_two_vllm_workers_die_with_a_killed_run_which_then_resumes(tiny, sums, tmp_path):
     folder, log, path = tmp_path / "out", tmp_path / "log", tmp_path / "out" / "samples.jsonl"
     usual = command(tiny, sums, folder, "-n", "8", "--max_completion_length", "300")
+    usual += ["--reward_funcs", "tests.rewards.coin"]
     with started([*usual, "--data_parallel_size", "2"], log, **NO_GPU) as process:
         wait_until(lambda: process.poll() is not None or (path.exists() and path.read_bytes().count(b"\n") > 2))
         assert process.poll() is None, log.read_text()
@@ -120,3 +121,6 @@ def test_two_vllm_workers_die_with_a_killed_run_which_then_resumes(tiny, sums, t
     assert {row["truncated"] for row in rows} == {True, False}
     assert all(row["tokens"] == 300 for row in rows if row["truncated"])
     assert results(folder)["settings"]["backend"] == "vllm"
+    assert results(folder)["benchmarks"]["sums"]["pass@1"] == pytest.approx(
+        sum(sum(row["shown"]["token_ids"]) % 5 < 2 for row in rows) / 24
+    )

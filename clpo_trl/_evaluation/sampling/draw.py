@@ -22,7 +22,6 @@ from clpo_trl._runs.source import Source
 from clpo_trl._sampling.engine import Numbered, Output, Request, model_max_length
 from clpo_trl._sampling.interruption import Interruption
 from clpo_trl._sampling.reader import Reader
-from clpo_trl._sampling.scorer import as_message
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +85,8 @@ def draw(
 
     def read(sample: SavedSample, request: Request, output: Output) -> SavedSample:
         if sample.benchmark in shown:
+            from clpo_trl._sampling.scorer import as_message  # which imports TRL's trainer, and vLLM with it
+
             prompt, ids = codec.prompt(sample), list(map(int, output.token_ids))
             message = as_message(codec.tokenizer, prompt, request.prompt_ids, ids)
             sample = replace(sample, shown={"prompt": prompt, "message": message, "token_ids": ids})
@@ -102,20 +103,14 @@ def draw(
 
 
 def _generate(job: Job, requests: list[Request], devices: list[str | None], scratch: Path) -> Iterator[Numbered]:
-    if job.engine.backend == "transformers":
-        alone = len(devices) == 1
-        yield from (
-            with_transformers(job, requests)
-            if alone
-            else generate_in_workers(with_transformers, job, requests, devices)
-        )
-        return
+    start = with_vllm if job.engine.backend == "vllm" else with_transformers
+    is_alone = start is with_transformers and len(devices) == 1
     try:
         if job.engine.merge_adapter:
             from clpo_trl._evaluation.loading import load_model
 
             load_model(job.model, job.engine, "cpu").merge_and_unload().save_pretrained(scratch)
             job = replace(job, model=ModelFiles(scratch))
-        yield from generate_in_workers(with_vllm, job, requests, devices)
+        yield from start(job, requests) if is_alone else generate_in_workers(start, job, requests, devices)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
