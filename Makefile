@@ -30,8 +30,13 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(if $(HAS_GPU),,$(call install_cpu_torch,$(BIN)))
-	$(BIN)/pip install $(QUICK) --editable ".[dev,examples,trackers$(if $(HAS_GPU),$(shell echo ,vllm,qlora))]"
+	$(BIN)/pip install $(QUICK) --editable ".[dev,examples$(if $(HAS_GPU),$(shell echo ,vllm,qlora))]"
 	$(BIN)/python -c "import clpo_trl._commands.train, math_verify"
+	touch $@
+
+# Only for their tests, since TRL imports each tracker that is installed at every start.
+.venv/.trackers: .venv/.installed
+	$(BIN)/pip install $(QUICK) --editable ".[trackers]"
 	touch $@
 
 .venv-rig/.installed: pyproject.toml tests/rig/install.sh
@@ -73,7 +78,7 @@ test-rig: .venv-rig/.installed
 test-slow: test-rig test-processes
 
 # A launch leaves a core idle for much of its time, so two suites run side by side.
-test-all:
+test-all: .venv/.trackers
 	$(MAKE) --jobs=2 --output-sync test-slow test
 
 # It installs nothing, since the machine may have no network. It takes a PYTHON that you name, then .venv's, then python3.
