@@ -33,7 +33,7 @@ _DESCRIPTION = (
     "Find out whether CLPO would help this model on this data, with no training. It takes the options of `clpo train`."
 )
 WITHOUT_TRAINING = {
-    **{"beta": 0.0, "hard_kl_scale": 1.0, "non_hard_kl_scale": 1.0, "sync_ref_model": False, "use_peft": False},
+    **{"beta": 0.0, "hard_kl_scale": 1.0, "non_hard_kl_scale": 1.0, "sync_ref_model": False},
     **{"push_to_hub": False, "report_to": "none", "log_completions": False, "deepspeed": None, "fsdp": None},
     **{"save_strategy": "no", "eval_strategy": "no", "eval_on_start": False, "load_best_model_at_end": False},
     **{"validation_sets": [], "metric_for_best_model": None},

@@ -1,5 +1,6 @@
 # LoRA on a base in 4 bits, on one GPU of 24 GB. Neither the real weights nor such a card have been tried.
 #   clpo train --config qwen3-8b/qlora    # needs bitsandbytes
+# clpo eval puts the adapter on the base in 16 bits, whose weights take 15 GB.
 extends: lora.yaml
 load_in_4bit: true
 use_vllm: false  # it would hold a second copy of the weights, in 16 bits

@@ -3,9 +3,11 @@
 import json
 
 import pytest
+import torch
 
 import clpo_trl
 from clpo_trl._commands.findings import advice
+from clpo_trl._sampling.transformers_engine import TransformersEngine
 from clpo_trl._statistics import interval
 from tests.cli import clpo, small_run
 from tests.report.logs import figures_of
@@ -36,6 +38,19 @@ def test_a_probe_counts_what_it_sampled_and_writes_no_weights(probe, tmp_path):
     assert rewriting["of"] == resampling["of"] == counts["unsolved"] > 5
     assert rewriting["tokens"] == resampling["tokens"] == len(unsolved) * 2 * 3
     assert output.count(stored["advice"]) == 1 and "by sampling again" in output
+
+
+def test_a_probe_holds_the_model_as_the_run_would(probe, monkeypatch):
+    """Without its adapter, an fp16 run's model would be widened, and its cache would take twice what was checked."""
+    dtypes, generate = set(), TransformersEngine._generate
+
+    def noting(self, model, batch):
+        dtypes.add(model.get_input_embeddings().weight.dtype)
+        return generate(self, model, batch)
+
+    monkeypatch.setattr(TransformersEngine, "_generate", noting)
+    assert probe(use_peft=True, fp16=True, dtype="float16", limit=2)[0] == 0
+    assert dtypes == {torch.float16}
 
 
 def test_the_tokens_of_rejected_rewrites_go_to_the_control(probe, tmp_path):

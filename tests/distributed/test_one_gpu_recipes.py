@@ -5,7 +5,9 @@ import sys
 import pytest
 from safetensors.torch import load_file
 
+from clpo_trl._commands.recipes import BUNDLED
 from clpo_trl._runs.log import read_records
+from tests.cli import clpo
 from tests.distributed.test_paper_recipe import first_rows, flags  # noqa: F401
 from tests.rig import requires_vllm, run
 from tests.shared_data import shared_file
@@ -39,3 +41,18 @@ def test_it_trains_validates_and_saves_an_adapter(terse_model, tmp_path, first_r
     trained = load_file(folder / "checkpoint-4" / "adapter_model.safetensors")
     assert all(weight.isfinite().all() and weight.any() for weight in trained.values())
     assert (folder / "adapter_model.safetensors").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.rig("bitsandbytes")
+def test_a_base_in_4_bits_is_probed_and_its_adapter_evaluated(terse_model, tmp_path, capsys):
+    data = BUNDLED / "demo" / "problems.jsonl"
+    words = ["--config", "qwen3-8b/qlora", "--model_name_or_path", terse_model, "--dataset_name", data]
+    words += ["--reward_funcs", "tests.rewards.coin", "--drop_benchmark_overlap", "false", "--validation_size", 0]
+    words += ["--max_completion_length", 4, "--rewrite_max_completion_length", 4, "--max_steps", 1]
+    code, out, err = clpo(capsys, "probe", *words, "--limit", 4, "--output_dir", tmp_path / "probe")
+    assert code == 0 and "by sampling again" in out, err
+    assert clpo(capsys, "train", *words, "--output_dir", tmp_path / "run")[0] == 0
+    scored = ["--model", tmp_path / "run", "--benchmarks", data, "--backend", "transformers", "--limit", 2]
+    code, _, err = clpo(capsys, "eval", *scored, "--output_dir", tmp_path / "eval")
+    assert code == 0 and (tmp_path / "eval" / "results.json").exists(), err
