@@ -19,7 +19,7 @@ from trl import GRPOConfig
 from clpo_trl import _compat  # noqa: F401 (checks the version of TRL)
 from clpo_trl._compat.members import add_mapping
 from clpo_trl._errors import InputError
-from clpo_trl._nvidia import driver_fault
+from clpo_trl._nvidia import driver_fault, lacks_bf16
 from clpo_trl._options import import_path, option, require_not_negative, require_one_of, require_positive
 from clpo_trl._statistics import ks_up_to
 from clpo_trl._vllm_options import check_engine_kwargs
@@ -131,6 +131,9 @@ class CLPOConfig(_WithMethodKeys):
         if not self.use_cpu and not _has_accelerator():  # type: ignore[has-type]
             self.use_cpu = True
             self.bf16 = bool(self.bf16) and _cpu_has_bf16()  # type: ignore[has-type]
+        elif not (wants_cpu or self.fp16 or self.bf16 is False) and lacks_bf16():  # type: ignore[has-type]
+            warnings.warn("This GPU has no bf16, so the run uses fp16. For fp32, set bf16 to false.", stacklevel=3)
+            self.bf16, self.fp16 = False, True
         if self.use_vllm and self.top_k == -1:  # type: ignore[has-type]
             self.top_k = 0  # vLLM's older word for no limit, which TRL's checks would take for a limit
         if isinstance(judges := self.accuracy_reward_func, list | tuple):

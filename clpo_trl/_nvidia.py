@@ -1,4 +1,4 @@
-"""Tell a machine without a GPU from one whose GPU torch cannot use."""
+"""Tell a machine without a GPU from one whose GPU torch cannot use, or has no bf16."""
 
 import os
 import subprocess
@@ -32,6 +32,13 @@ def driver_fault() -> str | None:
             f'is built for CUDA {cuda}. {cause} To run on the CPU, set CUDA_VISIBLE_DEVICES="".'
         )
     return None
+
+
+def lacks_bf16() -> bool:
+    """As a T4 does. torch emulates it there, but vLLM refuses it, and TRL's head fails in its first backward pass."""
+    import torch
+
+    return bool(torch.cuda.is_available() and not torch.cuda.is_bf16_supported(including_emulation=False))
 
 
 def _driver() -> str | None:

@@ -15,7 +15,7 @@ from clpo_trl._config import CLPOConfig
 from clpo_trl._runs import folder
 from clpo_trl._runs.settings import as_json, of_config, of_model, of_validation
 
-_OF_THE_MACHINE = ("back_end", "use_cpu", "bf16", "tf32", "deepspeed", "fsdp_config", "dataloader_pin_memory")
+_OF_THE_MACHINE = ("back_end", "use_cpu", "bf16", "fp16", "tf32", "deepspeed", "fsdp_config", "dataloader_pin_memory")
 
 
 def starting_point(options: Options, problems: Problems, launched: bool = False) -> Path | None:

@@ -37,7 +37,9 @@ class EngineOptions:
 
     backend: str = option("auto", "auto is vLLM where it can run", choices=("auto", "vllm", "transformers"))
     dtype: str = option(
-        "auto", "auto is bfloat16, and float32 on a CPU", choices=("auto", "bfloat16", "float16", "float32")
+        "auto",
+        "auto is bfloat16, float16 on a T4, float32 on a CPU",
+        choices=("auto", "bfloat16", "float16", "float32"),
     )
     data_parallel_size: _Count | None = option(None, "copies of the model (default: enough for every GPU)")
     tensor_parallel_size: _Count = option(1, "GPUs for each copy, with vLLM")

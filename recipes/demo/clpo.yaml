@@ -20,7 +20,7 @@ max_completion_length: 40
 rewrite_max_completion_length: 56
 temperature: 0.8
 
-bf16: true  # on a CPU, only where the hardware has it
+bf16: true  # only where the hardware has it
 optim: adafactor  # AdamW's state would take another 2.9 GB
 learning_rate: 5.0e-6
 lr_scheduler_type: constant

@@ -35,6 +35,11 @@ PYTHON = {
 }
 
 
+def is_on_a_t4(launcher, name):
+    """`make demo` too, which asks for bf16."""
+    return name.startswith("qwen3-0.6b/") or (name == "demo/judged" and launcher in ("", "ddp"))
+
+
 def rig_marks(launcher, name):
     return [requires_deepspeed] * (launcher == "zero3") + [pytest.mark.rig("bitsandbytes")] * ("qlora" in name)
 
@@ -69,7 +74,7 @@ def command_case(name, launcher, model, folder, teacher):
     if "entailment_model" in recipe:
         options["entailment_model"] = folder / "entailment"
     words = [str(word) for key, value in (options | teacher).items() for word in (f"--{key}", value)]
-    return {"launcher": launcher, "processes": processes, "words": words, "t4": recipe.get("fp16", False)}
+    return {"launcher": launcher, "processes": processes, "words": words, "t4": is_on_a_t4(launcher, name)}
 
 
 @pytest.fixture(scope="module")
@@ -107,7 +112,10 @@ def started(bf16_model, tmp_path_factory):
 def test_what_each_recipe_asks_of_its_gpu(started, launcher, name):
     recipe, asked = RECIPES[name], started(launcher, name)
     gpu = "cuda:1" if launcher else "cuda:0"
-    assert (asked["backend"], asked["precision"]) == (BACKENDS[launcher], "fp16" if recipe.get("fp16") else "bf16")
+    assert (asked["backend"], asked["precision"]) == (
+        BACKENDS[launcher],
+        "fp16" if is_on_a_t4(launcher, name) else "bf16",
+    )
     assert set(asked["set_device"]) == {gpu}
     assert set(asked.get("devices", [])) <= {gpu, "cuda"}
     if launcher:

@@ -20,6 +20,13 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": "-1"}
 REQUESTS = [Request([1], 1, 1.0, number) for number in range(5)]
 
 
+def test_a_card_that_only_emulates_bf16_samples_in_fp16(monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
+    monkeypatch.setattr("torch.cuda.is_bf16_supported", lambda including_emulation=True: including_emulation)
+    assert placement.resolve_engine(EngineOptions(), ["0"]).dtype == "float16"
+    assert placement.resolve_engine(EngineOptions(dtype="float32"), ["0"]).dtype == "float32"
+
+
 def test_gpus_are_shared_among_vllm_workers(monkeypatch):
     monkeypatch.setattr(placement, "find_spec", lambda name: object())
     monkeypatch.setattr(placement, "version", lambda name: "0.35.0")

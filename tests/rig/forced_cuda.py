@@ -52,10 +52,11 @@ def launcher_environment(launcher, processes):
 
 def become(card):
     capability = {"H100": (9, 0), "T4": (7, 5)}[card]
-    answers = {"is_available": True, "is_bf16_supported": capability >= (8, 0), "init": None, "empty_cache": None}
+    answers = {"is_available": True, "init": None, "empty_cache": None}
     answers |= {"get_device_capability": capability, "get_device_name": f"NVIDIA {card}", "current_device": GPU}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer)
+    torch.cuda.is_bf16_supported = lambda including_emulation=True: including_emulation or capability >= (8, 0)
     for function in vars(transformers.utils.import_utils).values():
         getattr(function, "cache_clear", lambda: None)()
 

@@ -13,6 +13,7 @@ from safetensors import safe_open
 
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import EngineOptions
+from clpo_trl._nvidia import lacks_bf16
 from clpo_trl._runs.models import ModelFiles
 from clpo_trl._sampling.lora_support import adapter_obstacle, base_obstacle, lora_slot
 
@@ -47,7 +48,8 @@ def resolve_engine(options: EngineOptions, gpus: list[str]) -> EngineOptions:
             f"{workers} workers of {each} GPUs need {workers * each} GPUs, and {len(gpus)} are visible. "
             "Lower --data_parallel_size or --tensor_parallel_size."
         )
-    dtype = options.dtype if options.dtype != "auto" else "bfloat16" if gpus else "float32"
+    usual = "float32" if not gpus else "float16" if lacks_bf16() else "bfloat16"
+    dtype = usual if options.dtype == "auto" else options.dtype
     return replace(options, backend=backend, dtype=dtype, data_parallel_size=workers)
 
 
