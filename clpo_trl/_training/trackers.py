@@ -83,8 +83,7 @@ class _Tracker(TrainerCallback):
         self._logs_tables = args.log_completions
         if not state.is_world_process_zero:
             return
-        args = copy(args)
-        args.__dict__.update(args._without_tokens)  # a tracker stores all the options
+        args = _storable(args)
         try:
             self.run = self._open(args, state, model)
         except Exception as error:  # such as for a run that was deleted, which must not block the resume
@@ -146,6 +145,10 @@ class _Wandb(_Tracker, stock.WandbCallback):
             _Wandb._opened = wandb.init(project=project, name=args.run_name, **options)
         stock.WandbCallback.setup(self, args, state, model)
         return str(wandb.run.id)
+
+    def on_train_end(self, args: CLPOConfig, state: Any, control: Any, **kwargs: Any) -> None:
+        """For WANDB_LOG_MODEL, a plain Trainer saves the model with its options. It would push all of `output_dir`."""
+        stock.WandbCallback.on_train_end(self, _storable(args, push_to_hub=False), state, control, **kwargs)
 
     def _send_table(self, table: pd.DataFrame, rollout: int) -> None:
         wandb.log({"rewrites": wandb.Table(dataframe=table, allow_mixed_types=True)})
@@ -215,6 +218,13 @@ class _MLflow(_Tracker, stock.MLflowCallback):
 
     def _send_table(self, table: pd.DataFrame, rollout: int) -> None:
         mlflow.log_table(table, f"rewrites/{rollout}.json")
+
+
+def _storable(args: CLPOConfig, **changes: Any) -> CLPOConfig:
+    """A tracker stores all the options."""
+    args = copy(args)
+    args.__dict__.update(args._without_tokens | changes)
+    return args
 
 
 def _params(args: CLPOConfig, model: Any) -> dict[str, str]:

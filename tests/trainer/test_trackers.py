@@ -218,6 +218,22 @@ def test_a_users_own_run_wins_and_a_deleted_one_blocks_no_resume(tiny_model, tmp
     assert [in_mlflow(run, "clpo/rollout") for run in mlflow_runs()] == [[(2, 2)], [(3, 3)], [(4, 4)]]
 
 
+def test_logging_the_model_to_wandb_sends_no_token_and_pushes_nothing(tiny_model, tmp_path, monkeypatch):
+    monkeypatch.setenv("WANDB_LOG_MODEL", "end")
+    monkeypatch.setattr("clpo_trl._trainer.is_in_reach", lambda: False)
+    pushes, sent = [], []
+    for name in ("init_hf_repo", "push_to_hub"):
+        monkeypatch.setattr(f"transformers.Trainer.{name}", lambda self, **kwargs: pushes.append(self))
+    monkeypatch.setattr(
+        wandb.Run, "log_artifact", lambda self, its, aliases: sent.extend(its.manifest.entries.values())
+    )
+    options = {"report_to": ["wandb"], "push_to_hub": True, "hub_strategy": "end", "hub_token": "hf_secret"}
+    scripted_trainer(tiny_model, tmp_path / "run", {"a/RRRW": None}, **options).train()
+    files = {entry.path: Path(entry.local_path).read_bytes() for entry in sent}
+    assert "model.safetensors" in files and b"hf_secret" not in files["training_args.bin"]
+    assert not pushes
+
+
 def test_a_resume_gives_mlflow_the_names_that_it_has():
     first = MLflowNames([], in_files=True)
     values = {"a": 1, "a/b": 2, "c": 3, "c/d": 4, "e@": 5, "e_": 6}
