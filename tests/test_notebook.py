@@ -18,7 +18,8 @@ def test_the_notebook_goes_from_the_install_to_the_report(terse_model, tmp_path)
     flags += f" --dataset_name {ROOT / 'recipes/demo/problems.jsonl'} --validation_size 4"
     flags += " --max_completion_length 8 --rewrite_max_completion_length 8 --reward_funcs rewards.coin"
     notebook = nbformat.read(ROOT / "examples" / "colab.ipynb", as_version=4)
-    notebook.cells[1].source += f"\nSOURCE, FLAGS, PROBLEMS, STEPS = {str(wheel(tmp_path))!r}, {flags!r}, 8, 2"
+    notebook.cells[1].source += f"\nSOURCE, FLAGS, PROBLEMS, STEPS = {str(wheel(tmp_path))!r}, {flags!r}, 8, 4"
+    notebook.cells[1].source += "\nSAVE_STEPS = 2"
     for cell in notebook.cells:
         cell.source += "\nassert _exit_code == 0" * cell.source.startswith("!")
 
@@ -30,4 +31,5 @@ def test_the_notebook_goes_from_the_install_to_the_report(terse_model, tmp_path)
     printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
     assert (site / "bin" / "clpo").exists() and "The recipe passes" in printed and "by sampling again" in printed
     assert all((tmp_path / "runs" / name / "adapter_model.safetensors").exists() for name in ("clpo", "grpo"))
+    assert (tmp_path / "runs" / "clpo" / "checkpoint-2").exists(), "an interrupted cell has one to resume from"
     assert all(name in (tmp_path / "report.html").read_text() for name in ("clpo", "grpo", "probe"))

@@ -15,7 +15,7 @@ lora_target_modules: all-linear
 
 # Word problems, which a model of this size often solves and often fails
 dataset_name: openai/gsm8k
-dataset_config: main
+dataset_config: main  # for another Hub data set or a folder, pass its own, or --dataset_config ""
 max_prompt_length: 320
 benchmarks: [gsm8k]
 
