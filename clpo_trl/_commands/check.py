@@ -46,7 +46,7 @@ def run_check(flags: dict[str, Any], back_end: str | None) -> str:
         *machine_faults(options),
         *teacher_faults(options, patient=False),
         *_cautions(options),
-        *memory_cautions(run, back_end, config.vllm_max_model_length or checked.engine_length),
+        *memory_cautions(run, back_end, config.vllm_max_model_length or checked.engine_length, flags),
     ]
     for note in notes:
         warnings.warn(note, stacklevel=1)

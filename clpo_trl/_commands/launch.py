@@ -50,6 +50,8 @@ def check(config: str | os.PathLike[str] | None = None, **options: Any) -> str:
     back_end = asked.config_file or next((name for name in _SHARDING if getattr(asked, name)), None)
     if back_end and Path(back_end).parent == CONFIGS:
         back_end = Path(back_end).stem
+    if any("offload" in flag and not flag.endswith(("false", "none")) for flag in flags):
+        back_end = "own"
     return run_check(given | {"num_processes": processes(flags)}, back_end)
 
 

@@ -47,6 +47,8 @@ class Footprint:
     """The most tokens that follow it."""
     card: float | None = None
     """A GPU's memory in GB. None on the CPU."""
+    cached: int | None = None
+    """The tokens that each row has sampled when transformers' cache is fullest. By default, all `completion`."""
 
     @property
     def config(self) -> CLPOConfig:
@@ -68,8 +70,13 @@ class Footprint:
     @property
     def bits(self) -> int | None:
         """Of a quantised weight, whether the options ask for that or the model is stored so."""
-        stated = vars(self.options.model) | (getattr(self.model.config, "quantization_config", None) or {})
+        stated = self._quantisation
         return 4 if stated.get("load_in_4bit") else 8 if stated.get("load_in_8bit") else stated.get("bits")
+
+    @property
+    def _quantisation(self) -> dict[str, Any]:
+        given = vars(self.model.config) | (self.config.model_init_kwargs or {})
+        return vars(self.options.model) | dict(given.get("quantization_config") or {})
 
     @property
     def host_gb(self) -> float:
@@ -121,8 +128,9 @@ class Footprint:
         return 2 if stored and may_load_in_bf16(self.config, self.options.model.use_peft) else self._width
 
     def _frozen(self, count: int, width: int = 0) -> float:
-        """The embedding and the head are never quantised. In 4 bits, each 64 weights have a scale in fp32."""
-        width, plain = width or self._width, min(count, self.model.tables)
+        """bitsandbytes leaves the embedding, the head and experts. In 4 bits, each 64 weights have a scale in fp32."""
+        experts = 0 if "bits" in self._quantisation else self.model.experts
+        width, plain = width or self._width, min(count, self.model.tables + experts)
         return plain * width + (count - plain) * (self.bits / 8 + (self.bits == 4) * 4 / 64 if self.bits else width)
 
     def _moments(self, width: int) -> float:
@@ -167,7 +175,7 @@ class Footprint:
         config = self.config
         if config.use_vllm:
             return config.vllm_gpu_memory_utilization * (self.card or 0) * GB * self.colocated
-        cache = (self.prompt + self.completion) * kv_bytes(self.model, config) * width / 2
+        cache = (self.prompt + (self.cached or self.completion)) * kv_bytes(self.model, config) * width / 2
         return config._rows_at_once * (cache + 24 * self.model.size("vocab_size")) + 2 * self.model.parameters * copies
 
 

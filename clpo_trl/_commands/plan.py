@@ -118,7 +118,7 @@ def _call_seconds(engines: schedule.Engines, parts: Sequence[tuple[float, int, _
 def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_length: int) -> str:
     config, size = options.config, options.config.num_generations
     limit = config.interrupt_at or completion_length  # a forced answer is short
-    lengths = _Lengths(THINKING_MEDIAN if _thinks(options, model) else PLAIN_MEDIAN, limit)
+    lengths = _Lengths(median_length(options, model), limit)
     engines, lora = schedule.engines_of(config, model), options.model.use_peft
     gpus = config.world_size + engines.width * (config.use_vllm and config.vllm_mode == "server")
     generation = f"{engines.count} vLLM engine(s) of {engines.width} GPU(s), with room for {engines.cache:,} tokens"
@@ -175,9 +175,9 @@ def hours_report(options: Options, model: ModelFacts, plan: Plan, completion_len
     return "\n".join(lines)
 
 
-def _thinks(options: Options, model: ModelFacts) -> bool:
+def median_length(options: Options, model: ModelFacts) -> int:
     switch = (options.config.chat_template_kwargs or {}).get("enable_thinking", True)
-    return bool(switch) and "<think>" in str(model.tokenizer.chat_template)
+    return THINKING_MEDIAN if switch and "<think>" in str(model.tokenizer.chat_template) else PLAIN_MEDIAN
 
 
 def _amount(value: float) -> str:

@@ -11,11 +11,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from huggingface_hub import get_token
 from huggingface_hub.utils import HFValidationError, validate_repo_id
 from peft import get_peft_model
-from transformers import AutoConfig, Trainer, get_scheduler
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, Trainer, get_scheduler
 from transformers.integrations import get_reporting_integration_callbacks
 from trl import get_peft_config
 
@@ -46,10 +47,14 @@ class ModelFacts:
     stored_dtype: Any
     """As config.json names it."""
     is_adapter: bool
+    experts: int = 0
+    """Of a mixture, the weights that are stacked, and so in no linear layer."""
 
     def size(self, name: str) -> int:
-        """Of the text model's config. 0 if it has none by that name."""
-        return int(getattr(self.config.get_text_config(), name, None) or 0)
+        """Of the text model's config, and of its largest layer where they differ. 0 if it has none by that name."""
+        text = self.config.get_text_config()
+        layers = text.per_layer_config if name in (text.per_layer_attributes or ()) else [text]
+        return int(np.max([getattr(layer, name, None) or 0 for layer in layers]))
 
     @property
     def table(self) -> int:
@@ -75,7 +80,7 @@ def preflight(options: Options, report_overlap: bool = False) -> Preflight:
     if not config.output_dir:
         raise InputError("output_dir is empty. Name a folder.")
     _check_output_folder(Path(config.output_dir))
-    _check_settings(options)
+    check_settings(options)
     needs = options.needs
     _check_trainer_parts(config, named_sets=bool(options.run.validation_sets))
     model = _model_facts(options)
@@ -136,7 +141,7 @@ def _check_output_folder(folder: Path) -> None:
         ) from None
 
 
-def _check_settings(options: Options) -> None:
+def check_settings(options: Options) -> None:
     config = options.config
     rewards = options.functions["reward_funcs"]
     verifiers(rewards, config.accuracy_reward_func)
@@ -159,6 +164,8 @@ def _check_settings(options: Options) -> None:
     lora = options.model.use_peft or Source(options.model.model_name_or_path, options.model.model_revision).adapter
     if config.sync_ref_model and (lora or not config.beta):
         raise InputError("sync_ref_model needs a reference model: full fine-tuning, with beta above 0.")
+    if (options.model.load_in_4bit or options.model.load_in_8bit) and not lora:
+        raise InputError("Quantised weights cannot be trained, but an adapter on them can. Pass --use_peft true.")
     if options.model.dtype not in ("auto", "float32", "bfloat16", "float16", None):
         raise InputError(f"dtype must be float32, bfloat16, float16 or auto, not {options.model.dtype!r}.")
     if config.push_to_hub:
@@ -196,8 +203,10 @@ def _model_facts(options: Options) -> ModelFacts:
             f"Cannot read the model {name!r}: {reason}\nmodel_name_or_path must be a folder or a Hub id that this "
             "machine can reach."
         ) from None
+    if config.is_encoder_decoder and type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        raise InputError(f"{name} is an encoder with a decoder. Only a causal language model can be trained.")
     skeleton = source.skeleton(source.model_class(), is_trainable=True)
-    parameters = skeleton.num_parameters()
+    parameters, experts = skeleton.num_parameters(), sum(its.numel() for its in skeleton.parameters() if its.ndim == 3)
     if options.model.use_peft and not source.adapter:
         try:
             with torch.device("meta"):
@@ -205,7 +214,7 @@ def _model_facts(options: Options) -> ModelFacts:
         except ValueError as error:
             raise InputError(f"The LoRA options do not fit {name}: {error}") from None
     trainable = sum(parameter.numel() for parameter in skeleton.parameters() if parameter.requires_grad)
-    return ModelFacts(tokenizer, config, parameters, trainable, config.dtype, bool(source.adapter))
+    return ModelFacts(tokenizer, config, parameters, trainable, config.dtype, bool(source.adapter), experts)
 
 
 def _check_traces(config: CLPOConfig, tokenizer: Any, problems: Problems) -> None:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import Qwen3Config, Qwen3ForCausalLM
+from transformers import AutoConfig, Qwen3Config, Qwen3ForCausalLM
 
 from benchmarks import memory
 from tests.cli import clpo, small_run
@@ -101,6 +101,8 @@ def test_the_card_is_the_flags_or_the_machines_or_of_80(check, monkeypatch):
         ),
         ("8B", "qwen3-8b/lora", ["--gpu_memory", 24], "--load_in_4bit true --use_vllm false"),
         ("1.7B", "qwen3-1.7b/clpo", ["--gpu_memory", 24, *ALL_WEIGHTS], "--use_peft true --dtype bfloat16"),
+        ("8B", "qwen3-8b/dapo", ["--num_processes", 8, "--gpu_memory", 16], "--load_in_4bit true"),
+        ("1.7B", "qwen3-1.7b/clpo", ["--gpu_memory", 8], "--use_vllm false --generation_batch_size 8"),
         (
             "0.6B",
             "qwen3-0.6b/clpo",
@@ -132,10 +134,99 @@ def test_where_no_change_helps_it_says_so(check):
     assert code == 2 and "No change of options" in err
 
 
+@pytest.mark.parametrize(
+    ("size", "recipe", "flags"),
+    [
+        ("8B", "qwen3-8b/fast", ["--num_processes", 8, "--gpu_memory", 16]),  # which cannot do without vLLM
+        ("1.7B", "qwen3-1.7b/clpo", ["--gpu_memory", 24, *ALL_WEIGHTS, "--sync_ref_model"]),  # or use LoRA
+    ],
+    ids=str,
+)
+def test_it_names_no_change_that_another_option_rules_out(small, size, recipe, flags):
+    code, _, err = small(size, recipe, *flags)
+    assert code == 2 and "No change of options" in err
+
+
+@pytest.fixture
+def unset(check, tmp_path):
+    """With a recipe of these lines alone."""
+
+    def run(model, *flags, lines="seed: 1"):
+        (recipe := tmp_path / "unset.yaml").write_text(lines)
+        return check(*ONE, "--model_name_or_path", model, *flags, recipe=recipe)
+
+    return run
+
+
+@pytest.fixture
+def family(tmp_path):
+    def save(name, **sizes):
+        AutoConfig.for_model(name, **sizes).save_pretrained(tmp_path / name)
+        tiny_tokenizer().save_pretrained(tmp_path / name)
+        return tmp_path / name
+
+    return save
+
+
+def test_a_run_with_steps_per_generation_is_not_given_a_batch_size_too(unset, tmp_path):
+    words = [save_shape_of_qwen3(tmp_path / "small", "0.6B"), "--gpu_memory", 24, "--max_completion_length", 4096]
+    words += ["--steps_per_generation", 8]
+    change = re.search(r"would make it fit: (.*)", unset(*words)[2])[1]
+    assert "--generation_batch_size" not in change and unset(*words, *change.split())[0] == 0
+
+
+def test_lora_is_advised_with_its_layers_and_experts_are_not_quantised(unset, family):
+    code, _, err = unset(model := family("gpt_oss", num_hidden_layers=2), "--gpu_memory", 40)
+    change = re.search(r"would make it fit: (.*)", err)[1].split()
+    (passed, plain, _), quantised = (
+        unset(model, "--gpu_memory", 40, *change, *more) for more in ([], ["--load_in_4bit"])
+    )
+    assert (code, passed) == (2, 0) and resident(plain) - resident(quantised[1]) < 0.2 < 12 < resident(plain)
+
+
+def test_lora_is_advised_with_no_dropout_where_it_reaches_experts(unset, family):
+    words = [family("qwen3_moe"), "--gpu_memory", 80]
+    assert unset(*words, *re.search(r"would make it fit: (.*)", unset(*words)[2])[1].split())[0] == 0
+
+
+@pytest.mark.parametrize("name", ["gemma3n_text", "gemma4_text"])
+def test_a_model_whose_layers_differ_is_counted(unset, family, name):
+    code, out, _ = unset(family(name), "--gpu_memory", 141)
+    assert code == 0 and resident(out) > 10
+
+
+def test_what_cannot_be_trained_is_refused(unset, family, shape_of_qwen3_8b):
+    assert "Only a causal language model" in unset(family("t5"))[2]
+    assert "Pass --use_peft true" in unset(shape_of_qwen3_8b, "--load_in_4bit")[2]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "max_completion_length: 4096\nsteps_per_generation: 8\nchat_template_kwargs: {enable_thinking: false}",
+        "max_completion_length: null\nchat_template_kwargs: {enable_thinking: false}",
+        "optim: paged_adamw_32bit\nmax_completion_length: 1400",
+    ],
+)
+def test_a_run_that_fails_only_at_worst_is_warned_and_passes(unset, tmp_path, lines):
+    card = 11 if "paged" in lines else 24
+    code, out, err = unset(save_shape_of_qwen3(tmp_path / "small", "0.6B"), "--gpu_memory", card, lines=lines)
+    assert code == 0 and "may not fit" in out and "does not fit" not in out, err
+    assert "At worst" in err and "would make it fit: --" in err
+
+
+def test_quantisation_in_model_init_kwargs_is_counted(unset, shape_of_qwen3_8b):
+    lines = "model_init_kwargs: {quantization_config: {load_in_4bit: true}}"
+    words = [shape_of_qwen3_8b, "--gpu_memory", 16, "--use_peft", "--dtype", "bfloat16"]
+    assert resident(unset(*words, lines=lines)[1]) == resident(unset(*words, "--load_in_4bit")[1]) < 7
+
+
 def test_a_back_end_that_may_offload_is_only_warned(check, tmp_path):
     (own := tmp_path / "own.yaml").write_text("distributed_type: DEEPSPEED\nnum_processes: 8")
     code, _, err = check("--accelerate_config", own, "--gpu_memory", 16)
     assert code == 0 and "does not fit in 16" in err and "offloads is not counted" in err
+    fsdp2 = ["--accelerate_config", "fsdp2", "--gpu_memory", 16, "--fsdp_offload_params"]
+    assert (check(*fsdp2, "true")[0], check(*fsdp2, "false")[0]) == (0, 2)
 
 
 @pytest.mark.parametrize(
