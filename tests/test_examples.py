@@ -62,6 +62,10 @@ def test_my_recipe(terse_model, runs, capsys):
     assert rewrites(runs / "mine")[0]["question"] in (EXAMPLES / "my_problems.csv").read_text()
 
 
+def test_the_manual_stays_short():
+    assert sum(len(page.read_text().split()) for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]) <= 24_000
+
+
 def test_every_link_in_the_docs_leads_somewhere():
     def anchors(path):
         titles = re.findall(r"^#+ (.*)", path.read_text(), re.M)

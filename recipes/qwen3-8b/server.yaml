@@ -1,4 +1,4 @@
-# The paper's run with generation on a vLLM server, which needs GPUs of its own. docs/launching.md has its command.
+# The paper's run with generation on a vLLM server, which needs GPUs of its own. docs/gpus.md has its command.
 # With LoRA, also give the server VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 and --enable-lora --max-lora-rank N.
 extends: clpo.yaml
 vllm_mode: server

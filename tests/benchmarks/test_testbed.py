@@ -93,5 +93,6 @@ def test_the_share_of_tokens_at_which_a_method_matches_grpo(simulated):
 def test_the_docs_give_the_stored_results():
     page = (ROOT / "docs" / "benchmarks.md").read_text()
     stored = json.loads((ROOT / "benchmarks" / "results" / "learning.json").read_text())
-    assert [line for line in tables(stored).splitlines() if line not in page] == []
-    assert {page.count(table) for table in tables(stored).split("\n\n")} == {1}
+    shares, scores, *_, fresh = tables(stored).split("\n\n")
+    assert page.count(shares) == page.count(scores) == 1
+    assert "its shares are {}, {} and {}".format(*fresh.rstrip(" |").split(" | ")[-3:]) in page

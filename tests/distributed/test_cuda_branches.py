@@ -1,4 +1,4 @@
-"""The branches that only a GPU takes, forced on the CPU. docs/gpus.md lists them."""
+"""The branches that only a GPU takes, forced on the CPU."""
 
 import json
 import shutil

@@ -1,4 +1,4 @@
-"""The GPU's side of the branches on a model's or a tensor's device, really run. docs/gpus.md lists them."""
+"""The GPU's side of the branches on a model's or a tensor's device, really run."""
 
 import json
 

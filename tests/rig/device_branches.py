@@ -1,6 +1,6 @@
 """Take the GPU's side of each branch on a model's or a tensor's device that can really run on a CPU.
 
-docs/gpus.md lists them, and those that cannot. This file imports nothing from `tests`, so that it can be copied.
+This file imports nothing from `tests`, so that it can be copied.
 """
 
 import torch
