@@ -12,6 +12,7 @@ import re
 import shutil
 import subprocess
 import sys
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,9 +22,10 @@ from typing import Any
 import clpo_trl
 
 HERE = Path(__file__).parent
-SECONDS, SECONDS_TO_START = 5, 60
-# Memory is counted for each process.
-LIMITS = {"RLIMIT_AS": 512 * 2**20, "RLIMIT_NPROC": 8, "RLIMIT_FSIZE": 0, "RLIMIT_CORE": 0}
+# By the clock, which only ends code that sleeps. A busy machine must not fail code that is right.
+SECONDS, SECONDS_TO_START = 60, 60
+# Seconds of CPU and memory are counted for each process.
+LIMITS = {"RLIMIT_CPU": 5, "RLIMIT_AS": 512 * 2**20, "RLIMIT_NPROC": 8, "RLIMIT_FSIZE": 0, "RLIMIT_CORE": 0}
 MOST_OUTPUT = 2**16
 NOBODY = 65534
 
@@ -39,8 +41,16 @@ os.dup2(nowhere, 1)
 os.dup2(nowhere, 2)
 print("ready", file=reply, flush=True)
 code, calls = json.loads(input())
+os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # or input() would wait
+
+def plain(value):  # a Counter equals a dict, but is not written as one
+    if isinstance(value, dict):
+        return dict(map(plain, value.items()))
+    kind = next((kind for kind in (list, tuple, set) if isinstance(value, kind)), None)
+    return kind(map(plain, value)) if kind else value
+
 exec(code, names := dict(__name__="solution"))
-print([eval(call, names) for call in calls], file=reply, flush=True)
+print([plain(eval(call, names)) for call in calls], file=reply, flush=True)
 """
 
 
@@ -76,7 +86,8 @@ def exchange(process: subprocess.Popen, message: bytes, seconds: float) -> bytes
 
 def passes(reply: str | None, tests: list[str]) -> bool:
     """Each test is `assert call == value`. The values never enter the sandbox, so the code cannot fake a pass."""
-    blocks = re.findall(r"```(?:python|py)?\n(.*?)```", reply or "", re.DOTALL)
+    fences = re.findall(r"```(\w*)[ \r]*\n(.*?)```", reply or "", re.DOTALL)
+    blocks = [code for kind, code in fences if kind.lower().startswith("py")] or [code for _, code in fences]
     calls, values = [], []
     for test in tests:
         match ast.parse(test).body:
@@ -85,7 +96,7 @@ def passes(reply: str | None, tests: list[str]) -> bool:
                 values.append(ast.literal_eval(value))
             case _:
                 raise clpo_trl.InputError(f"The test {test!r} is not of the form `assert call == value`.")
-    return bool(blocks) and run_in_sandbox(blocks[-1], calls) == values
+    return bool(blocks) and run_in_sandbox(textwrap.dedent(blocks[-1]), calls) == values
 
 
 def unit_tests(completion_reply: list[Any], completion_truncated: list[bool], tests: list[Any], **kwargs: Any) -> list:

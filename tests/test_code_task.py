@@ -90,6 +90,40 @@ def test_only_a_finished_reply_whose_last_block_passes_is_right(task):
     assert task.unit_tests(replies, cut_off, [TESTS] * 6 + [None]) == [1, 1, -1, -1, -1, -1, None]
 
 
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"Given\n```text\n2\n```\nuse {fenced(RIGHT)}",
+        f"{fenced(RIGHT)}\nIt gives\n```\n4\n```",
+        f"```Python3 \r\n{RIGHT}```",
+        f"```\n{RIGHT}```",
+        "1. Write:\n   ```python\n   def double(x):\n       return 2 * x\n   ```",
+        fenced(f"{RIGHT}try:\n    input()\nexcept EOFError:\n    pass"),
+    ],
+)
+def test_right_code_is_found_in_any_fence(task, reply):
+    assert task.unit_tests([reply], [False], [TESTS]) == [1]
+
+
+def test_values_are_compared_as_an_assert_would(task):
+    code = "from collections import *\nseen = []\nadd = lambda x: seen.append(x) or seen\nP = namedtuple('P', 'x')"
+    tests = [
+        "Counter('aab') == {'a': 2, 'b': 1}",
+        "[P(defaultdict(int))] == [({},)]",
+        "add(1) == [1]",
+        "add(2) == [1, 2]",
+    ]
+    assert reward(task, code, [f"assert {test}" for test in tests]) == 1
+    assert reward(task, code, ["assert P(1) == [1]"]) == -1
+
+
+def test_only_the_codes_own_time_counts_against_it(task):
+    """To a clock, waiting for a busy CPU is sleeping."""
+    spins = f"import time\nwhile time.process_time() < 6: pass\n{RIGHT}"
+    replies = [fenced(f"import time\ntime.sleep(6)\n{RIGHT}"), fenced(spins)]
+    assert task.unit_tests(replies, [False] * 2, [TESTS] * 2) == [1, -1]
+
+
 def test_a_test_of_another_form_is_an_error(example):
     with pytest.raises(InputError, match="assert call == value"):
         reward(example, RIGHT, ["assert double(2) != 4"])
@@ -176,9 +210,10 @@ def test_it_goes_from_a_file_to_a_latex_table(task, terse_model, tmp_path, monke
     rollouts = [record for record in read_records(run / "_run_log.jsonl") if record["type"] == "rollout"]
     assert [record["metrics"]["accuracy"] for record in rollouts] == [0, 0]
     found = json.loads((run / "eval" / "results.json").read_text())["benchmarks"]
-    assert {name: (its["grader"], its["problems"], its["pass@1"]) for name, its in found.items()} == dict.fromkeys(
-        ("code", "maths"), ("math_reward + code_task.unit_tests", 4, 1 / 8)
-    )
+    assert {name: (its["grader"], its["problems"], its["pass@1"]) for name, its in found.items()} == {
+        "code": ("code_task.unit_tests", 4, 1 / 8),
+        "maths": ("math_reward", 4, 1 / 8),
+    }
     rows = [line for line in (run / "table.tex").read_text().splitlines() if line.endswith(r"\\")]
     assert "code & maths & Mean" in rows[0] and [row.split(" & ")[0] for row in rows[1:]] == [
         "code",
