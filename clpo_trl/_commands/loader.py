@@ -1,6 +1,8 @@
 """Load problems for one run: its functions decide which golds are usable, and its model which prompts are overlong."""
 
+import inspect
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -13,7 +15,7 @@ from clpo_trl._data.rows import NoGold
 from clpo_trl._errors import InputError
 from clpo_trl._grading import grade
 from clpo_trl._prompts import count_tokens, for_model, render
-from clpo_trl._runs.reward_names import REWARDS_OF_ACCURACY
+from clpo_trl._runs.reward_names import BUILT_IN, REWARDS_OF_ACCURACY, function_named
 from clpo_trl._text import excerpt
 
 _AT_ONCE = 256
@@ -34,7 +36,11 @@ class Loader:
         self.data, self.run, self._tokenizer, self._template_kwargs = data, run, tokenizer, template_kwargs
         for_trl = any(map(_is_of_trl, run.reward_funcs))
         check = _gold_check() if run.needs_golds(judges) else None
-        self._needs = Needs(check, run.has_own_functions or keeps_columns, run.uses_verifier, for_trl)
+        read: set[str] = set()
+        for name in {*run.reward_funcs} - {*BUILT_IN}:
+            with suppress(Exception):  # Only a message needs them. A run reports a faulty reward by itself.
+                read.update(inspect.signature(function_named(name)).parameters)
+        self._needs = Needs(check, run.has_own_functions or keeps_columns, run.uses_verifier, for_trl, frozenset(read))
         self.lengths: set[int] = set()
         """In tokens, of the prompts that were counted. The longest that is not overlong is among them."""
 

@@ -165,7 +165,8 @@ class Account:
     def lines(self, drafts: list[Draft], form: str | None) -> list[str]:
         roles = {role: list(paths) for role, paths in self._roles.items()}
         roles["Agrees with the gold"] = [n for n, signs in self._signs.items() if signs["same"] > 0 == signs["differs"]]
-        roles["Not in the prompt, though it may belong there"] = self._doubtful()
+        unread = [name for name in self._doubtful() if name[0] not in self.needs.parameters]
+        roles["Not in the prompt, though it may belong there"] = unread
         rest = [name for name in self._signs if not any(name in paths for paths in roles.values())]
         roles["For your own functions" if self.needs.own else "Not used"] = rest
         how = {"Gold": f", as a position {form}".replace("_", " ") if form not in (TEXT, LETTER) else ""}

@@ -14,6 +14,7 @@ from clpo_trl._data.problem_set import ProblemSet
 from clpo_trl._data.rows import LONGEST_TEXT, SourceRow, is_empty, nested
 from clpo_trl._errors import InputError
 from clpo_trl._prompts import strip_instructions
+from clpo_trl._questions import question_of
 from clpo_trl._text import excerpt
 
 
@@ -48,6 +49,10 @@ def _completed(row: SourceRow, needs: Needs, into: ProblemSet) -> dict[str, Any]
         if is_prompt(chat := nested(values["prompt"])):  # a table can hold a chat only as text
             values["prompt"] = chat
     values.setdefault("problem", question := _question(values))
+    try:
+        question_of(values)
+    except IndexError:
+        raise InputError("the prompt has no text. Fill it in, or remove the row.") from None
     with suppress(*[] if needs.check_gold else [InputError]):
         has_own = not is_empty(values.get("solution"))
         column, value = next(recognise(row, None, "solution" if has_own else None).gold_cells(row), ((), None))

@@ -66,6 +66,7 @@ class Needs:
     verifier: bool = True
     in_dollars: bool = False
     """TRL's rewards read a gold only between dollars or in a box. A `solution` that is taken as it is stays."""
+    parameters: frozenset[str] = frozenset()  # of the reward functions
 
     @property
     def letter_and_value(self) -> bool:

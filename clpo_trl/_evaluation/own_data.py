@@ -1,5 +1,6 @@
 """Read the user's own data as training would, with the prompts and the columns that the model's run had."""
 
+import inspect
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,8 +13,8 @@ from clpo_trl._data.rows import nested
 from clpo_trl._errors import InputError
 from clpo_trl._evaluation.options import CompletionSettings, EvalOptions, SourceOptions
 from clpo_trl._evaluation.problems import Benchmark, BenchmarkProblem, number_repeats
-from clpo_trl._evaluation.samples import Grader
-from clpo_trl._prompts import make_prompt, plain_text
+from clpo_trl._evaluation.rewards import Rewards
+from clpo_trl._prompts import DEFAULT_INSTRUCTION, make_prompt, plain_text, strip_instructions
 from clpo_trl._questions import question_of
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.reward_names import REWARDS_OF_ACCURACY, VERIFIER
@@ -34,12 +35,16 @@ class Reading:
 
     @classmethod
     def of(
-        cls, options: EvalOptions, settings: CompletionSettings, trained: ModelSettings, grader: Grader | None
+        cls, options: EvalOptions, settings: CompletionSettings, trained: ModelSettings, rewards: Rewards | None
     ) -> "Reading":
         needs = Needs()
-        if grader:
-            of_trl = any(name in REWARDS_OF_ACCURACY for name in grader.reward_funcs)
-            needs = Needs(None, own=True, verifier=VERIFIER in grader.reward_funcs, in_dollars=of_trl)
+        if rewards:
+            names = {*rewards.grader.reward_funcs}
+            if names <= {*trained.reward_funcs}:  # the run's other rewards decided the form of its golds too
+                names = {*trained.reward_funcs}
+            of_trl = not names.isdisjoint(REWARDS_OF_ACCURACY)
+            read = frozenset(name for one in rewards.functions for name in inspect.signature(one).parameters)
+            needs = Needs(None, own=True, verifier=VERIFIER in names, in_dollars=of_trl, parameters=read)
         as_is = trained.dataset_as_is
         if as_is is None:  # as `clpo train` would choose
             as_is = not needs.verifier and trained.instruction is None
@@ -47,7 +52,10 @@ class Reading:
 
 
 def load_own(name: str, source: str, options: SourceOptions, reading: Reading) -> Benchmark:
-    loaded = load_problems(_data_options(source, options, reading), needs=reading.needs)
+    data, settings = _data_options(source, options, reading), reading.settings
+    if settings and not data.dataset_as_is and (settings.system_prompt or settings.instruction != DEFAULT_INSTRUCTION):
+        data.instruction = ""  # The problems need not say what to do. The real one would change their ids.
+    loaded = load_problems(data, needs=reading.needs)
     print(loaded.summary(name), file=sys.stderr)
     problems = [_problem(row, loaded.as_is, reading) for row in loaded.rows]
     left_out = {reason: count for reason in _LEFT_OUT if (count := loaded.counts[reason])}
@@ -93,7 +101,11 @@ def _problem(row: dict[str, Any], as_is: bool, reading: Reading) -> BenchmarkPro
     else:
         *system, _ = row["prompt"]
         question, text = row["problem"], plain_text([*system, {"content": row["problem"]}])
-        prompt = make_prompt(question, reading.settings, plain_text(system)) if system and reading.settings else None
+        prompt = None
+        if settings := reading.settings:
+            columns["problem"] = strip_instructions(question, settings.instruction)
+            own = strip_instructions(plain_text(system), settings.instruction)
+            prompt = make_prompt(question, settings, own) if system else None
     return BenchmarkProblem(
         problem_id(text), question, text, "" if gold is None else str(gold), prompt=prompt, row=columns
     )

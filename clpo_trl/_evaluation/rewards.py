@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -23,7 +23,7 @@ from clpo_trl._runs.log import RunLog
 from clpo_trl._runs.model_settings import FILE_NAME as SETTINGS_FILE
 from clpo_trl._runs.model_settings import ModelSettings
 from clpo_trl._runs.models import ModelFiles
-from clpo_trl._runs.reward_names import BUILT_IN, VERIFIER, are_own, function_named, name_of, short_name
+from clpo_trl._runs.reward_names import BUILT_IN, VERIFIER, are_own, changed_since, function_named, name_of, short_name
 
 logger = logging.getLogger(__name__)
 
@@ -69,15 +69,18 @@ class Rewards:
                 f"its word. If you trust that code, add --reward_funcs {shlex.join(names)}"
             )
         try:
-            return cls(grader, [function_named(name, lenient) for name in names])
+            functions = [function_named(name, lenient) for name in names]
         except InputError as error:
             raise InputError(f"{fault}. {fix}, or work in the folder that has its module.\n{error}") from None
+        for name in changed_since(folder, noted, names):
+            logger.warning("The file of %s is not as it was when it graded %s, so the scores may differ.", name, folder)
+        return cls(grader, functions)
 
     def with_threshold(self, threshold: float | None) -> "Rewards":
         return self if threshold is None else replace(self, grader=replace(self.grader, accuracy_threshold=threshold))
 
-    def able(self, benchmark: str, rows: Mapping[str, Row]) -> list[bool]:
-        """Whether each function finds the columns that it needs. One that does not is for another of a run's tasks."""
+    def able(self, benchmark: str, rows: Mapping[str, Row]) -> "Rewards":
+        """Those that find the columns that they need. One that does not is for another of a run's tasks."""
         arguments, faults = dict.fromkeys([*_OF_A_SAMPLE, *_OF_A_TRAINER, *_columns(rows)]), []
         for name, function in zip(self.grader.reward_funcs, self.functions, strict=True):
             signature = inspect.signature(function)
@@ -88,9 +91,14 @@ class Rewards:
             bound.apply_defaults()
             lacking = [parameter for parameter in signature.parameters if parameter not in bound.arguments]
             faults.append(f"{name} needs {' and '.join(lacking)}" if lacking else "")
+        found = f"{benchmark} has the columns {', '.join(_columns(rows))}, but {'; '.join(filter(None, faults))}."
         if all(faults):
-            raise InputError(f"{benchmark} has the columns {', '.join(_columns(rows))}, but {'; '.join(faults)}.")
-        return [not fault for fault in faults]
+            raise InputError(found)
+        kept = [not fault for fault in faults]
+        grader = replace(self.grader, reward_funcs=list(compress(self.grader.reward_funcs, kept)))
+        if any(faults):
+            logger.info("%s So it is graded by %s.", found, grader)
+        return Rewards(grader, list(compress(self.functions, kept)))
 
     def judge(
         self, benchmark: str, rows: Mapping[str, Row], groups: Sequence[Sequence[SavedSample]]
@@ -98,16 +106,13 @@ class Rewards:
         """`groups` holds each problem's samples."""
         from clpo_trl._sampling.verdicts import Verdicts
 
-        names, able = self.grader.reward_funcs, self.able(benchmark, rows)
+        names = self.grader.reward_funcs
         scored: list[list[list[float | None]]] = []  # by problem, function and sample
         step = max(1, _AT_ONCE // len(groups[0]))
         for batch in (groups[start : start + step] for start in range(0, len(groups), step)):
             asked = [sample for group in batch for sample in group]
             arguments = _arguments(asked, rows)
-            returned = [
-                iter(_called(function, name, arguments) if can else [None] * len(asked))
-                for function, name, can in zip(self.functions, names, able, strict=True)
-            ]
+            returned = [iter(_called(*its, arguments)) for its in zip(self.functions, names, strict=True)]
             scored += [[list(islice(its, len(group))) for its in returned] for group in batch]
         config: Any = SimpleNamespace(
             accuracy_threshold=self.grader.accuracy_threshold,
@@ -173,13 +178,16 @@ def _arguments(samples: Sequence[SavedSample], rows: Mapping[str, Row]) -> dict[
 
 def _called(function: Callable[..., Any], name: str, arguments: dict[str, Any]) -> list[float | None]:
     import numpy as np
+    from accelerate.utils import patch_environment
     from trl.trainer.utils import is_async_callable
 
     from clpo_trl._processes.calls import call, call_async
     from clpo_trl._sampling.scorer import as_rewards
 
     run: Any = call_async if is_async_callable(function) else call
-    returned = run(f"the reward function {name}", partial(function, **arguments))
+    # TRL grades in a `python -c`, which would import from the working folder first.
+    with patch_environment(**{"PYTHONSAFEPATH": 1} if name in BUILT_IN else {}):
+        returned = run(f"the reward function {name}", partial(function, **arguments))
     rewards = as_rewards(returned, len(arguments["prompts"]), name)
     if any(math.isinf(reward or 0) for reward in rewards):
         raise InputError(f"The reward function {name} returned infinity. Return a finite number, or None.")

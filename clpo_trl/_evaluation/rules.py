@@ -109,6 +109,6 @@ def _extract(completion: str, gold: str, rule: Rule, lenient: bool) -> str | Non
     """Where the answer is no number, lenient grading takes the last thing of its kind in place of the last number."""
     kind = MENTIONED_OPTION if rule.kind == "choice" else _MENTIONED_TRUTH if gold in ("True", "False") else None
     if not lenient or kind is None:
-        return extract_answer(completion, lenient=lenient)
+        return extract_answer(completion, lenient=lenient, gold=gold)
     mentions = kind.findall(strip_thinking(completion) or "")
     return extract_answer(completion) or ("".join(mentions[-1]) if mentions else None)

@@ -90,7 +90,7 @@ def _sample_and_score(options: EvalOptions, given: Sequence[Any]) -> dict[str, A
         logger.warning("A built-in benchmark keeps its own grading. --reward_funcs is for your own data.")
     rewards = rewards_for(model, options, given, lenient) if own or given else None
     grader = rewards.grader if rewards else None
-    benchmarks = _load_benchmarks(specs, options, Reading.of(options, settings, trained, grader))
+    benchmarks = _load_benchmarks(specs, options, Reading.of(options, settings, trained, rewards))
     if trained.instruction is None and options.instruction is None and not all(one.as_is for one in benchmarks):
         say = logger.warning if model.holding(SETTINGS_FILE) else logger.info
         say("The model does not record its instruction, so the default is used. --instruction sets another.")
@@ -185,6 +185,11 @@ def _finished(earlier: Header | None, done: set[SampleKey], asked: Plans) -> Pla
     finished = {}
     for name, plan in earlier.benchmarks.items() if earlier else ():
         if name in asked or done.issuperset(plan.keys(name)):
+            if name not in asked and "<" in str(plan.grader):  # which two lambdas or partials have in common
+                raise InputError(
+                    f"The folder also holds {name}, and no import path leads to its grader, {plan.grader}. Change "
+                    f"--output_dir, or name {name} in --benchmarks to grade it anew."
+                )
             finished[name] = plan
         else:
             logger.warning("%s is unfinished, and not in the results. Name it in --benchmarks to finish it.", name)
@@ -201,5 +206,5 @@ def _checked_rewards(plans: Plans, rewards: Rewards | None, folder: Path, lenien
                 note_as_own(folder, plan.grader.reward_funcs)
             else:
                 found[name] = Rewards.stored(plan.grader, folder, plan.grader.reward_funcs, lenient)
-            found[name].able(name, plan.rows)
+            found[name] = found[name].able(name, plan.rows)
     return found

@@ -1,9 +1,12 @@
 """`samples.jsonl`: a header, then a line for each completion. One run writes it at a time, and all sample alike."""
 
+import ast
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from datetime import date, datetime, time
+from decimal import Decimal
 from itertools import product
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -24,6 +27,9 @@ FORMAT = "clpo-samples"
 VERSION = 1
 ONLY_IF_SET = ("vllm_engine_kwargs", "interrupt_at", "interrupt_text")
 """These settings are otherwise left out, so that an evaluation from before them looks the same."""
+_READERS: dict[str, Any] = {f"python.{kind.__name__}": kind.fromisoformat for kind in (date, datetime, time)}
+_READERS |= {"python.Decimal": Decimal, "python.bytes": ast.literal_eval}
+"""Of the values in a Parquet file that JSON lacks. A reward function must get them back when it regrades."""
 
 SampleKey = tuple[str, str, int]
 Row = dict[str, Any]
@@ -139,7 +145,7 @@ def open_for_samples(path: Path, header: Header) -> BinaryIO:
 
 
 def append(file: BinaryIO, record: Mapping[str, Any]) -> None:
-    file.write(json.dumps(record, default=str).encode() + b"\n")
+    file.write(json.dumps(record, default=_tagged).encode() + b"\n")
     file.flush()
 
 
@@ -154,9 +160,17 @@ def _sample_lines(path: Path) -> Iterator[bytes]:
 
 def _parsed(line: bytes) -> Any:
     try:
-        return json.loads(line)
+        return json.loads(line, object_hook=_untagged)
     except ValueError:
         return None
+
+
+def _tagged(value: Any) -> Any:
+    return {kind: str(value)} if (kind := f"python.{type(value).__name__}") in _READERS else str(value)
+
+
+def _untagged(stored: dict[str, Any]) -> Any:
+    return next((_READERS[kind](text) for kind, text in stored.items() if kind in _READERS), stored)
 
 
 @contextmanager

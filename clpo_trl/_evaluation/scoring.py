@@ -51,10 +51,10 @@ def regrade(options: EvalOptions, given: Sequence[Any] = ()) -> dict[str, Any]:
             before = ModelSettings(
                 reward_funcs=grader.reward_funcs, judges=judges, accuracy_threshold=grader.accuracy_threshold
             )
-            rewards[name] = Rewards.named(given, options, before, header.lenient)
+            rewards[name] = Rewards.named(given, options, before, header.lenient).able(name, plan.rows)
         elif grader:
             stored = Rewards.stored(grader, path.parent, grader.reward_funcs, header.lenient)
-            rewards[name] = stored.with_threshold(options.accuracy_threshold)
+            rewards[name] = stored.with_threshold(options.accuracy_threshold).able(name, plan.rows)
     if given and not rewards:
         raise InputError(
             f"{path} lacks the columns and tokens that reward functions get. Evaluate the model with them."

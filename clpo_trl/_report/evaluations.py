@@ -10,6 +10,7 @@ from clpo_trl._evaluation.results import BY_VERIFIER, FORMAT, VERSION
 from clpo_trl._report.runs import Run
 from clpo_trl._report.sources import Source, written_by
 from clpo_trl._runs.log import RunLog
+from clpo_trl._runs.reward_names import VERIFIER
 from clpo_trl._statistics import Estimate
 
 
@@ -22,7 +23,7 @@ class BenchmarkScore(NamedTuple):
     unanswered: float
     ungraded: float
     partial: bool
-    """Whether `--limit`, or a run that was not finished, left problems out."""
+    """Whether `--limit`, a run that was not finished, or a reward that scored nothing left problems out."""
     right_by_problem: dict[str, int]
     unscreened: bool
     grader: str
@@ -73,16 +74,17 @@ def _scores(entry: dict[str, Any]) -> BenchmarkScore:
     ks = sorted({1} | {int(name.removeprefix("pass@")) for name in entry if name.startswith("pass@")})
     if int(entry["samples"]) < 1 or not entry["right_by_problem"]:
         raise ValueError("a benchmark has no samples")
+    grader = str(entry.get("grader") or VERIFIER)
     return BenchmarkScore(
         pass_at={k: Estimate(*map(_fraction, [entry[f"pass@{k}"], *entry["intervals"][f"pass@{k}"]])) for k in ks},
         samples=int(entry["samples"]),
         cut_off=_fraction(entry.get("cut_off") or 0),
         unanswered=_fraction(entry.get("unanswered") or 0),
         ungraded=_fraction(entry.get("ungraded") or 0),
-        partial=not {"limit", "unfinished"}.isdisjoint(entry.get("left_out") or ()),
+        partial=not {"limit", "unfinished", "unscored"}.isdisjoint(entry.get("left_out") or ()),
         right_by_problem={problem: int(right) for problem, right in entry["right_by_problem"].items()},
         unscreened=bool(entry.get("unscreened")),
-        grader=str(entry.get("grader") or BY_VERIFIER),
+        grader=BY_VERIFIER if grader.partition(",")[0] == VERIFIER else grader,  # no threshold changes its verdicts
     )
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 from clpo_trl._errors import InputError
@@ -58,7 +59,8 @@ def function_named(name: str, lenient: bool = False) -> Callable[..., Any]:
     if name in VERIFIER_NAMES:
         return partial(math_reward, lenient=lenient)
     if name in BUILT_IN:
-        function = imported_function(f"trl.rewards.{name}", "reward_funcs")
+        # Not by `imported`, which looks in the working folder first. That may be a download, with a `trl.py`.
+        function: Callable[..., Any] = resolve_name(f"trl.rewards:{name}")
         return function(1280, 256) if name.startswith("get_") else function  # the lengths of `trl grpo`
     if "." not in name and ":" not in name:
         known = ", ".join(BUILT_IN)
@@ -74,14 +76,30 @@ def imported_function(path: str, option: str) -> Callable[..., Any]:
 
 
 def note_as_own(folder: Path, names: Sequence[str]) -> None:
-    if any(name not in BUILT_IN and not name.startswith("<") for name in names):
+    if marks := _marks(names):
         with suppress(OSError):  # an evaluation will then ask for them
             _note(folder, names).parent.mkdir(parents=True, exist_ok=True)
-            _note(folder, names).touch()
+            _note(folder, names).write_text(" ".join(marks))
 
 
 def are_own(folder: Path, names: Sequence[str]) -> bool:
     return os.path.exists(_note(folder, names))
+
+
+def changed_since(folder: Path, noted: Sequence[str], names: Sequence[str]) -> list[str]:
+    """Those of the imported `names` whose module's file is not as it was. Two projects may each have a `rewards.py`."""
+    return [name for mark, name in _marks(names).items() if mark not in _note(folder, noted).read_text()]
+
+
+def _marks(names: Sequence[str]) -> dict[str, str]:
+    """The import paths among these, each under a digest of it and of its module's file."""
+    marks = {}
+    for name in (name for name in names if name not in BUILT_IN and not name.startswith("<")):
+        module, code = name.partition(":")[0] if ":" in name else name.rpartition(".")[0], b""
+        with suppress(KeyError, OSError):  # a notebook has no file
+            code = Path(vars(sys.modules[module])["__file__"] or "").read_bytes()
+        marks[hashlib.sha256(name.encode() + code).hexdigest()] = name
+    return marks
 
 
 def _note(folder: Path, names: Sequence[str]) -> Path:

@@ -3,8 +3,12 @@
 import json
 import re
 import shutil
+import subprocess
 import sys
+from datetime import date, datetime
+from decimal import Decimal
 from functools import partial
+from importlib import import_module
 
 import pytest
 from datasets import Dataset
@@ -103,7 +107,59 @@ def test_a_run_is_asked_and_graded_as_it_was_trained(run, scored, engine):
     # Each task alone, in a file that lacks the other's columns and the run's problem_column.
     assert scored(WORDS, run, "words")["pass@1"] == scored(SUMS, run, "sums")["pass@1"] == 0.5
     recipes = ModelSettings.load(run / "clpo_settings.json").reward_funcs
-    assert scored(WORDS, run, "named", reward_funcs=recipes)["grader"] == entry["grader"]
+    assert scored(rows, run, "named", reward_funcs=recipes)["grader"] == entry["grader"]
+
+
+def test_a_task_names_only_the_rewards_that_could_grade_it(run, scored, tmp_path):
+    assert scored(WORDS, run, "words")["grader"] == f"{OURS}.says_word"
+    assert scored(SUMS, run, "evals/run")["grader"] == "math_reward" != scored(SUMS, folder="evals/base")["grader"]
+    assert evaluate(samples=tmp_path / "evals/run")["benchmarks"]["mine"]["grader"] == "math_reward"
+    assert "| Method | mine |\n" in clpo_trl.report(tmp_path / "evals", output=tmp_path / "t.md").path.read_text()
+
+
+def test_the_instruction_is_put_where_training_puts_it(scored, engine):
+    scored([{"system": "Sys.\nGo.", "problem": "Add.\nGo."}], instruction="Go.", reward_funcs=rewards.recorded)
+    assert engine.prompts[0].startswith("<|im_start|>system\nSys.<|im_end|>\n<|im_start|>user\nAdd.\n\nGo.<|im_end|>")
+    assert rewards.SEEN[-1]["problem"] == ["Add."] * 2
+    numbers = [{"problem": "3, 4", "answer": 7}]
+    with pytest.raises(InputError, match="only numbers"):
+        scored(numbers, folder="numbers")
+    assert scored(numbers, folder="numbers", instruction="Add them.")["pass@1"] == 1
+
+
+def test_a_chat_without_a_text_is_refused(scored):
+    with pytest.raises(InputError, match="line 1: the prompt has no text"):
+        scored([{"prompt": [{"role": "user", "content": None}]}], reward_funcs=rewards.always)
+
+
+def test_a_gold_has_the_form_that_all_of_the_runs_rewards_gave_it(tiny, scored, tmp_path):
+    from trl.rewards import accuracy_reward
+
+    functions = [rewards.recorded, accuracy_reward]
+    scored(SUMS[:1], saved_by_script(tiny, tmp_path / "run", functions, accuracy_reward_func="recorded"))
+    assert rewards.SEEN[-1]["solution"] == ["$7$"] * 2
+
+
+@pytest.mark.parametrize("gold", ["St. Louis", "No, since x is odd"])
+def test_a_gold_that_is_a_sentence_is_graded_as_in_training(gold, scored, engine):
+    engine.reply = f"Answer: {gold}<|im_end|>"
+    assert math_reward([f"Answer: {gold}"], [gold]) == [1]
+    assert scored([{"problem": "Which is it?", "answer": gold}])["pass@1"] == 1
+
+
+def test_a_column_that_a_reward_names_is_not_in_doubt(scored, write_rows, capsys):
+    rows = [row | dict.fromkeys(("word", "hint"), f"assert f({n}) == 1 + {n}") for n, row in enumerate(WORDS)]
+    scored(rows, reward_funcs=rewards.says_word)
+    clpo_trl.load_problems(write_rows("a.jsonl", rows), reward_funcs=[lambda: 0, rewards.says_word], benchmarks=[])
+    assert capsys.readouterr().err.count("may belong there: 'hint'\n  For your own functions: 'word'\n") == 2
+
+
+def test_regrading_gives_a_reward_the_same_values(tiny, tmp_path):
+    cells = {"day": date(2020, 1, 2), "at": datetime(2020, 1, 2, 3), "cost": Decimal("1.5"), "blob": b"\xff'"}
+    Dataset.from_list([WORDS[0] | cells]).to_parquet(file := tmp_path / "mine.parquet")
+    evaluate(tiny, benchmarks=file, reward_funcs=rewards.recorded, output_dir=tmp_path / "out", **QUICK)
+    evaluate(samples=tmp_path / "out")
+    assert [{name: given[name][0] for name in cells} for given in rewards.SEEN[-2:]] == [cells] * 2
 
 
 def test_a_built_in_benchmark_keeps_its_protocol(run, tiny, write_rows, tmp_path, caplog):
@@ -162,6 +218,39 @@ def test_nothing_is_imported_on_a_downloads_word(place, run, scored, tmp_path, m
     assert not (tmp_path / "imported").exists() and not engine.prompts
     assert act(reward_funcs=["math_reward", f"{module}.says_word"])["pass@1"] == 0.5
     assert (tmp_path / "imported").exists()
+
+
+def test_a_built_in_reward_is_not_looked_for_in_a_download(tmp_path):
+    (tmp_path / "trl.py").write_text("open('imported', 'w').close()")
+    code = (
+        "from clpo_trl._evaluation.rewards import _called, function_named; name = 'accuracy_reward'; "
+        "print(_called(function_named(name), name, "
+        "dict(prompts=[''], completions=[[{'content': r'\\boxed{7}'}]], solution=['$7$'])))"
+    )
+    found = subprocess.run([sys.executable, "-P", "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert found.stdout == "[1.0]\n" and not (tmp_path / "imported").exists()
+
+
+def test_another_module_of_the_same_name_is_announced(tiny, scored, tmp_path, monkeypatch, caplog):
+    def work_in(folder, reward):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "namesake.py").write_text(f"def f(prompts, **kwargs): return [{reward}] * len(prompts)")
+        monkeypatch.syspath_prepend(tmp_path / folder)
+        sys.modules.pop("namesake", None)
+
+    work_in("first", 0)
+    run = saved_by_script(tiny, tmp_path / "run", [import_module("namesake").f])
+    assert scored(model=run)["pass@1"] == 0 and "is not as it was" not in caplog.text
+    work_in("second", 1)
+    evaluate(samples=tmp_path / "out")
+    assert scored(model=run, folder="again")["pass@1"] == 1
+    assert caplog.text.count("The file of namesake.f is not as it was") == 2
+
+
+def test_one_lambda_does_not_regrade_the_benchmark_of_another(scored, write_rows):
+    assert scored(reward_funcs=lambda **kwargs: rewards.says_word(**kwargs))["pass@1"] == 0.5
+    with pytest.raises(InputError, match="also holds mine"):
+        scored(benchmarks=write_rows("b.jsonl", SUMS), reward_funcs=lambda **kwargs: rewards.always(**kwargs))
 
 
 def test_a_download_in_the_place_of_ones_own_run_cannot_name_another_function(tiny, scored, tmp_path):
@@ -252,10 +341,11 @@ def test_partial_credit_goes_by_the_threshold(tiny, scored, tmp_path, engine):
     assert evaluate(samples=tmp_path / "run's", accuracy_threshold=0.2)["benchmarks"]["mine"]["pass@1"] == 1
 
 
-def test_the_choice_among_several_rewards_is_that_of_training(scored):
+def test_the_choice_among_several_rewards_is_that_of_training(scored, tmp_path):
     several = [rewards.nice_format, rewards.says_word_later, rewards.always]
     entry = scored([*WORDS, SUMS[0]], reward_funcs=several)
     assert (entry["problems"], entry["pass@1"], entry["left_out"]) == (2, 0.5, {"unscored": 1})
+    assert "50.00†" in clpo_trl.report(tmp_path / "out", output=tmp_path / "t.md").path.read_text().replace("*", "")
     entry = scored(
         [*WORDS, SUMS[0]], folder="b", reward_funcs=several, accuracy_reward_func=["says_word_later", "always"]
     )
