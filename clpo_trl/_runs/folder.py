@@ -123,6 +123,9 @@ def begin(config: CLPOConfig, checkpoint: Path | None) -> None:
     outdated = []
     if _weights(folder):  # its evaluations would pass for the new model's
         outdated += [file.parent for file in folder.glob(f"*/{SAMPLES_FILE}")]
+    kept = _step(checkpoint) if checkpoint else 0  # and so would those of the checkpoints that this run writes again
+    scored = [file.parent for file in folder.glob(f"[!_]*/checkpoint-*/{SAMPLES_FILE}")]
+    outdated += [path for path in scored if _step(path) > kept and path.parent not in outdated]
     if checkpoint and checkpoint.name in (names := [path.name for path in all_checkpoints(folder)]):
         # After a crash, the next start would go on from the branch that the user has left.
         outdated += [
@@ -159,10 +162,15 @@ def _set_aside(paths: list[Path], folder: Path) -> None:
     if not paths:
         return
     target = next(path for n in itertools.count(1) if not (path := folder / f"_set_aside.{n}").exists())
-    target.mkdir()
     for path in paths:
-        path.rename(target / path.name)
-    print(f"Moved {', '.join(path.name for path in paths)} to {target}", flush=True)
+        (moved := target / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(path, moved)
+    print(f"Moved {', '.join(str(path.relative_to(folder)) for path in paths)} to {target}", flush=True)
+
+
+def _step(checkpoint: Path) -> int:
+    number = checkpoint.name.removeprefix("checkpoint-")
+    return int(number) if number.isdecimal() else 0
 
 
 def _weights(folder: Path) -> list[Path]:

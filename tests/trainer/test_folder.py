@@ -7,8 +7,8 @@ import torch
 from peft import LoraConfig
 from safetensors.torch import load_file
 
-from clpo_trl import InputError
-from clpo_trl._runs.folder import _is_same_model
+from clpo_trl import CLPOConfig, InputError
+from clpo_trl._runs.folder import _is_same_model, begin
 from clpo_trl._runs.log import FILE_NAME, read_records
 from clpo_trl._runs.settings import of_model
 from tests.cli.test_survival import contents
@@ -147,3 +147,17 @@ def test_a_run_that_has_moved_still_ends_on_its_best(tiny_model, tmp_path):
     ends_on(tiny_model, tmp_path / "old", (4, 1))
     moved = (tmp_path / "old").rename(tmp_path / "new")
     assert ends_on(tiny_model, moved, (4, 1), True) == f"{moved}/checkpoint-1"
+
+
+@pytest.mark.parametrize(("resumed", "kept"), [(None, []), ("checkpoint-2", ["checkpoint-2"])])
+def test_the_scores_of_checkpoints_that_will_be_written_again_are_set_aside(tmp_path, resumed, kept):
+    names = ["checkpoint-2", "checkpoint-10"]
+    for name in names:
+        (tmp_path / "eval" / name).mkdir(parents=True)
+        (tmp_path / "eval" / name / "samples.jsonl").write_text(name)
+    config = CLPOConfig(output_dir=str(tmp_path), overwrite_output_dir=not resumed)
+    for _ in range(2):
+        begin(config, resumed and tmp_path / resumed)
+    assert [path.name for path in tmp_path.glob("eval/*")] == kept
+    moved = {path.read_text() for path in tmp_path.glob("_set_aside.1/eval/*/samples.jsonl")}
+    assert moved == {*names} - {*kept} and not (tmp_path / "_set_aside.2").exists()
