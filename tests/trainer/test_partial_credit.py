@@ -40,6 +40,7 @@ def test_the_threshold_decides_all_that_a_plain_verdict_does(tiny_model, tmp_pat
     _, said, partial = run(tiny_model, tmp_path / "partial", graded, accuracy_threshold=0.7, **options)
     rollout, validation = partial
     assert rollout["metrics"]["rewrites/carried_back"] == 2 and validation["metrics"]["pass@1"] == 13 / 32
+    assert rollout["metrics"].pop("reward") > 0.5 > plain[0]["metrics"].pop("reward")
     assert partial == plain and not [message for message in said if "graded" in message]
 
 
