@@ -26,6 +26,7 @@ def undeclared(sources):
     declared = {canonicalize_name(Requirement(line).name) for line in [*project["dependencies"], *extras]}
     modules = {module for source in sources for module in imported(source)} - sys.stdlib_module_names - {"clpo_trl"}
     providers = packages_distributions()  # An extra that is not installed goes by its module's name.
+    providers.setdefault("mlflow", ["mlflow-skinny"])
     return {name for name in modules if declared.isdisjoint(map(canonicalize_name, providers.get(name, [name])))}
 
 

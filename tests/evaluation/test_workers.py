@@ -88,6 +88,11 @@ def is_gone(process):
         return True
 
 
+def workers_of(process):
+    ours = (its.info for its in psutil.process_iter(["ppid", "cmdline"]) if its.info["ppid"] == process.pid)
+    return sum("spawn_main" in " ".join(info["cmdline"] or ()) for info in ours)
+
+
 def test_a_busy_worker_and_its_children_die_with_a_killed_parent(tmp_path):
     code = """
 from clpo_trl._evaluation.sampling.workers import generate_in_workers
@@ -108,26 +113,27 @@ for reply in generate_in_workers(stall_with_a_child, None, [None, None], [None])
 @requires_vllm
 def test_two_vllm_workers_die_with_a_killed_run_which_then_resumes(tiny, sums, tmp_path):
     folder, log, path = tmp_path / "out", tmp_path / "log", tmp_path / "out" / "samples.jsonl"
-    usual = command(tiny, sums, folder, "-n", "8", "--max_completion_length", "300")
+    usual = command(tiny, sums, folder, "-n", "32", "--max_completion_length", "300")
     usual += ["--reward_funcs", "tests.rewards.coin"]
     with started([*usual, "--data_parallel_size", "2"], log, **NO_GPU) as process:
+        # Counted as they start, since one may be done before the other's first sample.
+        wait_until(lambda: workers_of(process) == 2)
         wait_until(lambda: process.poll() is not None or (path.exists() and path.read_bytes().count(b"\n") > 2))
         assert process.poll() is None, log.read_text()
         children = psutil.Process(process.pid).children(recursive=True)
-        assert sum("spawn_main" in " ".join(child.cmdline()) for child in children) == 2
         process.kill()
         process.wait()
         wait_until(lambda: all(map(is_gone, children)))
     saved = path.read_bytes().rpartition(b"\n")[0]
-    assert 2 <= saved.count(b"\n") < 24
+    assert 2 <= saved.count(b"\n") < 96
 
     run(usual, log, **NO_GPU)
     rows = sample_rows(folder)
-    assert path.read_bytes().startswith(saved) and len(completions(folder)) == 24
-    assert len({row["completion"] for row in rows}) > 20
+    assert path.read_bytes().startswith(saved) and len(completions(folder)) == 96
+    assert len({row["completion"] for row in rows}) > 80
     assert {row["truncated"] for row in rows} == {True, False}
     assert all(row["tokens"] == 300 for row in rows if row["truncated"])
     assert results(folder)["settings"]["backend"] == "vllm"
     assert results(folder)["benchmarks"]["sums"]["pass@1"] == pytest.approx(
-        sum(sum(row["shown"]["token_ids"]) % 5 < 2 for row in rows) / 24
+        sum(sum(row["shown"]["token_ids"]) % 5 < 2 for row in rows) / 96
     )
