@@ -47,10 +47,6 @@ def clock() -> float:
     return time.perf_counter()
 
 
-def alternating(completions: list[Any], **_: Any) -> list[float]:
-    return [float(row % 2) for row in range(len(completions))]
-
-
 def tokens(count: int) -> list[int]:
     return random.choices(range(200), k=count)
 
@@ -90,7 +86,7 @@ def measure(name: str, folder: Path) -> dict[str, float]:
     shape, length, own = CASES[name]
     flags = {"config": "qwen3-8b/clpo", "model_name_or_path": folder / shape, "output_dir": folder / "run" / name}
     flags |= {"dataset_name": Path(__file__).parents[1] / "recipes" / "demo" / "problems.jsonl"}
-    flags |= {"reward_funcs": ["benchmarks.gpu.alternating"], "restructure": "none", "max_completion_length": length}
+    flags |= {"reward_funcs": ["benchmarks.memory.alternating"], "restructure": "none", "max_completion_length": length}
     flags |= {"generation_batch_size": GROUP, "gradient_accumulation_steps": GROUP, "max_steps": 2, "warmup_steps": 0}
     flags |= {"use_vllm": False, "push_to_hub": False, "drop_benchmark_overlap": False, "validation_size": 0}
     options = parse_options("train", "", flags | {"save_strategy": "no"} | own)

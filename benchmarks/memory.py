@@ -18,10 +18,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from benchmarks import markdown
-from clpo_trl._commands.memory import GB, Footprint
+from clpo_trl._commands.memory import Footprint
 from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.preflight import preflight
 from clpo_trl._commands.train import build_trainer, recipe_of
+from clpo_trl._files import GB
 
 _LORA = {"use_peft": True, "lora_target_modules": ["all-linear"], "optim": "adamw_torch_fused"}
 _LONG = {"max_completion_length": 256}
@@ -38,7 +39,10 @@ NEED_BITSANDBYTES = ("LoRA in 4 bits", "8-bit AdamW")
 
 
 class LiveTensors(TorchDispatchMode):
-    """Counts each storage from the first operation that touches it until it is freed."""
+    """Counts each storage from the first operation that touches it until it is freed.
+
+    Unlike the profiler's count of allocations, it includes the weights that were loaded before it began.
+    """
 
     def __init__(self) -> None:
         super().__init__()

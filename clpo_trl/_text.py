@@ -8,6 +8,7 @@ import re
 import unicodedata
 from bisect import bisect
 from collections.abc import Iterable
+from functools import cache
 
 # One round of escaping too few turns `\frac` into a form feed and `rac`.
 _ESCAPES = {"\a": "a", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t", "\v": "v"}
@@ -58,12 +59,18 @@ def repair_latex(text: str, *, is_formula: bool = False) -> str:
     """Put back the backslash and letter of each LaTeX command that an escape ate, where nothing else can be meant."""
     if not _EATEN.search(text):
         return text
-    bounds = [bound for formula in _FORMULA.finditer(text) for bound in formula.span()]
+
+    @cache
+    def bounds() -> list[int]:
+        return [bound for formula in _FORMULA.finditer(text) for bound in formula.span()]
 
     def restore(match: re.Match[str]) -> str:
         command = _ESCAPES[match[1]] + match[2]
-        in_formula = is_formula or bisect(bounds, match.start()) % 2
-        return "\\" + command if command in _COMMANDS or (in_formula and command in _FORMULA_COMMANDS) else match[0]
+        if command in _COMMANDS or (
+            command in _FORMULA_COMMANDS and (is_formula or bisect(bounds(), match.start()) % 2)
+        ):
+            return "\\" + command
+        return match[0]
 
     return _EATEN.sub(restore, text)
 

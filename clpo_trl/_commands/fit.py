@@ -10,11 +10,12 @@ from typing import Any
 import psutil
 import torch
 
-from clpo_trl._commands.memory import GB, Footprint, cache_tokens
+from clpo_trl._commands.memory import Footprint, cache_tokens
 from clpo_trl._commands.options import parse_options
 from clpo_trl._commands.plan import median_length
 from clpo_trl._commands.preflight import check_settings
 from clpo_trl._errors import InputError
+from clpo_trl._files import GB
 from clpo_trl._hub import offline_if_unreachable
 
 USUAL_GB = 80

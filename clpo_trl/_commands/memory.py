@@ -10,9 +10,9 @@ from transformers.training_args import OptimizerNames
 from clpo_trl._commands.options import Options
 from clpo_trl._commands.preflight import ModelFacts
 from clpo_trl._config import CLPOConfig
+from clpo_trl._files import GB
 from clpo_trl._training.precision import asks_for_16_bits, is_16_bits, may_load_in_bf16
 
-GB = 2**30
 _ENGINE_GB = 2
 """Of vLLM's share, what is neither weights nor cache."""
 _TILE = 4096, 32768

@@ -18,7 +18,7 @@ from clpo_trl._evaluation.options import EvalOptions
 from clpo_trl._evaluation.results import Judgement, Verdict
 from clpo_trl._evaluation.samples import Grader, Row, SavedSample
 from clpo_trl._grading import strip_thinking
-from clpo_trl._runs import migrations
+from clpo_trl._runs import migrations, run_folder
 from clpo_trl._runs.log import RunLog
 from clpo_trl._runs.model_settings import FILE_NAME as SETTINGS_FILE
 from clpo_trl._runs.model_settings import ModelSettings
@@ -135,7 +135,7 @@ def rewards_for(model: ModelFiles, options: EvalOptions, given: Sequence[Any], l
     home, trained = model.holding(SETTINGS_FILE), model.settings()
     is_recorded = bool(trained.reward_funcs)
     if home and not is_recorded:
-        log = RunLog(home.parent if home.name.startswith("checkpoint-") else home)
+        log = RunLog(run_folder(home))
         trained = replace(trained, **migrations.grading_in_log(log.header()))
     judges, rewards = [trained.reward_funcs[place] for place in trained.judges], None
     if given:

@@ -56,7 +56,13 @@ def read_manifest(checkpoint: Path) -> dict[str, Any]:
 def all_checkpoints(folder: str | Path) -> list[Path]:
     """Oldest first, whole or not."""
     found = [p for p in Path(folder).glob("checkpoint-*") if p.is_dir() and re.fullmatch(r"checkpoint-\d+", p.name)]
-    return sorted(found, key=lambda path: int(path.name.removeprefix("checkpoint-")))
+    return sorted(found, key=step_of)
+
+
+def step_of(checkpoint: Path) -> int:
+    """0 for a folder whose name gives none."""
+    number = checkpoint.name.removeprefix("checkpoint-")
+    return int(number) if number.isdecimal() else 0
 
 
 def last_checkpoint(folder: str | Path) -> Path | None:

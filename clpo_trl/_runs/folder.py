@@ -16,7 +16,7 @@ from clpo_trl._config import CLPOConfig
 from clpo_trl._data.copies import marks_of
 from clpo_trl._errors import InputError
 from clpo_trl._runs import SAMPLES_FILE, migrations
-from clpo_trl._runs.checkpoints import all_checkpoints, checkpoint_to_resume, last_checkpoint, read_manifest
+from clpo_trl._runs.checkpoints import all_checkpoints, checkpoint_to_resume, last_checkpoint, read_manifest, step_of
 from clpo_trl._runs.log import FILE_NAME, HOLDOUT, RunLog
 from clpo_trl._runs.public_files import public_name, public_settings
 from clpo_trl._runs.repository import OUTBOX, push_command
@@ -123,9 +123,9 @@ def begin(config: CLPOConfig, checkpoint: Path | None) -> None:
     outdated = []
     if _weights(folder):  # its evaluations would pass for the new model's
         outdated += [file.parent for file in folder.glob(f"*/{SAMPLES_FILE}")]
-    kept = _step(checkpoint) if checkpoint else 0  # and so would those of the checkpoints that this run writes again
+    kept = step_of(checkpoint) if checkpoint else 0  # and so would those of the checkpoints that this run writes again
     scored = [file.parent for file in folder.glob(f"[!_]*/checkpoint-*/{SAMPLES_FILE}")]
-    outdated += [path for path in scored if _step(path) > kept and path.parent not in outdated]
+    outdated += [path for path in scored if step_of(path) > kept and path.parent not in outdated]
     if checkpoint and checkpoint.name in (names := [path.name for path in all_checkpoints(folder)]):
         # After a crash, the next start would go on from the branch that the user has left.
         outdated += [
@@ -166,11 +166,6 @@ def _set_aside(paths: list[Path], folder: Path) -> None:
         (moved := target / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
         shutil.move(path, moved)
     print(f"Moved {', '.join(str(path.relative_to(folder)) for path in paths)} to {target}", flush=True)
-
-
-def _step(checkpoint: Path) -> int:
-    number = checkpoint.name.removeprefix("checkpoint-")
-    return int(number) if number.isdecimal() else 0
 
 
 def _weights(folder: Path) -> list[Path]:

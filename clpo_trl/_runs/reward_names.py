@@ -18,6 +18,7 @@ from typing import Any
 from clpo_trl._errors import InputError
 from clpo_trl._grading import math_reward
 from clpo_trl._options import import_path, imported
+from clpo_trl._runs import run_folder
 
 VERIFIER = "math_reward"
 VERIFIER_NAMES = (VERIFIER, "clpo_trl.math_reward", "clpo_trl:math_reward", import_path(math_reward))
@@ -103,7 +104,6 @@ def _marks(names: Sequence[str]) -> dict[str, str]:
 
 
 def _note(folder: Path, names: Sequence[str]) -> Path:
-    folder = folder.resolve()
-    run = folder.parent if folder.name.startswith("checkpoint-") else folder
+    run = run_folder(folder.resolve())
     digest = hashlib.sha256(json.dumps([str(run), *names]).encode()).hexdigest()
     return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "clpo-trl", "rewards", digest)

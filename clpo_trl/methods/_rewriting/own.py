@@ -25,6 +25,7 @@ class _OwnFunction:
 
     def __init__(self, what: str, function: Callable[..., Any], state: Any, takes_lists: bool) -> None:
         self.__name__, self._function, self._state, self._takes_lists = what, function, state, takes_lists
+        self._parameters = inspect.signature(function).parameters
         self._silent: set[int] = set()
         """The steps since it last replied."""
 
@@ -39,7 +40,7 @@ class _OwnFunction:
         return together() if any(map(inspect.isawaitable, results)) else self._outcomes(results, len(lines))
 
     def _called(self, keywords: dict[str, Any]) -> Any:
-        parameters, given = inspect.signature(self._function).parameters, keywords | {"trainer_state": self._state}
+        parameters, given = self._parameters, keywords | {"trainer_state": self._state}
         takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
         try:
             return self._function(**{key: value for key, value in given.items() if takes_all or key in parameters})
