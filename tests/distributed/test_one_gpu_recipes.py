@@ -19,6 +19,8 @@ from tests.tiny import save_tiny_judge
     "recipe",
     [
         "qwen3-0.6b/clpo",
+        "qwen3-0.6b/recommended",  # which is its `grpo` in another folder
+        pytest.param("qwen3-1.7b/recommended", marks=requires_vllm),
         pytest.param("qwen3-1.7b/clpo", marks=requires_vllm),
         pytest.param("qwen3-8b/qlora", marks=pytest.mark.rig("bitsandbytes")),
     ],
@@ -36,7 +38,8 @@ def test_it_trains_validates_and_saves_an_adapter(terse_model, tmp_path, first_r
     )
     assert [r["type"] for r in records] == ["validation", "rollout", "validation", "rollout", "validation", "end"]
     rollouts = [record["metrics"] for record in records if record["type"] == "rollout"]
-    assert all(its["updates/applied"] == 2 and its["rewrites/asked"] for its in rollouts)
+    assert all(its["updates/applied"] == 2 for its in rollouts)
+    assert all(bool(its["rewrites/asked"]) == ("recommended" not in recipe) for its in rollouts)
     assert all(its["sampler_gap"] < 0.05 for its in rollouts if "1.7b" in recipe)
     trained = load_file(folder / "checkpoint-4" / "adapter_model.safetensors")
     assert all(weight.isfinite().all() and weight.any() for weight in trained.values())
